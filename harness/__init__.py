@@ -1,0 +1,1 @@
+"""Repro Matrix: rerun bug reports on pinned engine releases."""
