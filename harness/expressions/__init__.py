@@ -1,0 +1,17 @@
+"""Expressions over evidence, and `{{ }}` templates: Jinja's syntax, with missing data as a third value."""
+
+from harness.expressions.data import MISSING, UNKNOWN
+from harness.expressions.errors import ExpressionError
+from harness.expressions.expression import Expression, Outcome
+from harness.expressions.templates import render, render_text, template_references
+
+__all__ = [
+    "MISSING",
+    "UNKNOWN",
+    "Expression",
+    "ExpressionError",
+    "Outcome",
+    "render",
+    "render_text",
+    "template_references",
+]

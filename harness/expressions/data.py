@@ -1,0 +1,109 @@
+"""Reading JSON-like data: keys only, never Python attributes."""
+
+import enum
+import reprlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Final
+
+from harness.expressions.errors import Undecided
+
+
+class Sentinel(enum.Enum):
+    UNKNOWN = enum.auto()
+    MISSING = enum.auto()
+
+
+UNKNOWN: Final = Sentinel.UNKNOWN
+"""Stands for a step that was never reached. Every use of it is unknown."""
+
+MISSING: Final = Sentinel.MISSING
+"""Stands for a step skipped by its `if`. It acts as a missing last key."""
+
+
+@dataclass(frozen=True)
+class Absent:
+    """A missing last key. Only `defined`, `undefined` and `default` may look at one."""
+
+    problem: str
+
+
+_SHORT = reprlib.Repr()
+_SHORT.maxlevel = 3
+_SHORT.maxstring = _SHORT.maxother = 80
+_SHORT_LIMIT = 160
+
+
+def short(value: object) -> str:
+    """A repr that stays small, and cheap, for a log of many megabytes."""
+    text = _SHORT.repr(value)
+    return text if len(text) <= _SHORT_LIMIT else text[: _SHORT_LIMIT - 3] + "..."
+
+
+def present(value: object) -> Any:
+    if isinstance(value, Absent):
+        raise Undecided(value.problem)
+    return value
+
+
+def admit(value: object, path: str) -> object:
+    """Turn a value supplied by the caller into one that the evaluator works with."""
+    if value is UNKNOWN:
+        raise Undecided(f"{path} was never reached")
+    if value is MISSING:
+        return Absent(f"{path} is missing")
+    if callable(value):
+        raise Undecided(f"{path} is a function: call it")
+    return list(value) if isinstance(value, tuple) else value
+
+
+def join_path(path: str, key: object) -> str:
+    return f"{path}.{key}" if isinstance(key, str) and key.isidentifier() else f"{path}[{short(key)}]"
+
+
+def child(parent: object, key: object, path: str) -> object:
+    """The value under `key`, or Absent. A parent that could not hold such a key is unknown."""
+    parent = present(parent)
+    if isinstance(parent, Mapping) and (isinstance(key, str) or key in parent):
+        value = parent.get(key, MISSING)
+    elif isinstance(parent, list | str) and type(key) is int:
+        value = parent[key] if -len(parent) <= key < len(parent) else MISSING
+    else:
+        raise Undecided(f"{path} is {short(parent)}, which cannot hold the key {short(key)}")
+    return admit(value, join_path(path, key))
+
+
+def follow(item: object, attribute: str | int | None, path: str) -> object:
+    """Read a filter's `attribute` argument, such as "choices.0.text", from one item."""
+    if attribute is None:
+        return item
+    for part in str(attribute).split("."):
+        key = int(part) if part.removeprefix("-").isdecimal() and not isinstance(item, Mapping) else part
+        item = child(item, key, path)
+        path = join_path(path, key)
+    return item
+
+
+def need_text(value: object) -> str:
+    if not isinstance(value, str):
+        raise Undecided(f"expected text, not {short(value)}")
+    return value
+
+
+def need_list(value: object) -> list[Any]:
+    if not isinstance(value, list | tuple):
+        raise Undecided(f"expected a list, not {short(value)}")
+    return list(value)
+
+
+def need_number(value: object) -> int | float:
+    if not isinstance(value, int | float):
+        raise Undecided(f"expected a number, not {short(value)}")
+    return value
+
+
+def to_text(value: object) -> str:
+    """Text for `~`, `join` and `string`. Null has none: "None" would pass for a model's answer."""
+    if value is None:
+        raise Undecided("null cannot be used as text; leave it out with reject('none') or default('', true)")
+    return str(value)
