@@ -1,0 +1,32 @@
+"""An emulated NVIDIA GPU: which modules are patched or replaced, and by what."""
+
+NAME = "Emulated GPU"
+CAPABILITY = (8, 0)
+
+VARIABLES = {"TRITON_INTERPRET": "1"}
+
+PATCHED = {
+    "ctypes": ".nvml:patch_ctypes",
+    "torch": ".torch_cuda:patch",
+    "triton": ".triton_interpreter:patch",
+    "xformers.ops.fmha": ".attention_libraries:patch_xformers",
+    "vllm_flash_attn.flash_attn_interface": ".attention_libraries:patch_flash_attention",
+    "vllm.vllm_flash_attn.flash_attn_interface": ".attention_libraries:patch_flash_attention",
+    "vllm.distributed.device_communicators.pynccl": ".nccl:patch_communicator",
+    "sglang.srt.distributed.device_communicators.pynccl": ".nccl:patch_communicator",
+    "sglang.srt.utils": ".sglang_kernels:patch_memory_query",
+}
+
+REPLACED = {
+    "vllm._C": ".vllm_kernels:fill_core",
+    "vllm._moe_C": ".vllm_kernels:fill_moe",
+    "vllm.cumem_allocator": "..missing:hollow",
+    "vllm.vllm_flash_attn._vllm_fa2_C": ".vllm_kernels:fill_empty",
+    "vllm.vllm_flash_attn._vllm_fa3_C": ".vllm_kernels:fill_empty",
+    "sgl_kernel": ".sglang_kernels:fill",
+    "sgl_kernel.*": "..missing:hollow",
+    "deep_gemm": "..missing:hollow",
+    "deep_gemm.*": "..missing:hollow",
+    "flashinfer": "..missing:hollow",
+    "flashinfer.*": "..missing:hollow",
+}

@@ -1,0 +1,20 @@
+"""sgl-kernel, and SGLang's one device query that goes past PyTorch."""
+
+from __future__ import annotations
+
+from types import ModuleType
+
+from ..device import MEMORY_BYTES
+from ..missing import hollow, provide
+
+
+def fill(module: ModuleType) -> None:
+    from ..kernels import sgl
+
+    provide(module, {name: getattr(sgl, name) for name in sgl.__all__})
+    hollow(module)
+
+
+def patch_memory_query(module: ModuleType) -> None:
+    """The real function runs nvidia-smi, which answers in MiB."""
+    provide(module, {"get_nvgpu_memory_capacity": lambda: float(MEMORY_BYTES >> 20)})

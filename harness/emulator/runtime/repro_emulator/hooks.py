@@ -1,0 +1,82 @@
+"""Import hooks that patch a real module once it has loaded, or supply a stand-in in its place."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+Action = Callable[[ModuleType], None]
+
+
+class ImportHooks:
+    """A meta path finder driven by two tables of module name to action.
+
+    An action is written ".module:function", relative to `package`, and is imported only when needed.
+    A key "NAME.*" in `replaced` covers every module below NAME that has no key of its own.
+    """
+
+    def __init__(self, package: str, patched: Mapping[str, str], replaced: Mapping[str, str]) -> None:
+        self._package = package
+        self._patched = patched
+        self._replaced = replaced
+
+    def install(self) -> None:
+        sys.meta_path.insert(0, self)
+        for name in self._patched.keys() & sys.modules.keys():
+            self._action(self._patched[name])(sys.modules[name])
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        replacement = self._replaced.get(name) or self._replaced.get(name.partition(".")[0] + ".*")
+        if replacement:
+            loader: Any = _StandInLoader(self._action(replacement))
+            return ModuleSpec(name, loader, is_package=True)
+        if name not in self._patched:
+            return None
+        for finder in sys.meta_path:
+            spec = None if finder is self else finder.find_spec(name, path, target)
+            if spec is not None:
+                if spec.loader is not None:
+                    loader = _PatchingLoader(spec, self._action(self._patched[name]))
+                    spec.loader = loader
+                return spec
+        return None
+
+    def _action(self, reference: str) -> Action:
+        def run(module: ModuleType) -> None:
+            from . import journal
+
+            source, _, function = reference.partition(":")
+            with journal.our_fault(f"support for this release of {module.__name__}"):
+                getattr(import_module(source, self._package), function)(module)
+
+        return run
+
+
+class _StandInLoader:
+    def __init__(self, fill: Action) -> None:
+        self.exec_module = fill
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+
+class _PatchingLoader:
+    def __init__(self, spec: ModuleSpec, patch: Action) -> None:
+        self._spec = spec
+        self._loader: Any = spec.loader
+        self._patch = patch
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        # Resources and source lines are found through the loader, so the module gets its own back.
+        self._spec.loader = module.__loader__ = self._loader
+        self._loader.exec_module(module)
+        self._patch(module)

@@ -1,0 +1,16 @@
+"""Compiled kernels, written in plain PyTorch.
+
+Each keeps the calling convention of the kernel that it replaces and computes in 32 bits. An argument that
+would change the answer is either honoured or refused by name; none is ignored.
+"""
+
+from __future__ import annotations
+
+from .. import journal
+
+
+def refuse(kernel: str, **used: bool) -> None:
+    """Fail if any of the named features is in use."""
+    for feature, is_used in used.items():
+        if is_used:
+            journal.lacks(f"{kernel} with {feature}")

@@ -1,0 +1,45 @@
+"""Routing for mixtures of experts. The experts' products are the engines' own Triton kernels."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+
+def topk_softmax(weights: Tensor, experts: Tensor, source_rows: Tensor, gating_output: Tensor) -> None:
+    tokens, choices = weights.shape
+    # A stable sort gives ties to the lower expert, as the real kernel does.
+    ranked, order = gating_output.float().softmax(dim=-1).sort(dim=-1, descending=True, stable=True)
+    weights.copy_(ranked[:, :choices])
+    experts.copy_(order[:, :choices])
+    source_rows.copy_(torch.arange(tokens * choices).view(choices, tokens).T)
+
+
+def moe_align_block_size(
+    topk_ids: Tensor,
+    num_experts: int,
+    block_size: int,
+    sorted_token_ids: Tensor,
+    expert_ids: Tensor,
+    num_tokens_post_pad: Tensor,
+) -> None:
+    """Groups the choices by expert, and pads each group to whole blocks with an index past the end."""
+    choices = topk_ids.flatten().tolist()
+    groups: list[list[int]] = [[] for _ in range(num_experts)]
+    for index, expert in enumerate(choices):
+        groups[expert].append(index)
+    order: list[int] = []
+    owners: list[int] = []
+    for expert, group in enumerate(groups):
+        padded = group + [len(choices)] * (-len(group) % block_size)
+        order += padded
+        owners += [expert] * (len(padded) // block_size)
+    sorted_token_ids[: len(order)] = torch.tensor(order)
+    sorted_token_ids[len(order) :] = len(choices)
+    expert_ids[: len(owners)] = torch.tensor(owners)
+    num_tokens_post_pad.fill_(len(order))
+
+
+def moe_sum(x: Tensor, out: Tensor) -> None:
+    """Adds up each token's experts: [token, choice, size] to [token, size]."""
+    out.copy_(x.float().sum(dim=1))

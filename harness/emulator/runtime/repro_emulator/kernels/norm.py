@@ -1,0 +1,17 @@
+"""Root-mean-square normalisation."""
+
+from __future__ import annotations
+
+from torch import Tensor
+
+
+def rms_norm(out: Tensor, x: Tensor, weight: Tensor, epsilon: float) -> None:
+    values = x.float()
+    mean_square = values.square().mean(dim=-1, keepdim=True)
+    out.copy_(values / (mean_square + epsilon).sqrt() * weight.float())
+
+
+def fused_add_rms_norm(x: Tensor, residual: Tensor, weight: Tensor, epsilon: float) -> None:
+    """Leaves the sum in `residual` and its normalised form in `x`."""
+    residual += x
+    rms_norm(x, residual, weight, epsilon)

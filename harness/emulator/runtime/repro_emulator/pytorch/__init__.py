@@ -1,0 +1,1 @@
+"""What CUDA and Ascend share: the parts of PyTorch that stand between an engine and its device."""

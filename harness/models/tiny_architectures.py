@@ -1,0 +1,134 @@
+"""Each tiny model's configuration, and the names and shapes of its weights."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from harness.models.tiny_tokenizer import BEGIN_ID, END_ID, VOCABULARY
+
+Shapes = dict[str, tuple[int, ...]]
+
+_HIDDEN = 128
+_INTERMEDIATE = 256
+_LAYERS = 2
+
+_COMMON = {
+    "vocab_size": len(VOCABULARY),
+    "hidden_size": _HIDDEN,
+    "intermediate_size": _INTERMEDIATE,
+    "num_hidden_layers": _LAYERS,
+    "hidden_act": "silu",
+    "attention_bias": False,
+    "rms_norm_eps": 1e-6,
+    "rope_theta": 10000.0,
+    "max_position_embeddings": 4096,
+    "bos_token_id": BEGIN_ID,
+    "eos_token_id": END_ID,
+    # vLLM 0.4 ignores tying, and would leave the output layer unloaded.
+    "tie_word_embeddings": False,
+    # Triton's interpreter cannot compute in bfloat16.
+    "torch_dtype": "float16",
+}
+
+
+@dataclass(frozen=True)
+class Architecture:
+    config: Mapping[str, object]
+    shapes: Shapes
+    files: Mapping[str, str] = field(default_factory=dict)
+
+
+def _under(prefix: str, shapes: Shapes) -> Shapes:
+    return {f"{prefix}.{name}": shape for name, shape in shapes.items()}
+
+
+def _feed_forward(width: int) -> Shapes:
+    return {"gate_proj": (width, _HIDDEN), "up_proj": (width, _HIDDEN), "down_proj": (_HIDDEN, width)}
+
+
+def _decoder(attention: Shapes, feed_forwards: list[Shapes]) -> Shapes:
+    table = (len(VOCABULARY), _HIDDEN)
+    shapes: Shapes = {"model.embed_tokens": table, "model.norm": (_HIDDEN,), "lm_head": table}
+    norms: Shapes = {"input_layernorm": (_HIDDEN,), "post_attention_layernorm": (_HIDDEN,)}
+    for index, feed_forward in enumerate(feed_forwards):
+        layer = norms | _under("self_attn", attention) | _under("mlp", feed_forward)
+        shapes |= _under(f"model.layers.{index}", layer)
+    return {f"{name}.weight": shape for name, shape in shapes.items()}
+
+
+def llama() -> Architecture:
+    """Grouped-query attention, with the smallest head size that every attention backend accepts."""
+    heads, key_heads, head_size = 2, 1, 64
+    config = _COMMON | {
+        "architectures": ["LlamaForCausalLM"],
+        "model_type": "llama",
+        "num_attention_heads": heads,
+        "num_key_value_heads": key_heads,
+    }
+    attention: Shapes = {
+        "q_proj": (heads * head_size, _HIDDEN),
+        "k_proj": (key_heads * head_size, _HIDDEN),
+        "v_proj": (key_heads * head_size, _HIDDEN),
+        "o_proj": (_HIDDEN, heads * head_size),
+    }
+    return Architecture(config, _decoder(attention, [_feed_forward(_INTERMEDIATE)] * _LAYERS))
+
+
+_DEEPSEEK_CONFIG_CLASS = """\
+from transformers import PretrainedConfig
+
+
+class DeepseekV2Config(PretrainedConfig):
+    model_type = "deepseek_v2"
+"""
+
+
+def deepseek_v2() -> Architecture:
+    """Latent attention, one dense layer and one of experts. Like the real one, it needs remote code."""
+    heads, experts, expert_width = 2, 4, 64
+    # The engines' kernels are written for these four sizes of the real model.
+    latent, plain, rotary, value = 512, 128, 64, 128
+    config = _COMMON | {
+        "architectures": ["DeepseekV2ForCausalLM"],
+        "model_type": "deepseek_v2",
+        "auto_map": {"AutoConfig": "configuration_deepseek.DeepseekV2Config"},
+        "num_attention_heads": heads,
+        "num_key_value_heads": heads,
+        "q_lora_rank": None,
+        "kv_lora_rank": latent,
+        "qk_nope_head_dim": plain,
+        "qk_rope_head_dim": rotary,
+        "v_head_dim": value,
+        "first_k_dense_replace": 1,
+        "moe_layer_freq": 1,
+        "moe_intermediate_size": expert_width,
+        "n_routed_experts": experts,
+        "n_shared_experts": 1,
+        "num_experts_per_tok": 2,
+        "n_group": 1,
+        "topk_group": 1,
+        "topk_method": "greedy",
+        "scoring_func": "softmax",
+        "norm_topk_prob": False,
+        "routed_scaling_factor": 1.0,
+        "rope_scaling": {
+            "type": "yarn",
+            "factor": 2,
+            "original_max_position_embeddings": 2048,
+            "beta_fast": 32,
+            "beta_slow": 1,
+            "mscale": 0.707,
+            "mscale_all_dim": 0.707,
+        },
+    }
+    attention: Shapes = {
+        "q_proj": (heads * (plain + rotary), _HIDDEN),
+        "kv_a_proj_with_mqa": (latent + rotary, _HIDDEN),
+        "kv_a_layernorm": (latent,),
+        "kv_b_proj": (heads * (plain + value), latent),
+        "o_proj": (_HIDDEN, heads * value),
+    }
+    mixture: Shapes = {"gate": (experts, _HIDDEN)}
+    for expert in ("shared_experts", *(f"experts.{index}" for index in range(experts))):
+        mixture |= _under(expert, _feed_forward(expert_width))
+    shapes = _decoder(attention, [_feed_forward(_INTERMEDIATE), mixture])
+    return Architecture(config, shapes, {"configuration_deepseek.py": _DEEPSEEK_CONFIG_CLASS})
