@@ -1,0 +1,22 @@
+"""Where the shipped data and the user's cache are."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+PACKAGE = Path(__file__).resolve().parent
+
+
+def shipped_scenarios() -> Path:
+    return PACKAGE.parent / "scenarios"
+
+
+def images() -> Path:
+    """The folder of recipes and locks."""
+    return Path(os.environ.get("REPRO_IMAGES") or PACKAGE.parent / "images").expanduser().resolve()
+
+
+def cache() -> Path:
+    chosen = os.environ.get("REPRO_CACHE") or platformdirs.user_cache_dir("repro-matrix")
+    return Path(chosen).expanduser().resolve()

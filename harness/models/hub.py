@@ -1,0 +1,127 @@
+"""Fetch a model into the user's own Hugging Face cache, and remember the revision that we got."""
+
+import json
+import shutil
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePosixPath
+from urllib.parse import quote
+
+from harness.errors import SetupError, explain_os_error
+from harness.files import disk_usage, write_whole
+from harness.progress import Progress, format_bytes
+
+_OTHER_FRAMEWORKS = (".onnx", ".onnx_data", ".h5", ".msgpack", ".ot", ".tflite", ".mlmodel")
+_PICKLED_WEIGHTS = (".bin", ".pt", ".pth", ".gguf")
+_UNUSED_FOLDERS = ("original", "onnx", "openvino", "coreml", "runs")
+
+
+def fetch(source: str, receipts: Path, progress: Progress) -> Path:
+    """Give the snapshot's folder, whose name is its commit. `source` is `org/name` or `org/name@revision`."""
+    receipt = receipts / f"{quote(source, safe='')}.json"
+    with suppress(OSError, ValueError, KeyError):
+        known = json.loads(receipt.read_bytes())
+        if all(Path(known["snapshot"], name).exists() for name in known["files"]):
+            return Path(known["snapshot"])
+    with progress.task(f"Downloading the model {source}"):
+        snapshot, files = _download(source, progress)
+    write_whole(receipt, json.dumps({"snapshot": str(snapshot), "files": files}))
+    return snapshot
+
+
+def wanted_files(names: list[str]) -> list[str]:
+    """Leave out copies of the weights that an engine would not read."""
+    paths = [path for path in map(PurePosixPath, names) if path.parts[0] not in _UNUSED_FOLDERS]
+    has_safetensors = any(path.suffix == ".safetensors" for path in paths)
+    unwanted = _OTHER_FRAMEWORKS + _PICKLED_WEIGHTS * has_safetensors
+    return [str(path) for path in paths if path.suffix not in unwanted]
+
+
+def _download(source: str, progress: Progress) -> tuple[Path, list[str]]:
+    import huggingface_hub  # Slow to import, and a warm run does not need it.
+    from huggingface_hub import constants
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    disable_progress_bars()
+    repo, _, revision = source.partition("@")
+    folder = Path(constants.HF_HUB_CACHE).absolute() / "--".join(["models", *repo.split("/")])
+    try:
+        info = huggingface_hub.model_info(repo, revision=revision or None, files_metadata=True, timeout=60)
+        sizes = {file.rfilename: file.size or 0 for file in info.siblings or ()}
+        snapshot, files = folder / "snapshots" / str(info.sha), wanted_files(list(sizes))
+        if not files:
+            raise SetupError(f"The model {source} has no files that an engine can load. Name another.")
+        _check_space(folder, sum(sizes[name] for name in files if not (snapshot / name).exists()), source)
+        with _reporting_size(folder, progress):
+            for name in files:
+                huggingface_hub.hf_hub_download(repo, name, revision=info.sha)
+    except SetupError:
+        raise
+    except Exception as error:  # The client's HTTP library, and so its errors, differ by release.
+        if _status(error) is None and (copy := _whole_local_copy(folder, revision or "main")):
+            return copy, [file.name for file in copy.iterdir()]
+        raise SetupError(f"The model {source} cannot be fetched: {_explain(error)}") from None
+    return snapshot, files
+
+
+def _check_space(folder: Path, needed: int, source: str) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise SetupError(
+            f"Not enough disk space: the model {source} needs {format_bytes(needed)}, "
+            f"and {folder.parent} has {format_bytes(free)} free. Free some space, or move HF_HOME."
+        )
+
+
+def _whole_local_copy(folder: Path, revision: str) -> Path | None:
+    """With no Hub in reach, take the user's own copy, if it has all its weights and a tokenizer."""
+    with suppress(OSError, ValueError, KeyError):
+        reference = folder / "refs" / revision
+        snapshot = folder / "snapshots" / (reference.read_text().strip() if reference.is_file() else revision)
+        index = snapshot / "model.safetensors.index.json"
+        weights = (
+            json.loads(index.read_bytes())["weight_map"].values() if index.exists() else ["model.safetensors"]
+        )
+        if all(
+            (snapshot / name).exists()
+            for name in {"config.json", "tokenizer.json", "tokenizer_config.json", *weights}
+        ):
+            return snapshot
+    return None
+
+
+def _status(error: BaseException) -> int | None:
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    return status or (_status(error.__cause__) if error.__cause__ else None)
+
+
+def _explain(error: Exception) -> str:
+    status = _status(error)
+    if status in (401, 403):
+        return (
+            f"it is gated, private or missing (HTTP {status}). "
+            "Check its name, accept its terms on huggingface.co, and set HF_TOKEN."
+        )
+    if status == 404:
+        return "the Hub has no such model or revision (HTTP 404). Check its name."
+    if status:
+        return f"the Hub answered HTTP {status}. Try again later."
+    if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError):
+        return explain_os_error(error)
+    return f"the Hub cannot be reached ({type(error).__name__}: {error}). Check the network and HF_ENDPOINT."
+
+
+@contextmanager
+def _reporting_size(folder: Path, progress: Progress) -> Iterator[None]:
+    finished = threading.Event()
+
+    def report() -> None:
+        while not finished.wait(1):
+            progress.detail(f"{format_bytes(disk_usage(folder))} so far")
+
+    threading.Thread(target=report, daemon=True).start()
+    try:
+        yield
+    finally:
+        finished.set()

@@ -1,0 +1,76 @@
+"""Turn a scenario's name for a model into a folder."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from harness.digests import digest_files
+from harness.errors import SetupError, suggest
+from harness.models import hub, tiny
+from harness.progress import Progress
+
+if TYPE_CHECKING:
+    from harness.cache import Cache
+
+_TINY = "tiny:"
+_HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(@[\w./-]+)?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Model:
+    source: str
+    """As the scenario names it."""
+    path: Path
+    revision: str | None
+    root: Path
+    """The folder that holds all its files; on the Hub, `path` has only links."""
+
+
+def check_model(source: str, scenario_folder: Path) -> None:
+    """Raise ValueError if no machine could have this model."""
+    if source.startswith(_TINY):
+        if (name := source.removeprefix(_TINY)) not in tiny.NAMES:
+            raise ValueError(f"there is no tiny model {name!r}. {suggest(name, tiny.NAMES)}")
+    elif _local_folder(source, scenario_folder) is None and not _HUB_ID.fullmatch(source):
+        raise ValueError(
+            f"{source!r} is not a Hub id, a folder or tiny:NAME. Start a folder's path with ./ or /."
+        )
+
+
+@dataclass(frozen=True)
+class Models:
+    cache: "Cache"
+    progress: Progress
+
+    @contextmanager
+    def open(self, source: str, scenario_folder: Path) -> Iterator[Model]:
+        if source.startswith(_TINY):
+            name = source.removeprefix(_TINY)
+            here = Path(__file__).parent
+            revision = digest_files(here, here.glob("tiny*.py"))
+            with self.cache.entry(
+                "models", f"{name}-{revision}", lambda entry: _generate(name, entry)
+            ) as entry:
+                yield Model(source, entry / name, revision, entry)
+        elif folder := _local_folder(source, scenario_folder):
+            if not folder.exists():
+                raise SetupError(
+                    f"The model's folder {folder} does not exist. Put the model there, or name a Hub id."
+                )
+            yield Model(source, folder, None, folder)
+        else:
+            snapshot = hub.fetch(source, self.cache.root / "hub", self.progress)
+            yield Model(source, snapshot, snapshot.name, snapshot.parents[2])
+
+
+def _generate(name: str, entry: Path) -> None:
+    (entry / name).mkdir()
+    tiny.generate(name, entry / name)
+
+
+def _local_folder(source: str, scenario_folder: Path) -> Path | None:
+    path = scenario_folder / (Path(source).expanduser() if source.startswith("~/") else source)
+    return path.resolve() if source.startswith(("/", "./", "../", "~/")) or path.is_dir() else None

@@ -1,0 +1,51 @@
+"""Keep tokens and index credentials out of everything that is shown or stored."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Self
+from urllib.parse import quote, unquote
+
+_SECRET_VARIABLE = re.compile(r"HF_TOKEN|HUGGING_FACE_HUB_TOKEN|UV_INDEX_\w+_PASSWORD|UV_PUBLISH_TOKEN")
+_USER_INFO = re.compile(rb"(?<=://)[^\s/@\"'\\]{1,4096}(?=@)")
+# A shorter value would match ordinary text. Within a URL it is masked all the same.
+_SHORTEST_SECRET = 6
+
+
+@dataclass(frozen=True)
+class Redactor:
+    """Masks secrets with as many stars as they have bytes, so that offsets into a log stay valid."""
+
+    secrets: tuple[bytes, ...] = ()
+
+    @classmethod
+    def for_user(cls, urls: Iterable[str] = (), environ: Mapping[str, str] = os.environ) -> Self:
+        """Collect the secrets in the user's variables, and in `urls` from their settings files."""
+        found = {value.strip() for name, value in environ.items() if _SECRET_VARIABLE.fullmatch(name)}
+        for text in (*urls, *environ.values()):
+            for user_info in _USER_INFO.findall(os.fsencode(text)):
+                user, _, password = os.fsdecode(user_info).partition(":")
+                found.add(password or user)  # A token may stand alone, in the user's place.
+        spellings = {os.fsencode(form) for value in found for form in (value, unquote(value))}
+        spellings |= {quote(form, safe="").encode() for form in spellings}
+        kept = (form for form in spellings if len(form) >= _SHORTEST_SECRET)
+        return cls(tuple(sorted(kept, key=len, reverse=True)))
+
+    def raw(self, data: bytes) -> bytes:
+        for secret in self.secrets:
+            data = data.replace(secret, b"*" * len(secret))
+        return _USER_INFO.sub(lambda match: b"*" * len(match[0]), data)
+
+    def text(self, text: str) -> str:
+        return self.raw(text.encode(errors="replace")).decode(errors="replace")
+
+    def value(self, value: object) -> object:
+        """Mask every string within JSON data."""
+        if isinstance(value, str):
+            return self.text(value)
+        if isinstance(value, Mapping):
+            return {self.value(key): self.value(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.value(item) for item in value]
+        return value

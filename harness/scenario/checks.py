@@ -1,0 +1,124 @@
+"""Find what is wrong with a scenario before anything is installed."""
+
+import difflib
+from collections.abc import Iterator
+
+from harness.errors import UsageError, suggest
+from harness.expressions import Expression, ExpressionError, template_references
+from harness.models import check_model
+from harness.scenario.format import Scenario
+from harness.scenario.planning import RESERVED_NAMES, Facts, installed_among, make_plan
+from harness.scenario.steps import RequestStep, RunStep, ServeStep, evidence_keys
+from harness.versions import Range, Target
+
+Problem = tuple[str, str]
+"""A key, and what is wrong with it."""
+
+
+def check_scenario(scenario: Scenario) -> None:
+    """Raise UsageError for the first problem."""
+    for check in (_step_ids, _variants, _ranges, _template_names, _conditions, _bodies):
+        for key, message in check(scenario):
+            raise UsageError(f"{scenario.file}: {key}: {message}")
+    for variant in scenario.variants:
+        for target in scenario.document.versions.targets:
+            _render_dry(scenario, variant, target)
+
+
+def _step_ids(scenario: Scenario) -> Iterator[Problem]:
+    for number, step_id in enumerate(scenario.step_ids):
+        if step_id in scenario.step_ids[:number]:
+            yield f"steps[{number}].id", f"an earlier step is called {step_id!r} too. Give each its own id."
+
+
+def _variants(scenario: Scenario) -> Iterator[Problem]:
+    for name, variant in scenario.variants.items():
+        for reserved in sorted(set(variant.vars) & set(RESERVED_NAMES)):
+            yield f"variants.{name}.vars.{reserved}", "templates have this name already. Choose another."
+        for key, model in variant.all_models.items():
+            try:
+                check_model(model, scenario.folder)
+            except ValueError as error:
+                yield f"variants.{name}.{key}", str(error)
+
+
+def _ranges(scenario: Scenario) -> Iterator[Problem]:
+    """A range may name any dependency, but a near miss of a target's name is a slip that never matches."""
+    versions = scenario.document.versions
+    known = {name for target in versions.targets for name in target.names}
+    lists: dict[str, list[Range] | None] = {
+        "versions.affected": versions.affected,
+        "versions.applies": versions.applies,
+        "versions.broken": versions.broken,
+        **{f"variants.{name}.affected": variant.affected for name, variant in scenario.variants.items()},
+    }
+    for key, ranges in lists.items():
+        for name in (name for item in ranges or () for name in item.names if name not in known):
+            for near in difflib.get_close_matches(name, known, n=1, cutoff=0.85):
+                if name[:-1] != near[:-1]:  # Sibling packages may differ in a last letter or digit.
+                    yield key, f"no target has the package {name!r}. Did you mean {near!r}?"
+
+
+def _template_names(scenario: Scenario) -> Iterator[Problem]:
+    """Catch unknown names in the branches that a dry run does not take, too."""
+    known = {*RESERVED_NAMES, *_all_vars(scenario)}
+    for number, step in enumerate(scenario.document.steps):
+        for name, field in type(step).model_fields.items():
+            value, key = getattr(step, name), f"steps[{number}].{field.alias or name}"
+            try:
+                references = value.references if isinstance(value, Expression) else template_references(value)
+            except ExpressionError as error:
+                yield key, str(error)
+                continue
+            for unknown in sorted({name for name, _ in references} - known):
+                yield key, f"unknown name {unknown!r}. {suggest(unknown, known)}"
+
+
+def _conditions(scenario: Scenario) -> Iterator[Problem]:
+    document = scenario.document
+    steps = {step.id: evidence_keys(step) for step in document.steps if step.id}
+    known = {*RESERVED_NAMES, *_all_vars(scenario), *steps} - {"source"}
+    for table, conditions in (("symptom", document.symptom.when), ("success", document.success.when)):
+        for number, condition in enumerate(conditions):
+            key = f"{table}.when[{number}]"
+            for name, field in sorted(condition.references, key=str):
+                if name not in known:
+                    yield key, f"no step or var is called {name!r}. {suggest(name, known)}"
+                elif name in steps and field is not None and field not in steps[name]:
+                    yield key, f"the step {name!r} has no {field!r}. {suggest(field, steps[name])}"
+
+
+def _bodies(scenario: Scenario) -> Iterator[Problem]:
+    for number, step in enumerate(scenario.document.steps):
+        if isinstance(step, RunStep) or (isinstance(step, ServeStep) and step.helper):
+            return  # From here on, a step may have written the file.
+        body = step.body if isinstance(step, RequestStep) else None
+        if body and "{{" not in body and not (scenario.folder / body).is_file():
+            hint = suggest(body, (file.name for file in scenario.folder.iterdir()))
+            yield f"steps[{number}].body", f"there is no file {body!r}. {hint}"
+
+
+def _all_vars(scenario: Scenario) -> set[str]:
+    return {name for variant in scenario.variants.values() for name in variant.vars}
+
+
+def _render_dry(scenario: Scenario, variant: str, target: Target) -> None:
+    """Render the steps with made-up paths. Without a lock, only the target's own packages are known."""
+    asked_about: set[str] = set()
+
+    def installed(text: str) -> bool:
+        answer = installed_among(target.versions)(text)
+        asked_about.update(Range.parse(str(text)).names)
+        return answer
+
+    facts = Facts(
+        installed=installed,
+        source=lambda package: f"/sources/{package}",
+        model=scenario.variants[variant].model and "/model",
+        models={role: f"/models/{role}" for role in scenario.variants[variant].models},
+    )
+    try:
+        make_plan(scenario, variant, facts)
+    except UsageError:
+        if asked_about <= set(target.versions):  # Otherwise the fault may lie in our guess.
+            raise

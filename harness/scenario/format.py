@@ -1,0 +1,175 @@
+"""Scenario format 1. docs/scenarios.md is its manual."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from harness.scenario.fields import (
+    Condition,
+    Data,
+    Day,
+    Identifier,
+    Pattern,
+    PythonVersion,
+    RequirementText,
+    Variables,
+    Words,
+)
+from harness.scenario.steps import Step
+from harness.tomlfile import Table
+from harness.versions import RangeField, Target, TargetField
+
+FILE_NAME = "scenario.toml"
+FORMAT = 1
+Kind = Literal["cpu", "cuda", "ascend"]
+
+
+class Versions(Table):
+    reported: TargetField | None = None
+    matrix: list[TargetField] = Field(default_factory=list)
+    affected: list[RangeField] = Field(default_factory=list)
+    applies: list[RangeField] | None = None
+    broken: list[RangeField] = Field(default_factory=list)
+
+    @property
+    def targets(self) -> list[Target]:
+        """Every target that the file lists. A scenario that lists none runs in an empty environment."""
+        listed = [self.reported, *self.matrix] if self.reported else self.matrix
+        return list(dict.fromkeys(listed)) or [Target()]
+
+
+class Environment(Table):
+    python: PythonVersion | None = None
+    add: list[RequirementText] = Field(default_factory=list)
+    env: Variables = Field(default_factory=dict)
+    as_of: Day | None = None
+    network: bool | None = None
+
+    def overlaid(self, upper: Self) -> Self:
+        return type(self).model_construct(
+            python=upper.python or self.python,
+            add=[*self.add, *upper.add],
+            env={**self.env, **upper.env},
+            as_of=upper.as_of or self.as_of,
+            network=self.network if upper.network is None else upper.network,
+        )
+
+
+class Hardware(Table):
+    kind: Kind = "cpu"
+    count: Annotated[int, Field(ge=1, le=1024)] = 1
+    memory_gb: Annotated[float, Field(gt=0)] | None = None
+    emulated: bool = False
+
+    @model_validator(mode="after")
+    def _check_emulated(self) -> Self:
+        if self.emulated and self.kind == "cpu":
+            raise ValueError('a CPU is not emulated. Set kind to "cuda" or "ascend", or leave out `emulated`')
+        return self
+
+    @property
+    def needs_devices(self) -> bool:
+        return self.kind != "cpu" and not self.emulated
+
+    def __str__(self) -> str:
+        if self.kind == "cpu":
+            return "CPU"
+        noun = {"cuda": "CUDA device", "ascend": "Ascend device"}[self.kind] + "s" * (self.count > 1)
+        memory = f" of {self.memory_gb:g} GB" if self.memory_gb and not self.emulated else ""
+        return f"{self.count} {'emulated ' * self.emulated}{noun}{memory}"
+
+
+class Variant(Table):
+    hardware: Hardware = Field(default_factory=Hardware)
+    model: Words | None = None
+    models: dict[Identifier, Words] = Field(default_factory=dict)
+    vars: dict[Identifier, Data] = Field(default_factory=dict)
+    environment: Environment = Field(default_factory=Environment)
+    affected: list[RangeField] | None = None
+
+    @property
+    def all_models(self) -> dict[str, str]:
+        """Every model, under the name that templates know it by."""
+        further = {f"models.{role}": model for role, model in self.models.items()}
+        return {"model": self.model, **further} if self.model else further
+
+
+class Symptom(Table):
+    exception: Words | None = None
+    message: Words | None = None
+    function: Words | None = None
+    log: Pattern | None = None
+    when: list[Condition] = Field(default_factory=list)
+
+    @property
+    def names_traceback(self) -> bool:
+        return any((self.exception, self.message, self.function))
+
+    @property
+    def shows_in_logs(self) -> bool:
+        return self.names_traceback or self.log is not None
+
+
+class Success(Table):
+    when: list[Condition]
+
+    @field_validator("when")
+    @classmethod
+    def _check_not_empty(cls, when: list[Condition]) -> list[Condition]:
+        if not when:
+            raise ValueError('must not be empty. Say what a healthy release does, as in "chat.status == 200"')
+        return when
+
+
+class Document(Table):
+    format: int
+    title: Words
+    url: Words | None = None
+    attempts: Annotated[int, Field(ge=1)] = 1
+    versions: Versions = Field(default_factory=Versions)
+    environment: Environment = Field(default_factory=Environment)
+    variants: dict[Words, Variant] = Field(default_factory=dict)
+    steps: Annotated[list[Step], Field(min_length=1)]
+    symptom: Symptom = Field(default_factory=Symptom)
+    success: Success
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_format(cls, data: dict[str, object]) -> dict[str, object]:
+        # First, because every other complaint about a newer format would mislead.
+        if data.get("format", FORMAT) != FORMAT:
+            raise ValueError(
+                f"format: this release reads format {FORMAT}, not {data['format']!r}. Correct it, or upgrade"
+            )
+        return data
+
+
+@dataclass(frozen=True)
+class Scenario:
+    folder: Path
+    text: str
+    """The file as it was read."""
+    document: Document
+
+    @property
+    def id(self) -> str:
+        return self.folder.name
+
+    @property
+    def file(self) -> Path:
+        return self.folder / FILE_NAME
+
+    @cached_property
+    def variants(self) -> dict[str, Variant]:
+        return self.document.variants or {"default": Variant()}
+
+    @cached_property
+    def step_ids(self) -> list[str]:
+        """A step with no id gets one that no expression can spell, and so no other step can have."""
+        return [step.id or f"{step.kind}-{number}" for number, step in enumerate(self.document.steps, 1)]
+
+    def environment(self, variant: str) -> Environment:
+        return self.document.environment.overlaid(self.variants[variant].environment)

@@ -1,0 +1,65 @@
+"""A plan: a scenario's steps for one cell, with every template rendered. It is all that the driver sees."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class _Planned(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    id: str
+    may_fail: bool = False
+    helper: bool = False
+
+
+class _PlannedProcess(_Planned):
+    command: str
+    timeout: float
+    env: dict[str, str] = Field(default_factory=dict)
+    devices: list[int] | None = None
+
+
+class PlannedServe(_PlannedProcess):
+    kind: Literal["serve"] = "serve"
+    port: int
+    ready: str | None
+
+
+class PlannedRun(_PlannedProcess):
+    kind: Literal["run"] = "run"
+    result: str | None = None
+
+
+class PlannedRequest(_Planned):
+    kind: Literal["request"] = "request"
+    path: str
+    port: int
+    timeout: float
+    payload: str | None = None
+    """The JSON text to send."""
+    body: str | None = None
+    """The file to send."""
+    headers: dict[str, str] = Field(default_factory=dict)
+    count: int | None = None
+    concurrency: int = 1
+
+
+class PlannedWait(_Planned):
+    kind: Literal["wait"] = "wait"
+    seconds: float
+
+
+PlannedStep = Annotated[PlannedServe | PlannedRun | PlannedRequest | PlannedWait, Field(discriminator="kind")]
+
+
+class Plan(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    steps: list[PlannedStep]
+    left_out: list[str] = Field(default_factory=list)
+    """The steps whose `if` did not hold."""
+    names: dict[str, object] = Field(default_factory=dict)
+    """What templates saw, for `when` to see too: vars, models and ports."""
+    packages: dict[str, str] = Field(default_factory=dict)
+    """The installed versions, for `installed()`."""

@@ -1,0 +1,219 @@
+"""Render a scenario's steps into a plan."""
+
+import itertools
+import json
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+
+from packaging.version import Version
+
+from harness.errors import UsageError, suggest
+from harness.expressions import ExpressionError, render, render_text
+from harness.scenario.format import Scenario
+from harness.scenario.plan import Plan, PlannedRequest, PlannedRun, PlannedServe, PlannedStep, PlannedWait
+from harness.scenario.steps import RequestStep, RunStep, ServeStep, Step
+from harness.versions import Range
+
+RESERVED_NAMES = ("vars", "model", "models", "port", "ports", "installed", "source")
+_MOST_REQUESTS = 1_000_000
+_MOST_CONNECTIONS = 4096
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What templates need to know beyond the scenario's file."""
+
+    installed: Callable[[str], bool]
+    source: Callable[[str], str]
+    model: str | None = None
+    models: Mapping[str, str] = field(default_factory=dict)
+    packages: Mapping[str, Version] = field(default_factory=dict)
+    free_ports: Iterator[int] = field(default_factory=lambda: itertools.count(8000))
+
+
+def installed_among(packages: Mapping[str, Version]) -> Callable[[str], bool]:
+    """Make the function `installed` of templates and expressions."""
+
+    def installed(text: str) -> bool:
+        try:
+            return Range.parse(str(text)).matches(packages)
+        except ValueError as error:
+            raise ExpressionError(f"installed(): {error}") from None
+
+    return installed
+
+
+def make_plan(scenario: Scenario, variant: str, facts: Facts) -> Plan:
+    """Render the steps, or raise UsageError with the file and key at fault."""
+    return _Planner(scenario, variant, facts).plan()
+
+
+class _Planner:
+    def __init__(self, scenario: Scenario, variant: str, facts: Facts) -> None:
+        self.scenario = scenario
+        self.variant = variant
+        self.facts = facts
+        variables = scenario.variants[variant].vars
+        self.data: dict[str, object] = {**variables, "vars": variables, "models": dict(facts.models)}
+        if facts.model is not None:
+            self.data["model"] = facts.model
+        self.ports: dict[str, int] = {}
+        self.servers: list[str] = []  # Those planned so far.
+        self.number = 0  # Of the step being rendered.
+
+    @property
+    def names(self) -> dict[str, object]:
+        return {**self.data, "installed": self.facts.installed, "source": self.facts.source}
+
+    def plan(self) -> Plan:
+        steps = self.scenario.document.steps
+        ids = self.scenario.step_ids
+        self.assign_ports()
+        planned, left_out = [], []
+        for self.number, step in enumerate(steps):
+            if isinstance(step, ServeStep):
+                self.data["port"] = self.ports[ids[self.number]]
+            wanted = self.is_wanted(step)
+            if wanted:
+                planned.append(self.plan_step(step, ids[self.number]))
+            else:
+                left_out.append(ids[self.number])
+            if self.servers:
+                self.data["port"] = self.ports[self.servers[-1]]
+        packages = {name: str(version) for name, version in self.facts.packages.items()}
+        return Plan(steps=planned, left_out=left_out, names=self.data, packages=packages)
+
+    def assign_ports(self) -> None:
+        servers = {
+            number: step
+            for number, step in enumerate(self.scenario.document.steps)
+            if isinstance(step, ServeStep)
+        }
+        fixed = {}
+        for self.number, step in servers.items():
+            if step.port is not None:
+                fixed[self.number] = self.whole_number("port", step.port, most=65535)
+        spare = (port for port in self.facts.free_ports if port not in fixed.values())
+        self.ports = {self.scenario.step_ids[number]: fixed.get(number) or next(spare) for number in servers}
+        # Before the first server, and in a scenario with none, `port` is still one that a script may use.
+        self.data |= {"ports": self.ports, "port": next(iter(self.ports.values()), None) or next(spare)}
+
+    def is_wanted(self, step: Step) -> bool:
+        with self.key("if"):
+            return step.condition is None or bool(step.condition.value(self.names))
+
+    def plan_step(self, step: Step, step_id: str) -> PlannedStep:
+        common: dict[str, object] = {"id": step_id, "may_fail": step.may_fail}
+        timeout = self.seconds("timeout", step.timeout)
+        if isinstance(step, ServeStep):
+            self.claim_port(step_id)
+            ready = None if step.ready is False else self.url_path("ready", str(step.ready))
+            own = {"command": self.text("serve", step.serve), "port": self.ports[step_id], "ready": ready}
+            return PlannedServe.model_validate({**common, **self.process(step), **own, "timeout": timeout})
+        if isinstance(step, RunStep):
+            own = {"command": self.text("run", step.run), "result": self.result_file(step)}
+            return PlannedRun.model_validate({**common, **self.process(step), **own, "timeout": timeout})
+        if isinstance(step, RequestStep):
+            return PlannedRequest.model_validate({**common, **self.request(step), "timeout": timeout})
+        return PlannedWait.model_validate({**common, "seconds": self.seconds("wait", step.wait, zero=True)})
+
+    def claim_port(self, step_id: str) -> None:
+        with self.key("port"):
+            for other in self.servers:
+                if self.ports[other] == self.ports[step_id]:
+                    raise ValueError(
+                        f"the server {other!r} has port {self.ports[other]} too. Give each its own."
+                    )
+        self.servers.append(step_id)
+
+    def process(self, step: ServeStep | RunStep) -> dict[str, object]:
+        count = self.scenario.variants[self.variant].hardware.count
+        with self.key("devices"):
+            devices = render(step.devices, self.names)
+            if devices is not None and not (
+                isinstance(devices, list)
+                and all(type(index) is int and 0 <= index < count for index in devices)
+            ):
+                raise ValueError(f"must be a list of indexes from 0 to {count - 1}, not {devices!r}.")
+        env = {}
+        for name, value in {**self.scenario.environment(self.variant).env, **step.env}.items():
+            env[name] = self.text(f"env.{name}", str(value))
+        return {"env": env, "devices": devices, "helper": step.helper}
+
+    def result_file(self, step: RunStep) -> str | None:
+        if step.result is None:
+            return None
+        path = PurePosixPath(self.text("result", step.result))
+        with self.key("result"):
+            if path.is_absolute() or ".." in path.parts:
+                raise ValueError('must be a file within the scenario\'s folder, such as "result.json".')
+        return str(path)
+
+    def request(self, step: RequestStep) -> dict[str, object]:
+        server = self.text("to", step.to) if step.to else next(reversed(self.servers), None)
+        with self.key("to" if step.to else "request"):
+            if server is None:
+                raise ValueError("no server has been started. Put a `serve` step before this one.")
+            if server not in self.servers:
+                raise ValueError(f"no server {server!r} has been started. {suggest(server, self.servers)}")
+        self.data["port"] = self.ports[server]
+        with self.key("json"):
+            payload = None if step.payload is None else json.dumps(render(step.payload, self.names))
+        return {
+            "path": self.url_path("request", step.request),
+            "port": self.ports[server],
+            "payload": payload,
+            "body": step.body and self.text("body", step.body),
+            "headers": {name: self.header(name, str(value)) for name, value in step.headers.items()},
+            "count": None if step.count is None else self.whole_number("count", step.count, _MOST_REQUESTS),
+            "concurrency": self.whole_number("concurrency", step.concurrency, _MOST_CONNECTIONS),
+        }
+
+    def header(self, name: str, template: str) -> str:
+        value = self.text(f"headers.{name}", template)
+        with self.key(f"headers.{name}"):
+            if not name.isascii() or set(name) & set(": \t\r\n") or set(value) & set("\r\n"):
+                raise ValueError("is not a valid HTTP header. Keep it on one line, with a plain name.")
+        return value
+
+    def url_path(self, key: str, template: str) -> str:
+        path = self.text(key, template)
+        with self.key(key):
+            if not path.startswith("/"):
+                raise ValueError(f'{path!r} is not a path. Start it with "/", and leave out host and port.')
+        return path
+
+    def text(self, key: str, template: str) -> str:
+        with self.key(key):
+            text = render_text(template, self.names)
+            if "\0" in text:
+                raise ValueError("must not hold a NUL character.")
+            return text
+
+    def seconds(self, key: str, template: object, *, zero: bool = False) -> float:
+        with self.key(key):
+            value = render(template, self.names)
+            if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
+                raise ValueError(f"must be a number of seconds, not {value!r}.")
+            if value < 0 or (value == 0 and not zero):
+                raise ValueError(f"must be more than 0 seconds, not {value!r}.")
+            return value
+
+    def whole_number(self, key: str, template: object, most: int) -> int:
+        with self.key(key):
+            value = render(template, self.names)
+            if type(value) is not int or not 1 <= value <= most:
+                raise ValueError(f"must be a whole number from 1 to {most}, not {value!r}.")
+            return value
+
+    @contextmanager
+    def key(self, key: str) -> Iterator[None]:
+        """Blame a key of the present step for whatever is wrong within."""
+        try:
+            yield
+        except (ExpressionError, ValueError) as error:
+            variant = f" (variant {self.variant})" if len(self.scenario.variants) > 1 else ""
+            raise UsageError(f"{self.scenario.file}: steps[{self.number}].{key}{variant}: {error}") from error

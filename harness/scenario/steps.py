@@ -1,0 +1,103 @@
+"""The four kinds of step, as they are written."""
+
+from typing import Annotated, ClassVar, Self
+
+from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
+
+from harness.errors import suggest
+from harness.scenario.fields import Condition, Data, Identifier, Number, Ready, Variables, Words
+from harness.tomlfile import Table
+
+
+class _Step(Table):
+    kind: ClassVar[str]
+    evidence: ClassVar[tuple[str, ...]]
+    """What an expression can read under the step's id."""
+
+    id: Identifier | None = None
+    condition: Condition | None = Field(None, alias="if")
+    may_fail: bool = False
+    timeout: Number = 1800
+
+
+class _ProcessStep(_Step):
+    env: Variables = Field(default_factory=dict)
+    devices: Data = None
+    helper: bool = False
+
+
+class ServeStep(_ProcessStep):
+    kind = "serve"
+    evidence = ("ready", "alive", "exit_code", "log", "seconds")
+
+    serve: Words
+    port: Number | None = None
+    ready: Ready = "/health"
+
+
+class RunStep(_ProcessStep):
+    kind = "run"
+    evidence = ("exit_code", "timed_out", "log", "json", "seconds")
+
+    run: Words
+    result: Words | None = None
+
+
+class RequestStep(_Step):
+    kind = "request"
+    evidence = ("status", "timed_out", "text", "json", "events", "done", "seconds")
+
+    request: Words
+    timeout: Number = 300
+    to: Words | None = None
+    payload: Data = Field(None, alias="json")
+    body: Words | None = None
+    headers: Variables = Field(default_factory=dict)
+    count: Number | None = None
+    concurrency: Number = 1
+
+    @model_validator(mode="after")
+    def _check_keys(self) -> Self:
+        if self.payload is not None and self.body is not None:
+            raise ValueError("has both `json` and `body`. Keep one")
+        if self.count is None and "concurrency" in self.model_fields_set:
+            raise ValueError("has `concurrency` without `count`. Say how many requests to send")
+        return self
+
+
+class WaitStep(_Step):
+    kind = "wait"
+    evidence = ()
+
+    wait: Number
+
+
+_KINDS = {step.kind: step.__name__ for step in (ServeStep, RunStep, RequestStep, WaitStep)}
+
+
+def _check_kind(value: object) -> object:
+    if not isinstance(value, dict):
+        raise ValueError("must be a table. Start each step with [[steps]]")
+    kinds = [key for key in value if key in _KINDS]
+    if len(kinds) > 1:
+        raise ValueError(f"has both `{kinds[0]}` and `{kinds[1]}`. Make them two steps")
+    if not kinds:
+        tables = (ServeStep, RunStep, RequestStep, WaitStep)
+        known = {field.alias or name for table in tables for name, field in table.model_fields.items()}
+        hint = next((f"Unknown key {key!r}. {suggest(key, known)}" for key in value if key not in known), "")
+        raise ValueError(f"needs one of `serve`, `run`, `request` and `wait`. {hint}".strip())
+    return value
+
+
+Step = Annotated[
+    Annotated[ServeStep, Tag("ServeStep")]
+    | Annotated[RunStep, Tag("RunStep")]
+    | Annotated[RequestStep, Tag("RequestStep")]
+    | Annotated[WaitStep, Tag("WaitStep")],
+    Discriminator(lambda value: next(_KINDS[key] for key in value if key in _KINDS)),
+    BeforeValidator(_check_kind),
+]
+
+
+def evidence_keys(step: Step) -> tuple[str, ...]:
+    return ("responses",) if isinstance(step, RequestStep) and step.count is not None else step.evidence

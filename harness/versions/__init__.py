@@ -1,0 +1,6 @@
+"""Targets, and ranges of versions."""
+
+from harness.versions.ranges import Range, RangeField, any_matches
+from harness.versions.target import Pin, Target, TargetField
+
+__all__ = ["Pin", "Range", "RangeField", "Target", "TargetField", "any_matches"]
