@@ -1,0 +1,68 @@
+"""One entry of the cache. It counts as built only while its mark exists, which is written last."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.files import hold_if_free, remove_tree, write_whole
+
+KINDS = ("environments", "models", "sources", "wheels")
+
+
+@dataclass(frozen=True)
+class Entry:
+    root: Path
+    kind: str
+    key: str
+
+    @property
+    def folder(self) -> Path:
+        return self.root / self.kind / self.key
+
+    @property
+    def hold_file(self) -> Path:
+        """Everyone who builds or uses the entry holds this file, shared."""
+        return self.root / "holds" / f"{self.kind}.{self.key}"
+
+    @property
+    def _mark(self) -> Path:
+        return self.folder / "complete.json"
+
+    @property
+    def is_complete(self) -> bool:
+        return self._mark.is_file()
+
+    @property
+    def last_used(self) -> float:
+        return self._mark.stat().st_mtime_ns if self.is_complete else 0
+
+    @property
+    def packages(self) -> list[str]:
+        """The pins whose files it shares with the package cache."""
+        try:
+            return list(json.loads(self._mark.read_bytes())["packages"])
+        except (OSError, ValueError, KeyError):
+            return []
+
+    def mark_complete(self, packages: Iterable[str]) -> None:
+        write_whole(self._mark, json.dumps({"packages": sorted(packages)}))
+
+    def mark_used(self) -> None:
+        self._mark.touch()
+
+    def remove(self) -> None:
+        self._mark.unlink(missing_ok=True)
+        remove_tree(self.folder)
+
+    def remove_if_unused(self) -> bool:
+        with hold_if_free(self.hold_file) as unused:
+            if unused:
+                self.remove()
+            return unused
+
+
+def list_entries(root: Path) -> list[Entry]:
+    """Every entry: what a killed build left comes first, then the least recently used."""
+    found = (Entry(root, kind, folder.name) for kind in KINDS for folder in (root / kind).glob("*"))
+    return sorted((entry for entry in found if entry.hold_file.exists()), key=lambda entry: entry.last_used)

@@ -1,0 +1,119 @@
+"""A lock: every package of an environment, with hashes and without URLs.
+
+It is a requirements file that pip and uv can read. What they need not know stands in its comments.
+"""
+
+import datetime
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+from packaging.version import Version
+
+from harness.digests import digest_value
+
+FORMAT = 1
+_HEADER = re.compile(r"# ([a-z-]+): ?(.*)")
+_PACKAGE = re.compile(
+    r"([\w.-]+)==(\S+)((?: --hash=\w+:[0-9a-f]+)+)  # (\d+) bytes(?:, built from sdist with (.*))?"
+)
+
+
+@dataclass(frozen=True)
+class LockedPackage:
+    name: str
+    version: Version
+    hashes: tuple[str, ...]
+    size: int
+    """Of the download, or 0 where the index does not say."""
+    build_env: Mapping[str, str] | None = None
+    """Set if the package is built from its sdist, with these variables."""
+
+    @property
+    def pin(self) -> str:
+        return f"{self.name}=={self.version}"
+
+    @property
+    def requirement(self) -> str:
+        return self.pin + "".join(f" --hash={item}" for item in self.hashes)
+
+    def line(self) -> str:
+        built = (
+            ""
+            if self.build_env is None
+            else f", built from sdist with {json.dumps(self.build_env, sort_keys=True)}"
+        )
+        return f"{self.requirement}  # {self.size} bytes{built}"
+
+
+@dataclass(frozen=True)
+class Lock:
+    target: str
+    python: str
+    architecture: str
+    as_of: datetime.date | None
+    packages: tuple[LockedPackage, ...]
+    provisional_on: datetime.date | None = None
+    """Set if the lock was resolved before its day was over, when more could still be uploaded."""
+
+    @cached_property
+    def versions(self) -> dict[str, Version]:
+        return {package.name: package.version for package in self.packages}
+
+    @cached_property
+    def digest(self) -> str:
+        """The same for any two locks that install the same things."""
+        contents = [(package.requirement, package.build_env) for package in self.packages]
+        return digest_value([self.python, self.architecture, contents])
+
+    def text(self) -> str:
+        header = {
+            "format": FORMAT,
+            "target": self.target,
+            "python": self.python,
+            "architecture": self.architecture,
+            "as-of": self.as_of,
+            "provisional-on": self.provisional_on,
+            "packages": len(self.packages),
+        }
+        lines = [f"# {key}: {value}".rstrip() for key, value in header.items() if value is not None]
+        return "\n".join(
+            ["# Written by Repro Matrix.", *lines, *(package.line() for package in self.packages), ""]
+        )
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Read a lock, or raise ValueError."""
+        lines = [line for line in text.splitlines() if line]
+        header = {match[1]: match[2] for match in map(_HEADER.fullmatch, lines) if match}
+        if header.get("format") != str(FORMAT):
+            raise ValueError(f"it has format {header.get('format')}, and this release reads format {FORMAT}")
+        packages = tuple(_parse_package(line) for line in lines if not line.startswith("#"))
+        if not {"target", "python", "architecture"} <= set(header) or header.get("packages") != str(
+            len(packages)
+        ):
+            raise ValueError("lines are missing from it")
+        as_of, provisional_on = (
+            datetime.date.fromisoformat(header[key]) if key in header else None
+            for key in ("as-of", "provisional-on")
+        )
+        return cls(
+            header["target"], header["python"], header["architecture"], as_of, packages, provisional_on
+        )
+
+
+def _parse_package(line: str) -> LockedPackage:
+    match = _PACKAGE.fullmatch(line)
+    if not match:
+        raise ValueError(f"the line {line[:60]!r} is damaged")
+    name, version, hashes, size, build_env = match.groups()
+    return LockedPackage(
+        name,
+        Version(version),
+        tuple(hashes.split(" --hash=")[1:]),
+        int(size),
+        json.loads(build_env) if build_env else None,
+    )

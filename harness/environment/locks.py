@@ -1,0 +1,63 @@
+"""Find the lock for a request: among the shipped ones, then in the cache, and only then from the index."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.environment.lock import Lock
+from harness.environment.request import LockRequest
+from harness.environment.resolver import Resolver, today
+from harness.errors import SetupError
+from harness.files import hold, write_whole
+from harness.progress import Progress
+
+
+@dataclass(frozen=True)
+class Locks:
+    shipped: Path
+    cached: Path
+    resolver: Resolver
+    progress: Progress
+
+    def get(self, request: LockRequest) -> Lock:
+        if lock := self.stored(request):
+            return lock
+        path = self.cached / request.file_name
+        with hold(path.with_suffix(".hold")):  # Two runs that want the same lock end up with the same one.
+            lock = self.stored(request) or self._resolve(request)
+            write_whole(path, lock.text())
+        return lock
+
+    def stored(self, request: LockRequest) -> Lock | None:
+        """The lock, if it can be had without the network."""
+        if not request.target.pins and not request.add:
+            return Lock("", request.python, request.architecture, None, ())
+        shipped = self.shipped / request.file_name
+        try:
+            if lock := _read(shipped):
+                return lock
+        except ValueError as error:
+            raise SetupError(
+                f"{shipped} cannot be read: {error}. Restore it, or run `repro lock --refresh`."
+            ) from error
+        try:
+            lock = _read(self.cached / request.file_name)
+        except ValueError:
+            return None
+        return lock if lock and lock.provisional_on in (None, today()) else None
+
+    def ship(self, request: LockRequest, *, refresh: bool) -> Path | None:
+        """Write the lock among the shipped ones and give its path, unless it can still change."""
+        path = self.shipped / request.file_name
+        lock = self._resolve(request) if refresh else self.get(request)
+        if lock.provisional_on or not lock.packages:
+            return None
+        write_whole(path, lock.text())
+        return path
+
+    def _resolve(self, request: LockRequest) -> Lock:
+        with self.progress.task(f"Resolving {request.target or 'the requirements'}"):
+            return self.resolver.resolve(request)
+
+
+def _read(path: Path) -> Lock | None:
+    return Lock.parse(path.read_text(encoding="utf-8")) if path.is_file() else None

@@ -1,0 +1,63 @@
+"""What an engine needs by version range, read from images/engines/. docs/environments.md is the manual."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+from packaging.version import Version
+from pydantic import Field
+
+from harness import tomlfile
+from harness.scenario.fields import PythonVersion, RequirementText, Words
+from harness.versions import RangeField, any_matches
+
+Device = Literal["cpu", "cuda", "ascend", "emulated"]
+
+
+class SdistBuild(tomlfile.Table):
+    requirements: list[str]
+    """Files in the sdist that may list its dependencies. The first that exists is used."""
+    env: dict[str, str] = Field(default_factory=dict)
+
+
+class Recipe(tomlfile.Table):
+    why: Words
+    when: list[RangeField]
+    devices: list[Device] | None = None
+    python: PythonVersion | None = None
+    needs: list[str] = Field(default_factory=list)
+    extras: dict[str, list[str]] = Field(default_factory=dict)
+    add: list[RequirementText] = Field(default_factory=list)
+    override: list[RequirementText] = Field(default_factory=list)
+    leave_out: list[str] = Field(default_factory=list)
+    from_sdist: dict[str, SdistBuild] = Field(default_factory=dict)
+    env: dict[str, str] = Field(default_factory=dict)
+
+
+class _File(tomlfile.Table):
+    format: Literal[1]
+    recipes: list[Recipe]
+
+
+@dataclass(frozen=True)
+class Recipes:
+    all: tuple[Recipe, ...]
+
+    @classmethod
+    def load(cls, images: Path) -> Self:
+        files = sorted((images / "engines").glob("*.toml"))
+        parsed = (tomlfile.parse(tomlfile.read_text(file), _File, file) for file in files)
+        return cls(tuple(recipe for file in parsed for recipe in file.recipes))
+
+    def matching(self, versions: Mapping[str, Version], device: Device) -> list[Recipe]:
+        return [
+            recipe
+            for recipe in self.all
+            if (recipe.devices is None or device in recipe.devices) and any_matches(recipe.when, versions)
+        ]
+
+    def variables(self, versions: Mapping[str, Version], device: Device) -> dict[str, str]:
+        return {
+            name: value for recipe in self.matching(versions, device) for name, value in recipe.env.items()
+        }

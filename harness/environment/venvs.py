@@ -1,0 +1,127 @@
+"""Install a lock into a virtual environment in the cache."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import emulator
+from harness.cache import Cache
+from harness.digests import digest_value
+from harness.environment.lock import Lock, LockedPackage
+from harness.environment.resolver import python_request
+from harness.environment.sources import Sources
+from harness.errors import SetupError
+from harness.index import Uv
+from harness.progress import Progress, format_bytes
+
+STARTUP_FILE = "repro_matrix.pth"
+# Lines reach the log as they would a terminal. PYTHONUNBUFFERED would tear those of several processes apart.
+STARTUP_LINES = (
+    "import sys; sys.stdout and sys.stdout.reconfigure(line_buffering=True)\n" + emulator.STARTUP_LINE
+)
+
+
+@dataclass(frozen=True)
+class Venv:
+    folder: Path
+
+    @property
+    def prefix(self) -> Path:
+        return self.folder / "venv"
+
+    @property
+    def python(self) -> Path:
+        return self.prefix / "bin" / "python"
+
+    @property
+    def bytecode(self) -> Path:
+        """The one part that cells may write. Compiling all of torch ahead would take minutes."""
+        return self.folder / "bytecode"
+
+    @property
+    def python_version(self) -> str:
+        lines = (line.partition(" = ") for line in (self.prefix / "pyvenv.cfg").read_text().splitlines())
+        return next((value for key, _, value in lines if key == "version_info"), "")
+
+
+@dataclass(frozen=True)
+class Venvs:
+    cache: Cache
+    uv: Uv
+    sources: Sources
+    progress: Progress
+
+    @contextmanager
+    def open(self, lock: Lock) -> Iterator[Venv]:
+        key = digest_value([lock.digest, STARTUP_LINES, str(self.cache.root)])  # A moved venv does not work.
+        sizes = {package.pin: package.size for package in lock.packages}
+        with self.cache.entry(
+            "environments", key, lambda folder: self._build(lock, Venv(folder)), sizes
+        ) as folder:
+            if not Venv(folder).python.exists():
+                raise SetupError(
+                    f"The Python that {folder} was built on is gone. Remove that folder and run again."
+                )
+            yield Venv(folder)
+
+    def _build(self, lock: Lock, venv: Venv) -> None:
+        size = format_bytes(sum(package.size for package in lock.packages))
+        what = lock.target or f"Python {lock.python}"
+        with self.progress.task(f"Installing {what} ({len(lock.packages)} packages, {size} packed)"):
+            arguments: list[str | Path] = [
+                "venv",
+                "--no-project",
+                "--python",
+                python_request(lock.python),
+                venv.prefix,
+            ]
+            self.uv.run(arguments, doing=f"make an environment with Python {lock.python}", cwd=venv.folder)
+            if plain := [package.requirement for package in lock.packages if package.build_env is None]:
+                (venv.folder / "requirements.txt").write_text("\n".join(plain))
+                self._install(venv, ["--require-hashes", "--requirement=requirements.txt"], what)
+        for package in lock.packages:
+            if package.build_env is not None:
+                self._install_from_sdist(venv, lock, package)
+        (site_packages,) = venv.prefix.glob("lib/*/site-packages")
+        (site_packages / STARTUP_FILE).write_text(STARTUP_LINES)
+        venv.bytecode.mkdir()
+
+    def _install(self, venv: Venv, arguments: list[str | Path], what: str) -> None:
+        command: list[str | Path] = [
+            "pip",
+            "install",
+            "--python",
+            venv.python,
+            "--no-deps",
+            *self.uv.index_arguments,
+        ]
+        self.uv.run([*command, *arguments], doing=f"install {what}", cwd=venv.folder)
+
+    def _install_from_sdist(self, venv: Venv, lock: Lock, package: LockedPackage) -> None:
+        def build_wheel(folder: Path) -> None:
+            with (
+                self.sources.open(package.name, package.version, package.hashes) as source,
+                self.progress.task(f"Building {package.pin} from its sdist"),
+            ):
+                tree = shutil.copytree(source.tree, folder / "tree", symlinks=True)
+                # Without isolation, the build sees the locked torch and tools, not today's.
+                arguments: list[str | Path] = [
+                    "build",
+                    "--wheel",
+                    "--no-build-isolation",
+                    "--python",
+                    venv.python,
+                    "--out-dir=.",
+                    tree,
+                ]
+                self.uv.run(arguments, doing=f"build {package.pin}", cwd=folder, variables=package.build_env)
+                shutil.rmtree(tree)
+
+        torch = str(lock.versions.get("torch"))
+        built_with = digest_value([package.hashes, package.build_env, lock.python, lock.architecture, torch])
+        with self.cache.entry(
+            "wheels", f"{package.name}-{package.version}-{built_with}", build_wheel
+        ) as folder:
+            self._install(venv, [*folder.glob("*.whl")], package.pin)
