@@ -1,0 +1,101 @@
+"""Run the driver on this host, in namespaces of its own where the kernel allows them."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Self
+
+from harness.backends.base import DRIVER, Job
+from harness.backends.memory import count_kills, find_kill_counter
+from harness.files import owned_folder
+
+_NAMESPACES = ("--pid", "--fork", "--kill-child", "--mount-proc", "--ipc")
+_OWN_NETWORK = ("--net", "--uts")
+_TEARDOWN_PATIENCE = 40
+
+
+class LocalDriver:
+    def __init__(self, process: subprocess.Popen[bytes], output: IO[bytes]) -> None:
+        self._process = process
+        self._output = output
+        self._kill_counter = find_kill_counter()
+
+    def wait(self, seconds: float) -> bool:
+        try:
+            self._process.wait(seconds)
+        except subprocess.TimeoutExpired:
+            return False
+        return True
+
+    def stop(self) -> None:
+        assert self._process.stdin is not None
+        self._process.stdin.close()
+
+    def memory_kills(self) -> int:
+        return count_kills(self._kill_counter)
+
+    def last_words(self) -> str:
+        self._output.seek(0)
+        return self._output.read().decode(errors="replace").strip().rpartition("\n")[2]
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    unshare: tuple[str, ...] | None
+    """The command that makes the namespaces, or None if the kernel refuses them."""
+    refusal: str | None = None
+
+    @classmethod
+    def probe(cls, scratch: Path) -> Self:
+        """Find out what works by trying it: containers and security modules each refuse another part."""
+        ways = [("unshare",)] * (os.geteuid() == 0) + [("unshare", "--user", "--map-root-user")]
+        refusal = ""
+        for sandbox in map(cls, ways):
+            with owned_folder(scratch, "probe-") as folder:
+                job = Job(folder, folder, read_only=[DRIVER])
+                try:
+                    with sandbox.start(job, writable=()) as driver:
+                        driver.stop()
+                        if driver.wait(_TEARDOWN_PATIENCE) and job.events.exists():
+                            return sandbox
+                        refusal = driver.last_words()
+                except FileNotFoundError:
+                    refusal = "the program unshare is missing"
+        return cls(None, refusal or "no reason given")
+
+    @contextmanager
+    def start(self, job: Job, writable: Sequence[Path]) -> Iterator[LocalDriver]:
+        own_network = self.unshare is not None and not job.network
+        job.write(
+            {
+                "own_network": own_network,
+                "own_mounts": self.unshare is not None,
+                "read_only": job.read_only,
+                "writable": [job.folder, job.temporary, *writable],
+            }
+        )
+        prefix = [*self.unshare, *_NAMESPACES, *_OWN_NETWORK * own_network] if self.unshare else []
+        with tempfile.TemporaryFile(dir=job.folder) as output:
+            # In a session of its own, Ctrl-C and a kill of our group miss the driver. It learns of either
+            # when its standard input closes, and then ends everything that it started.
+            process = subprocess.Popen(
+                [*prefix, sys.executable, "-I", "-S", "-X", "utf8", DRIVER / "__main__.py", job.file],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                env={name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ},
+                start_new_session=True,
+            )
+            driver = LocalDriver(process, output)
+            try:
+                yield driver
+            finally:
+                driver.stop()
+                if not driver.wait(_TEARDOWN_PATIENCE):
+                    process.kill()
+                    process.wait()

@@ -1,0 +1,70 @@
+"""Carry what steps print into their log files.
+
+Steps write to pipes, not to the files: `echo > /dev/stderr` would otherwise truncate the evidence.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+from contextlib import suppress
+
+_F_SETPIPE_SZ = 1031
+_PIPE_SIZE = 1 << 20
+_LARGEST_TOTAL = 256_000_000  # The judge reads the logs into memory.
+
+
+class LogsLost(Exception):
+    """The logs are no longer whole, so nothing from here on can be judged."""
+
+
+class Logs:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._files: dict[int, tuple[str, int]] = {}  # By the pipe that feeds each.
+        self.sizes: dict[str, int] = {}
+
+    @property
+    def pipes(self) -> list[int]:
+        return list(self._files)
+
+    def open(self, step_id: str) -> int:
+        """Start a step's log, and give the descriptor to print to."""
+        name = f"{step_id}.log"
+        file = os.open(os.path.join(self._folder, name), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
+        pipe, inlet = os.pipe()
+        os.set_blocking(pipe, False)
+        with suppress(OSError):
+            fcntl.fcntl(pipe, _F_SETPIPE_SZ, _PIPE_SIZE)
+        self._files[pipe] = name, file
+        self.sizes[name] = 0
+        return inlet
+
+    def drain(self) -> None:
+        """Write out all that has been printed so far."""
+        for pipe, (name, file) in list(self._files.items()):
+            try:
+                data = os.read(pipe, _PIPE_SIZE)
+            except BlockingIOError:
+                continue
+            if not data:
+                del self._files[pipe]
+                os.close(pipe)
+                os.close(file)
+            else:
+                self._write(name, file, data)
+
+    def _write(self, name: str, file: int, data: bytes) -> None:
+        try:
+            while data:
+                written = os.write(file, data)
+                self.sizes[name] += written
+                data = data[written:]
+        except OSError as error:
+            raise LogsLost(
+                f"The log {name} cannot be written: {error.strerror}. Free some disk space."
+            ) from error
+        if sum(self.sizes.values()) > _LARGEST_TOTAL:
+            raise LogsLost(
+                f"The logs grew past {_LARGEST_TOTAL // 10**6} MB, at {name}. Make the steps print less."
+            )

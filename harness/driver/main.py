@@ -1,0 +1,31 @@
+"""Set up the sandbox from within, run the steps, and leave no process behind."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import sys
+
+from . import isolation
+from .events import Events
+from .logs import Logs
+from .processes import Processes
+from .steps import Steps
+
+
+def main(job_file: str) -> None:
+    with open(job_file, encoding="utf-8") as stream:
+        job = json.load(stream)
+    isolation.apply(job["isolation"])
+    os.chdir(job["scratch"])
+    logs = Logs(job["logs"])
+    processes = Processes(logs)
+    try:
+        Steps(processes, Events(job["events"], logs)).run(job["steps"])
+    finally:
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, signal.SIG_IGN)
+        processes.kill_all()
+    sys.stderr.flush()
+    os._exit(0)  # Threads may still hang in requests.

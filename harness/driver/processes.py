@@ -1,0 +1,117 @@
+"""Start, reap and end processes, and listen for the host's word to stop."""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+import time
+from contextlib import suppress
+
+from .logs import Logs
+
+_HOST = 0  # Standard input. The host closes it to stop us, and so does the host's death.
+_TICK = 0.05
+_KILL_PATIENCE = 30  # A process in a device call may take a while to notice SIGKILL.
+
+
+class Stopped(BaseException):
+    """The host wants the cell to end now."""
+
+
+class Processes:
+    def __init__(self, logs: Logs) -> None:
+        self.logs = logs
+        self._exit_codes: dict[int, int | None] = {}
+        self._alarm, self._bell = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(self._bell, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        # A step may signal its parent, or everyone. That must not end a cell as if the host had asked.
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1):
+            signal.signal(number, lambda *_: None)
+
+    def start(self, step_id: str, command: str, env: dict[str, str]) -> int:
+        inlet = self.logs.open(step_id)
+        try:
+            pid = os.posix_spawn(
+                "/bin/sh",
+                ["sh", "-c", command],
+                env,
+                file_actions=[
+                    (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+                    (os.POSIX_SPAWN_DUP2, inlet, 1),
+                    (os.POSIX_SPAWN_DUP2, inlet, 2),
+                ],
+                setsid=True,
+                setsigdef=(
+                    signal.SIGPIPE,
+                    signal.SIGXFSZ,
+                ),  # Python ignores these, and children inherit that.
+            )
+        finally:
+            os.close(inlet)
+        self._exit_codes[pid] = None
+        return pid
+
+    def exit_code(self, pid: int) -> int | None:
+        """None while it runs. As in a shell, a signal gives 128 plus its number."""
+        return self._exit_codes[pid]
+
+    def wake(self) -> None:
+        """End the present pause, from any thread."""
+        with suppress(BlockingIOError):
+            os.write(self._bell, b"\0")
+
+    def pause(self, most: float = _TICK) -> None:
+        """Sleep until something may have changed. Raises Stopped at the host's word."""
+        watched = select.poll()
+        for descriptor in (_HOST, self._alarm, *self.logs.pipes):
+            watched.register(descriptor, select.POLLIN)
+        readable = dict(watched.poll(1000 * max(0, min(most, _TICK))))
+        if self._alarm in readable:
+            os.read(self._alarm, 4096)
+        self.reap()
+        self.logs.drain()  # After reaping, so that the log of a process known to be dead is whole.
+        if _HOST in readable:
+            raise Stopped
+
+    def kill(self, pid: int) -> None:
+        """End a step's process, with its group and its descendants."""
+        descendants = _descendants(pid)
+        for target in (-pid, *descendants):
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(target, signal.SIGKILL)
+
+    def kill_all(self) -> None:
+        """End every descendant. Orphans come to us, so none is left once we have no children."""
+        deadline = time.monotonic() + _KILL_PATIENCE
+        while self.reap() and time.monotonic() < deadline:
+            for pid in _descendants(os.getpid()):
+                with suppress(ProcessLookupError, PermissionError):
+                    os.kill(pid, signal.SIGKILL)
+            time.sleep(0.002)
+
+    def reap(self) -> bool:
+        """Collect exit codes, and say whether any child is left."""
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if pid == 0:
+                return True
+            if self._exit_codes.get(pid, 0) is None:
+                code = os.waitstatus_to_exitcode(status)
+                self._exit_codes[pid] = code if code >= 0 else 128 - code
+
+
+def _descendants(ancestor: int) -> list[int]:
+    children: dict[int, list[int]] = {}
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as stream:
+            parent = int(stream.read().rpartition(b")")[2].split()[1])
+            children.setdefault(parent, []).append(int(name))
+    found = children.pop(ancestor, [])
+    for pid in found:
+        found.extend(children.pop(pid, ()))
+    return found

@@ -1,0 +1,95 @@
+"""The shape of evidence. Times are seconds since the attempt began."""
+
+import re
+from functools import cached_property
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from harness.scenario.plan import Plan
+
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
+
+
+def plain_text(text: str) -> str:
+    """A log as a person reads it: no colour codes, and one kind of line end."""
+    return _COLOUR_CODE.sub("", text).replace("\r\n", "\n")
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Response(_Record):
+    status: int | None
+    content_type: str = ""
+    text: str = ""
+    timed_out: bool = False
+    problem: str | None = None
+    """Why the answer did not come, or broke off."""
+    seconds: float = 0
+
+    @property
+    def is_whole(self) -> bool:
+        return self.status is not None and not self.timed_out and self.problem is None
+
+
+class StepRecord(_Record):
+    started: float
+    ended: float | None = None
+    """None if the cell ended first. A `serve` step ends when its server is ready, or never will be."""
+    timed_out: bool = False
+    exit_code: int | None = None
+    ready: bool | None = None
+    died: float | None = None
+    alive: bool | None = None
+    """None if the cell was stopped before anyone looked."""
+    result: str | None = None
+    responses: list[Response] = Field(default_factory=list)
+
+
+class Fault(_Record):
+    """A failure on our side. Nothing after it says anything about the engine."""
+
+    message: str
+    time: float
+    log_sizes: dict[str, int]
+    """How far each step's log had come, in bytes."""
+    certain: bool = True
+    """False for a shortage on the host, which may have hit something other than this cell."""
+
+
+class Evidence(_Record):
+    format: Literal[1] = 1
+    plan: Plan
+    steps: dict[str, StepRecord]
+    faults: list[Fault] = Field(default_factory=list)
+    stopped_early: bool = False
+    stand_ins: list[str] = Field(default_factory=list)
+    seconds: float = 0
+    logs: dict[str, bytes] = Field(default_factory=dict, exclude=True)
+    """By step. They are stored as files of their own."""
+
+    @cached_property
+    def log_texts(self) -> dict[str, str]:
+        return {step: plain_text(data.decode(errors="replace")) for step, data in self.logs.items()}
+
+    def before(self, fault: Fault) -> Self:
+        """The evidence as it stood when the fault came."""
+        steps = {
+            step: _as_it_stood(record, fault.time)
+            for step, record in self.steps.items()
+            if record.started < fault.time
+        }
+        logs = {step: data[: fault.log_sizes.get(step, 0)] for step, data in self.logs.items()}
+        return type(self)(plan=self.plan, steps=steps, logs=logs)
+
+
+def _as_it_stood(record: StepRecord, time: float) -> StepRecord:
+    if record.ended is None or record.ended >= time:
+        return StepRecord(started=record.started)
+    if record.ready is None:
+        return record
+    if record.died is not None and record.died < time:
+        return record.model_copy(update={"alive": False})
+    return record.model_copy(update={"alive": None, "died": None, "exit_code": None})

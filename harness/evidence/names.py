@@ -1,0 +1,40 @@
+"""Evidence as expressions see it: one name for each step."""
+
+from packaging.version import Version
+
+from harness.evidence.answers import parse_json, response_fields
+from harness.evidence.model import Evidence, StepRecord
+from harness.expressions import MISSING, UNKNOWN
+from harness.scenario import installed_among
+from harness.scenario.plan import PlannedRequest, PlannedRun, PlannedServe, PlannedStep
+
+
+def expression_names(evidence: Evidence) -> dict[str, object]:
+    plan = evidence.plan
+    names = {
+        **plan.names,
+        "installed": installed_among({name: Version(version) for name, version in plan.packages.items()}),
+        **dict.fromkeys(plan.left_out, MISSING),
+    }
+    for step in plan.steps:
+        record = evidence.steps.get(step.id)
+        names[step.id] = (
+            UNKNOWN if record is None else _fields(step, record, evidence.log_texts.get(step.id, ""))
+        )
+    return names
+
+
+def _fields(step: PlannedStep, record: StepRecord, log: str) -> object:
+    if record.ended is None:
+        return UNKNOWN
+    seconds = record.ended - record.started
+    if isinstance(step, PlannedServe):
+        seen = {} if record.alive is None else {"alive": record.alive, "exit_code": record.exit_code}
+        return {"ready": record.ready, "log": log, "seconds": seconds, **seen}
+    if isinstance(step, PlannedRun):
+        ending = {"exit_code": record.exit_code, "timed_out": record.timed_out}
+        return {**ending, "log": log, "seconds": seconds, **parse_json(record.result)}
+    if isinstance(step, PlannedRequest):
+        responses = [response_fields(response) for response in record.responses]
+        return responses[0] if step.count is None else {"responses": responses}
+    return {}

@@ -1,0 +1,76 @@
+"""Decide the verdict of one attempt. docs/verdicts.md gives the rules."""
+
+from harness.evidence import Evidence, Fault
+from harness.expressions import ExpressionError
+from harness.judge.checks import Examination
+from harness.judge.health import first_mishap
+from harness.judge.logs import Logs, headline, sight
+from harness.judge.verdicts import Check, Judgement, Sighting
+from harness.scenario import Scenario
+
+
+def judge(scenario: Scenario, evidence: Evidence) -> Judgement:
+    try:
+        if not evidence.faults:
+            return _judge_sound_run(scenario, evidence)
+        if not any(fault.certain for fault in evidence.faults):
+            judgement = _judge_sound_run(scenario, evidence)
+            if judgement.verdict == "passed":  # Then the shortage hit something else.
+                return judgement
+        return _judge_up_to(min(evidence.faults, key=lambda fault: fault.time), scenario, evidence)
+    except ExpressionError as error:
+        return Judgement(
+            verdict="error", reason=f"{scenario.file.name} has a check that cannot be used: {error}"
+        )
+
+
+def _judge_up_to(fault: Fault, scenario: Scenario, evidence: Evidence) -> Judgement:
+    symptom = Examination(evidence.before(fault)).symptom(scenario.document.symptom)
+    if symptom.holds:
+        return Judgement(
+            verdict="reproduced", reason=symptom.summary, checks=symptom.checks, sighting=symptom.sighting
+        )
+    mishap = first_mishap(evidence)
+    return Judgement(
+        verdict="error", reason=fault.message, sighting=Logs(evidence).tail(mishap[0]) if mishap else None
+    )
+
+
+def _judge_sound_run(scenario: Scenario, evidence: Evidence) -> Judgement:
+    examination = Examination(evidence)
+    symptom = examination.symptom(scenario.document.symptom)
+    if symptom.holds:
+        return Judgement(
+            verdict="reproduced", reason=symptom.summary, checks=symptom.checks, sighting=symptom.sighting
+        )
+    if evidence.stopped_early:
+        reason = (
+            "The cell was stopped for a symptom that the whole log does not bear out. Tighten the symptom."
+        )
+        return Judgement(verdict="error", reason=reason, checks=symptom.checks)
+    success = [examination.check("success", condition) for condition in scenario.document.success.when]
+    checks = [*symptom.checks, *success]
+    step, mishap = first_mishap(evidence) or (None, None)
+    failure = mishap or next((_explain(check) for check in success if not check.holds), None)
+    if failure is None:
+        return Judgement(
+            verdict="passed", reason="Every step ran, and every success check holds.", checks=checks
+        )
+    cause, sighting = _likeliest_cause(examination.logs, step)
+    return Judgement(
+        verdict="other-failure", reason=f"{failure} {cause}".strip(), checks=checks, sighting=sighting
+    )
+
+
+def _explain(check: Check) -> str:
+    seen = ", ".join(f"{path} is {value}" for path, value in check.seen[:4])
+    state = "does not hold" if check.holds is False else "cannot be decided"
+    return f"The success check `{check.text}` {state}{f' ({seen})' if seen else ''}."
+
+
+def _likeliest_cause(logs: Logs, step: str | None) -> tuple[str, Sighting | None]:
+    """Later tracebacks mostly follow from the first."""
+    tracebacks = [item for item in logs.tracebacks if item[0] == step] or logs.tracebacks
+    if tracebacks:
+        return f"First traceback: {headline(tracebacks[0][1])}", sight(*tracebacks[0])
+    return "", logs.tail(step) if step else None

@@ -1,0 +1,65 @@
+"""What went wrong with the steps themselves, whatever a scenario's checks say."""
+
+from harness.evidence import Evidence, Response, StepRecord
+from harness.scenario.plan import PlannedRequest, PlannedRun, PlannedServe, PlannedStep
+
+
+def first_mishap(evidence: Evidence) -> tuple[str, str] | None:
+    """The earliest step that failed without leave to, and how."""
+    found = []
+    for step in evidence.plan.steps:
+        record = evidence.steps.get(step.id)
+        if not step.may_fail and (mishap := _mishap(step, record)):
+            found.append((_time(record), step.id, mishap))
+    return min(found, key=lambda item: item[0])[1:] if found else None
+
+
+def dead_servers(evidence: Evidence) -> list[str]:
+    vital = (step.id for step in evidence.plan.steps if not step.may_fail)
+    return [step for step in vital if step in evidence.steps and evidence.steps[step].died is not None]
+
+
+def _time(record: StepRecord | None) -> float:
+    if record is not None and record.died is not None:
+        return record.died
+    if record is None or record.ended is None or record.ready:
+        return float("inf")
+    return record.ended
+
+
+def _mishap(step: PlannedStep, record: StepRecord | None) -> str | None:
+    if record is None:
+        return f"The step {step.id!r} never ran."
+    if isinstance(step, PlannedServe):
+        return _server_mishap(step, record)
+    if record.ended is None:
+        return f"The step {step.id!r} was cut short."
+    if isinstance(step, PlannedRun):
+        if record.timed_out:
+            return f"The script {step.id!r} did not end within {step.timeout:g} s."
+        return (
+            f"The script {step.id!r} exited with code {record.exit_code}." if record.exit_code != 0 else None
+        )
+    if isinstance(step, PlannedRequest) and (
+        failed := [item for item in record.responses if not item.is_whole]
+    ):
+        which = f"{len(failed)} of the {step.count} requests of" if step.count else "The request"
+        return f"{which} {step.id!r} {_why_unanswered(failed[0], step.timeout)}."
+    return None
+
+
+def _server_mishap(step: PlannedServe, record: StepRecord) -> str | None:
+    if record.died is not None:
+        when = "" if record.ready else " before it was ready"
+        return f"The server {step.id!r} exited with code {record.exit_code}{when}."
+    if not record.ready:
+        return f"The server {step.id!r} was not ready{f' within {step.timeout:g} s' * record.timed_out}."
+    return None if record.alive else f"The server {step.id!r} no longer answers."
+
+
+def _why_unanswered(response: Response, timeout: float) -> str:
+    if response.timed_out:
+        return f"got no whole answer within {timeout:g} s"
+    return (
+        f"got {'no answer' if response.status is None else 'an answer that broke off'} ({response.problem})"
+    )
