@@ -1,0 +1,1 @@
+"""The `repro` command. Nothing outside this package prints or exits."""

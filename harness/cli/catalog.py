@@ -1,0 +1,68 @@
+"""`repro list` and `repro check`."""
+
+import typer
+
+from harness.cli import options
+from harness.cli.terminal import TerminalProgress, make_console, make_table, plain, print_error, print_json
+from harness.errors import ExitCode, SetupError, UsageError
+from harness.run import Bench, Cell
+from harness.run.selection import check_releases
+from harness.scenario import Scenario, find_folders, load_scenario
+
+
+def list_scenarios(selectors: options.Selectors = None, as_json: options.AsJson = False) -> None:
+    """List scenarios, with their targets and variants."""
+    folders, scenarios = find_folders(selectors or ()), []
+    for folder in folders:
+        try:
+            scenarios.append(load_scenario(folder))
+        except UsageError as error:  # One broken scenario does not hide the others.
+            print_error(str(error))
+    if as_json:
+        print_json({"scenarios": [_describe(scenario) for scenario in scenarios]})
+    else:
+        table = make_table("Scenario", "Reported on", "Variants", "Title")
+        for scenario in scenarios:
+            reported = str(scenario.document.versions.targets[0]) or "-"
+            table.add_row(
+                *map(plain, (scenario.id, reported, ", ".join(scenario.variants), scenario.document.title))
+            )
+        make_console().print(table, soft_wrap=False)
+    if len(scenarios) < len(folders):
+        raise typer.Exit(ExitCode.BAD_USAGE)
+
+
+def _describe(scenario: Scenario) -> dict[str, object]:
+    return {
+        "id": scenario.id,
+        "title": scenario.document.title,
+        "url": scenario.document.url,
+        "targets": [str(target) for target in scenario.document.versions.targets],
+        "variants": {name: variant.hardware.model_dump() for name, variant in scenario.variants.items()},
+        "path": str(scenario.folder),
+    }
+
+
+def check(selectors: options.Selectors = None) -> None:
+    """Check scenarios, and that their releases exist, without installing or running anything."""
+    bench = Bench(TerminalProgress())
+    code = ExitCode.AS_EXPECTED
+    for folder in find_folders(selectors or ()):
+        try:
+            scenario = load_scenario(folder)
+            _check_releases(scenario, bench)
+        except UsageError as error:
+            print_error(str(error))
+            code = ExitCode.BAD_USAGE
+        else:
+            make_console().print(plain(f"{scenario.id}: ok"))
+    raise typer.Exit(code)
+
+
+def _check_releases(scenario: Scenario, bench: Bench) -> None:
+    try:
+        for variant in scenario.variants:
+            for target in scenario.document.versions.targets:
+                check_releases(Cell(scenario, variant, target), bench)
+    except SetupError as error:
+        bench.progress.warn(f"Releases were not checked. {error}")

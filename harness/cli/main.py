@@ -1,0 +1,55 @@
+"""Gather the commands, and turn errors into a message and an exit code."""
+
+import io
+import signal
+import sys
+import traceback
+from typing import Annotated
+
+import typer
+
+import harness
+from harness.cli import catalog, lock, report, run
+from harness.cli.terminal import print_error
+from harness.errors import ExitCode, ReproError, explain_os_error
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command("run")(run.run)
+app.command("report")(report.report)
+app.command("list")(catalog.list_scenarios)
+app.command("check")(catalog.check)
+app.command("lock")(lock.lock)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"repro {harness.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version)
+    ] = False,
+) -> None:
+    """Rerun bug reports of vLLM, SGLang and vllm-ascend on pinned releases."""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    # A CI runner cancels with SIGTERM. It gets the same clean-up as Ctrl-C, for which typer exits with 130.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="repro")
+    except ReproError as error:
+        print_error(str(error))
+        sys.exit(error.exit_code)
+    except OSError as error:
+        print_error(explain_os_error(error))
+        sys.exit(ExitCode.ERROR)
+    except Exception:  # Python's own exit code, 1, would say that a cell was a surprise.
+        print_error(f"This is a fault in repro itself. Please report it.\n{traceback.format_exc()}")
+        sys.exit(ExitCode.ERROR)

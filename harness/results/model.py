@@ -1,0 +1,93 @@
+"""result.json, format 1. docs/results.md is its manual."""
+
+import collections
+import datetime
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
+
+from harness.hardware import MachineFacts
+from harness.judge import Judgement, Verdict, deciding_attempt
+from harness.scenario import Hardware
+
+FILE_NAME = "result.json"
+LOCK_NAME = "lock.txt"
+FORMAT = 1
+
+
+class _Facts(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Attempt(Judgement):
+    seconds: float
+
+
+class LockFacts(_Facts):
+    digest: str
+    python: str
+    as_of: datetime.date | None
+
+
+class ModelFacts(_Facts):
+    source: str
+    revision: str | None
+
+
+class Result(_Facts):
+    format: int = FORMAT
+    scenario: str
+    variant: str
+    target: str
+    verdict: Verdict
+    expected: Verdict | None
+    surprise: bool
+    reason: str
+    emulated: bool
+    seconds: float
+    started: AwareDatetime
+    title: str
+    url: str | None
+    hardware: Hardware
+    machine: MachineFacts
+    harness: str
+    scenario_digest: str | None = None
+    backend: str | None = None
+    lock: LockFacts | None = None
+    python: str | None = None
+    isolated: bool | None = None
+    """Whether the cell had namespaces of its own."""
+    models: dict[str, ModelFacts] = Field(default_factory=dict)
+    emulator: str | None = None
+    stand_ins: list[str] = Field(default_factory=list)
+    notes: list[str] = Field(default_factory=list)
+    attempts: list[Attempt] = Field(default_factory=list)
+
+    @property
+    def deciding_number(self) -> int | None:
+        """The number, from 1, of the attempt that gave the verdict."""
+        return deciding_attempt([attempt.verdict for attempt in self.attempts]) + 1 if self.attempts else None
+
+    @property
+    def deciding(self) -> Attempt | None:
+        return self.attempts[self.deciding_number - 1] if self.deciding_number else None
+
+    @property
+    def counts(self) -> str:
+        """As in "2 reproduced, 3 passed"; empty for a single attempt."""
+        counted = collections.Counter(attempt.verdict for attempt in self.attempts)
+        return ", ".join(f"{count} {verdict}" for verdict, count in counted.most_common()) * (
+            len(self.attempts) > 1
+        )
+
+
+@dataclass(frozen=True)
+class StoredResult:
+    result: Result
+    folder: Path | None
+    """None if it could not be stored, which its reason then says."""
+
+
+def attempt_folder(result_folder: Path, number: int) -> Path:
+    return result_folder / "attempts" / str(number)

@@ -1,0 +1,8 @@
+"""Choosing cells and running them. Every way of running a cell goes through `run_cell`."""
+
+from harness.run.bench import Bench
+from harness.run.cell import Cell
+from harness.run.runner import run_cell
+from harness.run.selection import Selection, select_cells
+
+__all__ = ["Bench", "Cell", "Selection", "run_cell", "select_cells"]

@@ -1,0 +1,46 @@
+"""The bench: everything that cells share on one machine, wired together from the user's settings."""
+
+from dataclasses import replace
+
+from harness import locations
+from harness.backends import Backend, VenvBackend
+from harness.cache import Cache, budget_from_environment
+from harness.environment import LockRequest, Locks, Recipes, Sources
+from harness.environment.resolver import Resolver, today
+from harness.environment.venvs import Venvs
+from harness.index import Index, IndexSettings, Uv
+from harness.models import Models
+from harness.progress import Progress
+from harness.redaction import Redactor
+from harness.run.cell import Cell
+from harness.versions import Target
+
+
+class Bench:
+    def __init__(self, progress: Progress | None = None) -> None:
+        root, images, settings = locations.cache(), locations.images(), IndexSettings.discover()
+        self.progress = progress = progress or Progress()
+        self.redactor = Redactor.for_user(settings.urls)
+        self.recipes = Recipes.load(images)
+        self.index = Index(settings)
+        self.scratch = root / "work"
+        uv = Uv(settings, root / "packages", progress)
+        self.cache = Cache(root, budget_from_environment(), uv, progress)
+        self.sources = Sources(self.cache, self.index, progress)
+        self.models = Models(self.cache, progress)
+        resolver = Resolver(self.index, uv, self.sources, self.scratch)
+        self.locks = Locks(images / "locks", root / "locks", resolver, progress)
+        self.backend: Backend = VenvBackend(Venvs(self.cache, uv, self.sources, progress), self.scratch)
+
+    def pin_latest(self, cell: Cell) -> Cell:
+        """Replace `latest` by a version. It takes today's dependencies, so that a nightly sees drift."""
+        if not cell.target.follows_latest:
+            return cell
+        pins = (
+            pin if pin.version else replace(pin, version=self.index.latest(pin.name).version)
+            for pin in cell.target.pins
+        )
+        return replace(cell, target=Target(tuple(pins)), as_of=cell.environment.as_of or today())
+
+    def lock_request(self, cell: Cell, architecture: str = "") -> LockRequest:
+        return LockRequest.make(cell.target, cell.device, cell.environment, self.recipes, architecture)

@@ -1,0 +1,76 @@
+"""Stay with a running driver: show progress, watch for shortages, and stop it once the verdict is certain."""
+
+import shutil
+import time
+from collections.abc import Mapping
+
+from harness.backends import Driver, Job
+from harness.evidence import Evidence, plain_text
+from harness.judge import SymptomWatch
+from harness.progress import Progress
+from harness.run.recorder import Recorder
+from harness.scenario import Plan, Symptom
+
+_TICK = 0.1
+_FULL_BELOW = 256_000
+_MEMORY_KILL = (
+    "The kernel killed a process for lack of memory. Run fewer things at once, or on a larger machine."
+)
+
+
+def follow(
+    driver: Driver, job: Job, recorder: Recorder, plan: Plan, symptom: Symptom, progress: Progress
+) -> Evidence:
+    watch = SymptomWatch(symptom)
+    narrator = _Narrator(plan, progress)
+    engine_steps = {step.id for step in plan.steps if not step.helper}
+    kills = driver.memory_kills()
+    # The last moment at which no shortage had been seen. What came after it may be the shortage's doing.
+    sound = time.monotonic(), recorder.log_sizes()
+    ended = stopped_early = False
+    while not ended:
+        ended = driver.wait(_TICK)
+        now = time.monotonic()
+        gained = recorder.update()
+        if shortage := _MEMORY_KILL if driver.memory_kills() > kills else _full_disk(job):
+            recorder.add_fault(shortage, *sound, certain=False)
+        else:
+            sound = now, recorder.log_sizes()
+        narrator.tell(recorder.steps, gained)
+        for step in engine_steps.intersection(gained):
+            watch.feed(step, gained[step])
+        if not recorder.saw_end and (watch.holds or any(fault.certain for fault in recorder.faults)):
+            stopped_early = True
+            driver.stop()
+    if not recorder.saw_end:
+        words = driver.last_words() or "it was killed"
+        recorder.add_fault(f"The driver ended before the cell did: {words}. Run again.", *sound)
+    return recorder.evidence(stopped_early=stopped_early)
+
+
+def _full_disk(job: Job) -> str | None:
+    for folder, setting in ((job.folder, "REPRO_CACHE"), (job.temporary, "TMPDIR")):
+        if folder.exists() and shutil.disk_usage(folder).free < _FULL_BELOW:
+            return f"The disk that holds {folder.parent} is full. Free some space, or move {setting}."
+    return None
+
+
+class _Narrator:
+    def __init__(self, plan: Plan, progress: Progress) -> None:
+        self._kinds = {step.id: step.kind for step in plan.steps}
+        self._progress = progress
+        self._told: set[str] = set()
+
+    def tell(self, steps: Mapping[str, Mapping[str, object]], gained: Mapping[str, bytes]) -> None:
+        for step, facts in steps.items():
+            self._once(f"{step}: {'starting' if self._kinds[step] == 'serve' else 'running'}")
+            if facts.get("ready"):
+                self._once(f"{step}: ready")
+        for step, data in gained.items():
+            if lines := plain_text(data[-1000:].decode(errors="replace")).strip().splitlines():
+                self._progress.detail(f"{step}: {lines[-1]}")
+
+    def _once(self, text: str) -> None:
+        if text not in self._told:
+            self._told.add(text)
+            self._progress.note(text)
