@@ -11,7 +11,7 @@ from contextlib import suppress
 
 _F_SETPIPE_SZ = 1031
 _PIPE_SIZE = 1 << 20
-_LARGEST_TOTAL = 256_000_000  # The judge reads the logs into memory.
+_LARGEST_TOTAL = 4_000_000_000  # A server that loops must not fill the disk.
 
 
 class LogsLost(Exception):
@@ -66,5 +66,5 @@ class Logs:
             ) from error
         if sum(self.sizes.values()) > _LARGEST_TOTAL:
             raise LogsLost(
-                f"The logs grew past {_LARGEST_TOTAL // 10**6} MB, at {name}. Make the steps print less."
+                f"The logs grew past {_LARGEST_TOTAL // 10**9} GB, at {name}. Make the steps print less."
             )

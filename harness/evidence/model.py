@@ -1,19 +1,11 @@
 """The shape of evidence. Times are seconds since the attempt began."""
 
-import re
-from functools import cached_property
 from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from harness.evidence.logs import Log
 from harness.scenario.plan import Plan
-
-_COLOUR_CODE = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
-
-
-def plain_text(text: str) -> str:
-    """A log as a person reads it: no colour codes, and one kind of line end."""
-    return _COLOUR_CODE.sub("", text).replace("\r\n", "\n")
 
 
 class _Record(BaseModel):
@@ -67,12 +59,8 @@ class Evidence(_Record):
     stopped_early: bool = False
     stand_ins: list[str] = Field(default_factory=list)
     seconds: float = 0
-    logs: dict[str, bytes] = Field(default_factory=dict, exclude=True)
+    logs: dict[str, Log] = Field(default_factory=dict, exclude=True)
     """By step. They are stored as files of their own."""
-
-    @cached_property
-    def log_texts(self) -> dict[str, str]:
-        return {step: plain_text(data.decode(errors="replace")) for step, data in self.logs.items()}
 
     def before(self, fault: Fault) -> Self:
         """The evidence as it stood when the fault came."""
@@ -81,7 +69,7 @@ class Evidence(_Record):
             for step, record in self.steps.items()
             if record.started < fault.time
         }
-        logs = {step: data[: fault.log_sizes.get(step, 0)] for step, data in self.logs.items()}
+        logs = {step: log.cut(fault.log_sizes.get(step, 0)) for step, log in self.logs.items()}
         return type(self)(plan=self.plan, steps=steps, logs=logs)
 
 

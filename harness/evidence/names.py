@@ -1,15 +1,19 @@
 """Evidence as expressions see it: one name for each step."""
 
+from collections.abc import Iterable
+
 from packaging.version import Version
 
 from harness.evidence.answers import parse_json, response_fields
 from harness.evidence.model import Evidence, StepRecord
-from harness.expressions import MISSING, UNKNOWN
+from harness.expressions import MISSING, UNKNOWN, Expression
 from harness.scenario import installed_among
 from harness.scenario.plan import PlannedRequest, PlannedRun, PlannedServe, PlannedStep
 
 
-def expression_names(evidence: Evidence) -> dict[str, object]:
+def expression_names(evidence: Evidence, conditions: Iterable[Expression]) -> dict[str, object]:
+    """A log is read into memory only if one of the conditions may look at it."""
+    read = {name for condition in conditions for name, key in condition.references if key in ("log", None)}
     plan = evidence.plan
     names = {
         **plan.names,
@@ -18,9 +22,8 @@ def expression_names(evidence: Evidence) -> dict[str, object]:
     }
     for step in plan.steps:
         record = evidence.steps.get(step.id)
-        names[step.id] = (
-            UNKNOWN if record is None else _fields(step, record, evidence.log_texts.get(step.id, ""))
-        )
+        log = evidence.logs[step.id].text() if step.id in read and step.id in evidence.logs else ""
+        names[step.id] = UNKNOWN if record is None else _fields(step, record, log)
     return names
 
 

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from harness.evidence.logs import Log
 from harness.evidence.model import Evidence
 from harness.redaction import Redactor
 
@@ -12,10 +13,11 @@ FILE_NAME = "evidence.json"
 def save_evidence(evidence: Evidence, folder: Path, redactor: Redactor) -> None:
     folder.mkdir(parents=True)
     (folder / FILE_NAME).write_text(json.dumps(redactor.value(evidence.model_dump()), indent=1) + "\n")
-    for step, data in evidence.logs.items():
-        (folder / f"{step}.log").write_bytes(redactor.raw(data))
+    for step, log in evidence.logs.items():
+        with (folder / f"{step}.log").open("wb") as stream:
+            stream.writelines(map(redactor.raw, log.pieces()))
 
 
 def load_evidence(folder: Path) -> Evidence:
-    logs = {file.stem: file.read_bytes() for file in sorted(folder.glob("*.log"))}
+    logs = {file.stem: Log.whole(file) for file in sorted(folder.glob("*.log"))}
     return Evidence.model_validate({**json.loads((folder / FILE_NAME).read_bytes()), "logs": logs})

@@ -25,7 +25,7 @@ def judge(scenario: Scenario, evidence: Evidence) -> Judgement:
 
 
 def _judge_up_to(fault: Fault, scenario: Scenario, evidence: Evidence) -> Judgement:
-    symptom = Examination(evidence.before(fault)).symptom(scenario.document.symptom)
+    symptom = Examination(scenario, evidence.before(fault)).symptom()
     if symptom.holds:
         return Judgement(
             verdict="reproduced", reason=symptom.summary, checks=symptom.checks, sighting=symptom.sighting
@@ -37,8 +37,8 @@ def _judge_up_to(fault: Fault, scenario: Scenario, evidence: Evidence) -> Judgem
 
 
 def _judge_sound_run(scenario: Scenario, evidence: Evidence) -> Judgement:
-    examination = Examination(evidence)
-    symptom = examination.symptom(scenario.document.symptom)
+    examination = Examination(scenario, evidence)
+    symptom = examination.symptom()
     if symptom.holds:
         return Judgement(
             verdict="reproduced", reason=symptom.summary, checks=symptom.checks, sighting=symptom.sighting
@@ -70,7 +70,6 @@ def _explain(check: Check) -> str:
 
 def _likeliest_cause(logs: Logs, step: str | None) -> tuple[str, Sighting | None]:
     """Later tracebacks mostly follow from the first."""
-    tracebacks = [item for item in logs.tracebacks if item[0] == step] or logs.tracebacks
-    if tracebacks:
-        return f"First traceback: {headline(tracebacks[0][1])}", sight(*tracebacks[0])
+    if found := logs.first_traceback(prefer=step):
+        return f"First traceback: {headline(found[1])}", sight(*found)
     return "", logs.tail(step) if step else None

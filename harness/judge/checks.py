@@ -10,7 +10,7 @@ from harness.expressions import Expression
 from harness.judge.health import dead_servers
 from harness.judge.logs import Logs, headline, sight
 from harness.judge.verdicts import Check, Sighting
-from harness.scenario import Symptom
+from harness.scenario import Scenario, Symptom
 
 
 @dataclass(frozen=True)
@@ -25,13 +25,14 @@ class SymptomFinding:
 
 
 class Examination:
-    def __init__(self, evidence: Evidence) -> None:
+    def __init__(self, scenario: Scenario, evidence: Evidence) -> None:
+        self.document = scenario.document
         self.evidence = evidence
         self.logs = Logs(evidence)
 
     @cached_property
     def _names(self) -> dict[str, object]:
-        return expression_names(self.evidence)
+        return expression_names(self.evidence, [*self.document.symptom.when, *self.document.success.when])
 
     def check(self, part: Literal["symptom", "success"], condition: Expression) -> Check:
         outcome = condition.evaluate(self._names)
@@ -43,17 +44,18 @@ class Examination:
             problem=outcome.problem,
         )
 
-    def symptom(self, symptom: Symptom) -> SymptomFinding:
+    def symptom(self) -> SymptomFinding:
+        symptom = self.document.symptom
         checks, sightings, summaries = [], [], []
         if symptom.names_traceback:
             wanted = (symptom.exception, symptom.message, symptom.function)
-            found = next((item for item in self.logs.tracebacks if item[1].matches(*wanted)), None)
+            found = self.logs.first_traceback(lambda traceback: traceback.matches(*wanted))
             checks.append(Check(part="symptom", text=_describe_traceback(symptom), holds=found is not None))
             if found:
                 sightings.append(sight(*found))
                 summaries.append(f"{found[0]}: {headline(found[1])}")
         if symptom.log is not None:
-            lines = next(self.logs.matches(symptom.log), None)
+            lines = self.logs.first_match(symptom.log)
             checks.append(
                 Check(part="symptom", text=f"a log matches {symptom.log.pattern}", holds=lines is not None)
             )

@@ -1,44 +1,55 @@
 """Look for tracebacks and patterns in the engine's logs. Helpers' logs are left out."""
 
 import re
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
 
-from harness.evidence import Evidence
+from harness.evidence import Evidence, Log
 from harness.judge.verdicts import Sighting
-from harness.tracebacks import Traceback, find_tracebacks
+from harness.tracebacks import Scanner, Traceback
 
 _LONGEST_SIGHTING = 20_000
 _LINES_OF_TAIL = 15
+_WINDOW = 4_000_000  # A longer log is searched in windows, which overlap by a quarter.
 
 
 class Logs:
     def __init__(self, evidence: Evidence) -> None:
-        self._all = evidence.log_texts
-        self._engine = {
-            step.id: self._all.get(step.id, "") for step in evidence.plan.steps if not step.helper
-        }
+        self._all = evidence.logs
+        steps = (step.id for step in evidence.plan.steps if not step.helper)
+        self._engine = {step: self._all[step] for step in steps if step in self._all}
 
-    @cached_property
-    def tracebacks(self) -> list[tuple[str, Traceback]]:
-        return [(step, found) for step, text in self._engine.items() for found in find_tracebacks(text)]
+    def first_traceback(
+        self, wanted: Callable[[Traceback], bool] = bool, prefer: str | None = None
+    ) -> tuple[str, Traceback] | None:
+        """Give a step and its first wanted traceback, looking in the log of `prefer` first."""
+        steps = sorted(self._engine, key=lambda step: step != prefer)
+        return next(
+            ((step, found) for step in steps for found in _tracebacks(self._engine[step]) if wanted(found)),
+            None,
+        )
 
-    def matches(self, pattern: re.Pattern[str]) -> Iterator[Sighting]:
-        for step, text in self._engine.items():
-            if match := pattern.search(text):
-                start = text.rfind("\n", 0, match.start()) + 1
-                end = text.find("\n", max(match.end() - 1, start))
-                lines = text[max(start, match.start() - 200) : end if end >= 0 else None]
-                yield Sighting(step=step, line=text.count("\n", 0, start) + 1, text=lines[:_LONGEST_SIGHTING])
+    def first_match(self, pattern: re.Pattern[str]) -> Sighting | None:
+        for step, log in self._engine.items():
+            for text, lines_before, first, last in _windows(log):
+                # What a window's own edges would satisfy (^, $, a look-around) is left to its neighbour.
+                match = pattern.search(text, 0 if first else _WINDOW // 16)
+                if match and (last or match.start() < len(text) - _WINDOW // 8):
+                    start = text.rfind("\n", 0, match.start()) + 1
+                    end = text.find("\n", max(match.end() - 1, start))
+                    shown = text[max(start, match.start() - 200) : end if end >= 0 else None]
+                    line = lines_before + text.count("\n", 0, start) + 1
+                    return Sighting(step=step, line=line, text=shown[:_LONGEST_SIGHTING])
+        return None
 
     def tail(self, step: str) -> Sighting | None:
-        text = self._all.get(step, "").rstrip()
-        lines = text[-_LONGEST_SIGHTING:].split("\n")[-_LINES_OF_TAIL:]
-        return (
-            Sighting(step=step, line=text.count("\n") + 2 - len(lines), text="\n".join(lines))
-            if text
-            else None
-        )
+        if step not in self._all:
+            return None
+        log = self._all[step]
+        end = "".join(log.texts(start=max(0, log.size - _LONGEST_SIGHTING)))
+        lines = end.rstrip().split("\n")[-_LINES_OF_TAIL:]
+        after = end.count("\n") - end.rstrip().count("\n")
+        line = sum(piece.count(b"\n") for piece in log.pieces()) - after - len(lines) + 2
+        return Sighting(step=step, line=line, text="\n".join(lines)) if end.strip() else None
 
 
 def sight(step: str, traceback: Traceback) -> Sighting:
@@ -49,3 +60,25 @@ def headline(traceback: Traceback) -> str:
     message = traceback.message.strip().partition("\n")[0][:200]
     where = f" (in {traceback.frames[-1].function})" if traceback.frames else ""
     return f"{traceback.exception}{': ' * bool(message)}{message}{where}"
+
+
+def _tracebacks(log: Log) -> Iterator[Traceback]:
+    scanner = Scanner()
+    for text in log.texts():
+        yield from scanner.feed(text)
+    yield from scanner.finish()
+
+
+def _windows(log: Log) -> Iterator[tuple[str, int, bool, bool]]:
+    """Give each window's text, the lines before it, and whether it is the first and the last."""
+    parts: list[str] = []
+    length, lines_before, first = 0, 0, True
+    for text in log.texts():
+        parts.append(text)
+        length += len(text)
+        if length > _WINDOW:
+            window = "".join(parts)
+            yield window, lines_before, first, False
+            parts, length, first = [window[-_WINDOW // 4 :]], _WINDOW // 4, False
+            lines_before += window.count("\n", 0, len(window) - length)
+    yield "".join(parts), lines_before, first, True

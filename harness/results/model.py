@@ -35,6 +35,14 @@ class ModelFacts(_Facts):
     revision: str | None
 
 
+class ImageFacts(_Facts):
+    name: str
+    id: str
+    base: str
+    base_id: str
+    """The base's digest, or its id if it has none."""
+
+
 class Result(_Facts):
     format: int = FORMAT
     scenario: str
@@ -55,6 +63,9 @@ class Result(_Facts):
     scenario_digest: str | None = None
     backend: str | None = None
     lock: LockFacts | None = None
+    image: ImageFacts | None = None
+    device_model: str | None = None
+    """Of real devices."""
     python: str | None = None
     isolated: bool | None = None
     """Whether the cell had namespaces of its own."""
@@ -72,6 +83,11 @@ class Result(_Facts):
     @property
     def deciding(self) -> Attempt | None:
         return self.attempts[self.deciding_number - 1] if self.deciding_number else None
+
+    @property
+    def flaky(self) -> bool:
+        """Whether attempts disagree about the engine."""
+        return len({attempt.verdict for attempt in self.attempts} - {"error"}) > 1
 
     @property
     def counts(self) -> str:

@@ -6,7 +6,7 @@ import shutil
 import socket
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -48,7 +48,9 @@ class Materials:
         return make_plan(cell.scenario, cell.variant, facts)
 
 
-def run_attempt(cell: Cell, materials: Materials, runtime: Runtime, bench: Bench) -> Evidence:
+@contextmanager
+def run_attempt(cell: Cell, materials: Materials, runtime: Runtime, bench: Bench) -> Iterator[Evidence]:
+    """Give the evidence. Its logs last as long as the context."""
     network = bool(cell.environment.network)
     on_host_network = network or runtime.weakness is not None
     with ExitStack() as stack:
@@ -72,7 +74,8 @@ def run_attempt(cell: Cell, materials: Materials, runtime: Runtime, bench: Bench
         job = replace(job, steps=driver_steps(plan, variables, cell.hardware, devices))
         recorder = Recorder(plan, job)
         with runtime.start(job) as driver:
-            return follow(driver, job, recorder, plan, cell.scenario.document.symptom, bench.progress)
+            evidence = follow(driver, job, recorder, plan, cell.scenario.document.symptom, bench.progress)
+        yield evidence
 
 
 def _temporary_root() -> Path:

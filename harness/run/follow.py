@@ -12,6 +12,7 @@ from harness.run.recorder import Recorder
 from harness.scenario import Plan, Symptom
 
 _TICK = 0.1
+_A_BACKLOG = 1_000_000
 _FULL_BELOW = 256_000
 _MEMORY_KILL = (
     "The kernel killed a process for lack of memory. Run fewer things at once, or on a larger machine."
@@ -27,15 +28,16 @@ def follow(
     kills = driver.memory_kills()
     # The last moment at which no shortage had been seen. What came after it may be the shortage's doing.
     sound = time.monotonic(), recorder.log_sizes()
-    ended = stopped_early = False
+    ended = stopped_early = behind = False
     while not ended:
-        ended = driver.wait(_TICK)
-        now = time.monotonic()
+        ended = driver.wait(0 if behind else _TICK)
+        now = time.monotonic(), recorder.log_sizes()
         gained = recorder.update()
+        behind = any(len(data) > _A_BACKLOG for data in gained.values())
         if shortage := _MEMORY_KILL if driver.memory_kills() > kills else _full_disk(job):
             recorder.add_fault(shortage, *sound, certain=False)
         else:
-            sound = now, recorder.log_sizes()
+            sound = now
         narrator.tell(recorder.steps, gained)
         for step in engine_steps.intersection(gained):
             watch.feed(step, gained[step])

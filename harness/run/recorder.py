@@ -4,42 +4,41 @@ import json
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from harness import emulator
 from harness.backends import Job
-from harness.evidence import Evidence, Fault, StepRecord
+from harness.evidence import Evidence, Fault, Log, StepRecord
 from harness.scenario import Plan
 
+_LARGEST_READ = 4_000_000
 _TIMES = ("started", "ended", "died")
 
 
 class _GrowingFile:
     def __init__(self, path: Path) -> None:
-        self._path = path
-        self.data = bytearray()
-        self._parsed = 0
+        self.path = path
+        self.position = 0
+        self._partial_line = b""
 
-    def read(self) -> bytes:
+    def read(self, most: int = -1) -> bytes:
         """What was added since the last call."""
         try:
-            with self._path.open("rb") as stream:
-                stream.seek(len(self.data))
-                added = stream.read()
+            with self.path.open("rb") as stream:
+                stream.seek(self.position)
+                added = stream.read(most)
         except FileNotFoundError:
             return b""
-        self.data += added
+        self.position += len(added)
         return added
 
     def read_json_lines(self) -> Iterator[dict[str, Any]]:
-        self.read()
-        while (end := self.data.find(b"\n", self._parsed)) >= 0:
-            line, self._parsed = self.data[self._parsed : end], end + 1
-            try:
+        *lines, self._partial_line = (self._partial_line + self.read()).split(b"\n")
+        for line in lines:
+            with suppress(ValueError):  # A line cut by a full disk, which is reported as such.
                 yield json.loads(line)
-            except ValueError:  # A line cut by a full disk, which is reported as such.
-                continue
 
 
 class Recorder:
@@ -59,7 +58,7 @@ class Recorder:
         return self._end is not None
 
     def log_sizes(self) -> dict[str, int]:
-        return {step: len(log.data) for step, log in self._logs.items()}
+        return {step: log.path.stat().st_size for step, log in self._logs.items() if log.path.exists()}
 
     def update(self) -> dict[str, bytes]:
         """Catch up, and give what each log has gained."""
@@ -80,7 +79,7 @@ class Recorder:
                     f"The emulator lacks {entry['lacks']}. Run on a real device, or see docs/emulator.md."
                 )
                 self.add_fault(message, entry["time"], _by_step(entry["logs"]))
-        return {step: log.read() for step, log in self._logs.items() if step in self.steps}
+        return {step: log.read(_LARGEST_READ) for step, log in self._logs.items() if step in self.steps}
 
     def add_fault(
         self, message: str, when: float, log_sizes: dict[str, int], *, certain: bool = True
@@ -93,15 +92,11 @@ class Recorder:
     def evidence(self, *, stopped_early: bool) -> Evidence:
         """Everything up to the start of teardown."""
         seconds = (self._end["time"] if self._end else time.monotonic()) - self._began
-        sizes = (
-            _by_step(self._end["logs"])
-            if self._end
-            else {step: len(log.data) for step, log in self._logs.items() if log.data}
-        )
+        sizes = _by_step(self._end["logs"]) if self._end else self.log_sizes()
         return Evidence(
             plan=self._plan,
             steps={step: StepRecord(**facts) for step, facts in self.steps.items()},
-            logs={step: bytes(self._logs[step].data[:size]) for step, size in sizes.items()},
+            logs={step: Log(self._logs[step].path, size) for step, size in sizes.items()},
             faults=[fault for fault in self.faults if fault.time <= seconds],
             stand_ins=sorted(self._stand_ins),
             stopped_early=stopped_early,

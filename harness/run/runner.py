@@ -132,10 +132,12 @@ class _CellRun:
             self.notes.append(runtime.weakness)
         total = cell.attempts or cell.scenario.document.attempts
         for number in range(1, total + 1):
-            with progress.task("Running the steps" + f", attempt {number} of {total}" * (total > 1)):
-                evidence = run_attempt(cell, materials, runtime, self.bench)
-            judgement = judge(cell.scenario, evidence)
-            draft.add_attempt(number, evidence)
+            with (
+                progress.task("Running the steps" + f", attempt {number} of {total}" * (total > 1)),
+                run_attempt(cell, materials, runtime, self.bench) as evidence,
+            ):
+                judgement = judge(cell.scenario, evidence)
+                draft.add_attempt(number, evidence)
             self.attempts.append(Attempt(**dict(judgement), seconds=round(evidence.seconds, 3)))
             self.stand_ins.update(evidence.stand_ins)
 

@@ -1,0 +1,45 @@
+"""A step's log. It stays on disk and is read in pieces, because a looping server can print gigabytes."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
+_PIECE = 1 << 20
+
+
+def plain_text(text: str) -> str:
+    """Text as a person reads it: no colour codes, and one kind of line end."""
+    return _COLOUR_CODE.sub("", text).replace("\r\n", "\n")
+
+
+@dataclass(frozen=True)
+class Log:
+    path: Path
+    size: int
+    """How much of the file is evidence."""
+
+    @classmethod
+    def whole(cls, path: Path) -> Self:
+        return cls(path, path.stat().st_size)
+
+    def cut(self, size: int) -> Self:
+        return replace(self, size=min(size, self.size))
+
+    def pieces(self, start: int = 0) -> Iterator[bytes]:
+        """The bytes, in pieces that end with a line, unless the line is longer than a piece."""
+        with self.path.open("rb") as stream:
+            stream.seek(start)
+            while piece := stream.read(max(0, min(_PIECE, self.size - stream.tell()))):
+                if not piece.endswith(b"\n"):
+                    piece += stream.readline(min(_PIECE, self.size - stream.tell()))
+                yield piece
+
+    def texts(self, start: int = 0) -> Iterator[str]:
+        return map(plain_text, codecs.iterdecode(self.pieces(start), "utf-8", errors="replace"))
+
+    def text(self) -> str:
+        return "".join(self.texts())
