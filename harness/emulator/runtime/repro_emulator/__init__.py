@@ -25,5 +25,6 @@ def install() -> None:
     if kind not in KINDS:
         raise ValueError(f"REPRO_EMULATOR_KIND must be one of {', '.join(KINDS)}, not {kind!r}")
     table = import_module(f".{kind}", __name__)
-    os.environ.update(_NO_COMPILERS, **table.VARIABLES)
-    ImportHooks(table.__name__, patched=table.PATCHED, replaced=table.REPLACED).install()
+    for name, value in {**_NO_COMPILERS, **table.VARIABLES}.items():
+        os.environ.setdefault(name, value)
+    ImportHooks(table.__name__, table.PATCHED, table.REPLACED, table.ONLY_BESIDE).install()

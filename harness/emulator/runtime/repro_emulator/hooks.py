@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
@@ -17,12 +18,20 @@ class ImportHooks:
 
     An action is written ".module:function", relative to `package`, and is imported only when needed.
     A key "NAME.*" in `replaced` covers every module below NAME that has no key of its own.
+    A package in `only_beside` is replaced only where the package named there is installed.
     """
 
-    def __init__(self, package: str, patched: Mapping[str, str], replaced: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        package: str,
+        patched: Mapping[str, str],
+        replaced: Mapping[str, str],
+        only_beside: Mapping[str, str],
+    ) -> None:
         self._package = package
         self._patched = patched
         self._replaced = replaced
+        self._only_beside = only_beside
 
     def install(self) -> None:
         sys.meta_path.insert(0, self)
@@ -32,7 +41,7 @@ class ImportHooks:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        replacement = self._replaced.get(name) or self._replaced.get(name.partition(".")[0] + ".*")
+        replacement = self._replacement(name)
         if replacement:
             loader: Any = _StandInLoader(self._action(replacement))
             return ModuleSpec(name, loader, is_package=True)
@@ -46,6 +55,12 @@ class ImportHooks:
                     spec.loader = loader
                 return spec
         return None
+
+    def _replacement(self, name: str) -> str | None:
+        root, dot, _ = name.partition(".")
+        if root in self._only_beside and find_spec(self._only_beside[root]) is None:
+            return None
+        return self._replaced.get(name) or (self._replaced.get(f"{root}.*") if dot else None)
 
     def _action(self, reference: str) -> Action:
         def run(module: ModuleType) -> None:

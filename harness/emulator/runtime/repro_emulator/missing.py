@@ -38,6 +38,16 @@ def _member(owner: str, name: str) -> Any:
     return missing(f"{owner}.{name}")
 
 
+class Partial:
+    """A stand-in object whose every undefined attribute is a placeholder."""
+
+    def __init__(self, stands_for: str, **attributes: object) -> None:
+        vars(self).update(attributes, _stands_for=stands_for)
+
+    def __getattr__(self, name: str) -> Any:
+        return _member(vars(self).get("_stands_for", type(self).__name__), name)
+
+
 def hollow(module: ModuleType) -> None:
     """Make every name that `module` does not define a placeholder."""
     vars(module)["__getattr__"] = functools.partial(_member, module.__name__)

@@ -19,3 +19,5 @@ REPLACED = {
     "vllm_ascend.vllm_ascend_C": "..missing:hollow",
     "vllm_ascend.worker.model_runner_v1": ".model_runner:fill",
 }
+
+ONLY_BESIDE: dict[str, str] = {}

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import enum
 from types import ModuleType
-from typing import Any
 
 from .. import journal
-from ..missing import hollow, missing
+from ..missing import Partial, hollow
 
 
 class LLMRole(enum.Enum):
@@ -25,15 +24,12 @@ class LLMConfig:
         return dict(vars(self))
 
 
-class LLMDataDist:
+class LLMDataDist(Partial):
     def __init__(self, role: LLMRole, cluster_id: int) -> None:
-        self.role, self.cluster_id = role, cluster_id
+        super().__init__("llm_datadist.LLMDataDist", role=role, cluster_id=cluster_id)
 
     def init(self, options: dict[str, object]) -> None:
         journal.stand_in("llm_datadist (start-up only)")
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(missing("llm_datadist.LLMDataDist"), name)
 
 
 def fill(module: ModuleType) -> None:

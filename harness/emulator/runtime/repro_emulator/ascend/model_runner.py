@@ -15,7 +15,7 @@ from vllm.v1.outputs import ModelRunnerOutput
 
 from .. import journal
 from ..kernels import refuse
-from ..missing import hollow, missing
+from ..missing import Partial, hollow
 from .torch_npu import memory
 
 # Past the special tokens with which vocabularies begin, and within the smallest of them.
@@ -30,10 +30,11 @@ def fill(module: ModuleType) -> None:
     hollow(module)
 
 
-class FixedTokenRunner:
+class FixedTokenRunner(Partial):
     torchair_graph_enabled = False
 
     def __init__(self, vllm_config: Any, device: object) -> None:
+        super().__init__("NPUModelRunner")
         journal.stand_in(f"{_NAME} (no forward pass; emits a fixed token)")
         refuse(
             _NAME,
@@ -44,9 +45,6 @@ class FixedTokenRunner:
         self.vllm_config = vllm_config
         self.dp_size = vllm_config.parallel_config.data_parallel_size
         self._prompt_lengths: dict[str, int] = {}
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(missing("NPUModelRunner"), name)
 
     def load_model(self) -> None:
         memory.reserve(_NOMINAL_WEIGHT_BYTES)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import sys
 from importlib.machinery import ModuleSpec
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 
 import torch
 import torch.distributed as dist
 
 from .. import journal
 from ..device import MEMORY_BYTES, VisibleDevices
-from ..missing import hollow
+from ..missing import Partial, hollow
 from ..pytorch import collectives, operators, placement, streams
 from ..pytorch.memory import Memory
 from . import NAME, SOC_VERSION
@@ -55,7 +55,9 @@ def _device_module() -> ModuleType:
         current_device=devices.current,
         set_device=devices.select,
         get_device_name=lambda device=None: NAME,
-        get_device_properties=lambda device=None: SimpleNamespace(name=NAME, total_memory=MEMORY_BYTES),
+        get_device_properties=lambda device=None: Partial(
+            "NPU device properties", name=NAME, total_memory=MEMORY_BYTES
+        ),
         get_soc_version=lambda: SOC_VERSION,
         # Random numbers come from the host's generator, which torch.manual_seed seeds before it calls these.
         manual_seed_all=lambda seed: None,

@@ -3,7 +3,11 @@
 NAME = "Emulated GPU"
 CAPABILITY = (8, 0)
 
-VARIABLES = {"TRITON_INTERPRET": "1"}
+VARIABLES = {
+    "TRITON_INTERPRET": "1",
+    # SGLang then defaults to its Triton attention and its PyTorch sampler.
+    "SGLANG_IS_FLASHINFER_AVAILABLE": "false",
+}
 
 PATCHED = {
     "ctypes": ".nvml:patch_ctypes",
@@ -13,6 +17,8 @@ PATCHED = {
     "vllm_flash_attn.flash_attn_interface": ".attention_libraries:patch_flash_attention",
     "vllm.vllm_flash_attn.flash_attn_interface": ".attention_libraries:patch_flash_attention",
     "vllm.distributed.device_communicators.pynccl": ".nccl:patch_communicator",
+    "vllm.distributed.device_communicators.pynccl_utils": ".nccl:patch_graph_communicator",
+    "vllm.model_executor.parallel_utils.pynccl_utils": ".nccl:patch_graph_communicator",
     "sglang.srt.distributed.device_communicators.pynccl": ".nccl:patch_communicator",
     "sglang.srt.utils": ".sglang_kernels:patch_memory_query",
 }
@@ -30,3 +36,6 @@ REPLACED = {
     "flashinfer": "..missing:hollow",
     "flashinfer.*": "..missing:hollow",
 }
+
+# SGLang imports these whether it uses them or not. vLLM would take their presence as a reason to use them.
+ONLY_BESIDE = {"deep_gemm": "sglang", "flashinfer": "sglang"}

@@ -10,15 +10,13 @@ import torch
 import torch.distributed as dist
 
 from .. import journal
-from ..missing import missing
+from ..missing import missing, provide
 from ..pytorch import collectives
 
 
 def patch_communicator(module: ModuleType) -> None:
     if hasattr(module, "NCCLCommunicator"):
-        # vLLM up to 0.4.2, which builds one only for several devices.
-        vars(module)["NCCLCommunicator"] = missing("NCCLCommunicator")
-        return
+        return  # never built: see patch_graph_communicator
     communicator = module.PyNcclCommunicator
     # Releases that write the result to a new tensor name the argument in_tensor.
     in_place = "in_tensor" not in inspect.signature(communicator.all_reduce).parameters
@@ -33,6 +31,11 @@ def patch_communicator(module: ModuleType) -> None:
     communicator.__init__ = _connect
     for name, method in methods.items():
         setattr(communicator, name, method)
+
+
+def patch_graph_communicator(module: ModuleType) -> None:
+    """Up to 0.4.2 vLLM wants its own binding only inside CUDA graphs, and manages without one."""
+    provide(module, {"init_process_group": lambda *args, **kwargs: None})
 
 
 def _connect(self: Any, group: Any, device: Any, library_path: str | None = None) -> None:
@@ -50,6 +53,10 @@ def _connect(self: Any, group: Any, device: Any, library_path: str | None = None
         journal.stand_in("PyNcclCommunicator (gloo)")
 
 
+def _buffer(tensor: torch.Tensor) -> torch.Tensor:
+    return collectives.writable(tensor.clone(memory_format=torch.contiguous_format))
+
+
 def _all_reduce(
     self: Any, in_tensor: torch.Tensor, op: Any = dist.ReduceOp.SUM, stream: object = None
 ) -> torch.Tensor | None:
@@ -57,7 +64,7 @@ def _all_reduce(
         return None
     options = dist.AllreduceOptions()
     options.reduceOp = op
-    result = collectives.writable_copy(in_tensor)
+    result = _buffer(in_tensor)
     self.gloo.allreduce([result], options).wait()
     return result
 
@@ -73,8 +80,8 @@ def _all_gather(
     self: Any, output_tensor: torch.Tensor, input_tensor: torch.Tensor, stream: object = None
 ) -> None:
     if not self.disabled:
-        parts = [collectives.writable_copy(input_tensor) for _ in range(self.world_size)]
-        self.gloo.allgather([parts], [collectives.writable_copy(input_tensor)]).wait()
+        parts = [_buffer(input_tensor) for _ in range(self.world_size)]
+        self.gloo.allgather([parts], [_buffer(input_tensor)]).wait()
         output_tensor.copy_(torch.stack(parts).view_as(output_tensor))
 
 
@@ -94,7 +101,7 @@ def _broadcast(self: Any, tensor: torch.Tensor, src: int, stream: object = None)
     if not self.disabled:
         options = dist.BroadcastOptions()
         options.rootRank = src
-        shared = collectives.writable_copy(tensor)
+        shared = _buffer(tensor)
         self.gloo.broadcast([shared], options).wait()
         tensor.copy_(shared)
 
@@ -106,6 +113,6 @@ def _send(self: Any, tensor: torch.Tensor, dst: int, stream: object = None) -> N
 
 def _recv(self: Any, tensor: torch.Tensor, src: int, stream: object = None) -> None:
     if not self.disabled:
-        received = collectives.writable_copy(tensor)
+        received = _buffer(tensor)
         self.gloo.recv([received], src, 0).wait()
         tensor.copy_(received)

@@ -3,25 +3,30 @@
 from __future__ import annotations
 
 import sys
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import NoReturn
 
 import torch
 
 from .. import journal
 from ..device import MEMORY_BYTES, VisibleDevices
-from ..missing import missing
+from ..missing import Partial, missing
 from ..pytorch import collectives, operators, placement, streams
 from ..pytorch.memory import Memory
 from . import CAPABILITY, NAME
 
-_PROPERTIES = SimpleNamespace(
+_PROPERTIES = Partial(
+    "CUDA device properties",
     name=NAME,
     major=CAPABILITY[0],
     minor=CAPABILITY[1],
     total_memory=MEMORY_BYTES,
     multi_processor_count=1,
     is_integrated=False,
+    gcnArchName=NAME,
+    regs_per_multiprocessor=65536,
+    max_threads_per_multi_processor=2048,
+    warp_size=32,
 )
 
 

@@ -4,30 +4,26 @@ from __future__ import annotations
 
 import functools
 from importlib import import_module
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any
 
 import torch
 
 from .. import journal
-from ..missing import missing
+from ..missing import Partial, missing
 from . import CAPABILITY
 
 # The interpreter computes in numpy, which has no such types, and takes their bits for integers.
 _WRONG_TYPES = ("bfloat16", "float8")
 
-
-class _Driver:
-    """What engines and Triton's decorators ask of the GPU driver while they are being imported."""
-
-    def get_current_target(self) -> SimpleNamespace:
-        return SimpleNamespace(backend="cuda", arch=CAPABILITY[0] * 10 + CAPABILITY[1], warp_size=32)
-
-    def get_benchmarker(self) -> Any:
-        return missing("Triton autotuning")
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(missing("triton.runtime.driver.active"), name)
+# What engines and Triton's decorators ask of the GPU driver while they are being imported.
+_DRIVER = Partial(
+    "Triton's driver",
+    get_current_target=lambda: Partial(
+        "Triton's target", backend="cuda", arch=CAPABILITY[0] * 10 + CAPABILITY[1], warp_size=32
+    ),
+    get_benchmarker=lambda: missing("Triton autotuning"),
+)
 
 
 def patch(triton: ModuleType) -> None:
@@ -35,7 +31,7 @@ def patch(triton: ModuleType) -> None:
         # Triton 2's interpreter is incomplete, and absent from some wheels.
         vars(triton)["jit"] = _refusing_jit
         return
-    triton.runtime.driver.set_active(_Driver())
+    triton.runtime.driver.set_active(_DRIVER)
     executor = import_module("triton.runtime.interpreter").GridExecutor
     launch = executor.__call__
 
@@ -50,6 +46,8 @@ def patch(triton: ModuleType) -> None:
         for value in (*args, *kwargs.values()):
             if isinstance(value, torch.Tensor) and any(part in str(value.dtype) for part in _WRONG_TYPES):
                 journal.lacks(f"{name} in {value.dtype}")
+        # The compiler also knows a constant by a postponed annotation; the interpreter overlooks those.
+        self.constexprs = [name for name, kind in self.fn.__annotations__.items() if "constexpr" in str(kind)]
         journal.stand_in("Triton's compiler (its interpreter)")
         with journal.our_fault(name):
             if not interpreter_is_sound():

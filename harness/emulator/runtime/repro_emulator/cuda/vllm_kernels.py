@@ -18,7 +18,7 @@ from ..missing import hollow, provide
 
 Kernels = Mapping[str, Callable[..., Any]]
 
-_CORE: Kernels = {
+CORE: Kernels = {
     "silu_and_mul": activation.silu_and_mul,
     "gelu_and_mul": activation.gelu_and_mul,
     "gelu_tanh_and_mul": activation.gelu_tanh_and_mul,
@@ -30,14 +30,14 @@ _CORE: Kernels = {
     "paged_attention_v1": paged_attention.paged_attention_v1,
     "paged_attention_v2": paged_attention.paged_attention_v2,
 }
-_CACHE: Kernels = {
+CACHE: Kernels = {
     "reshape_and_cache": cache.reshape_and_cache,
     "reshape_and_cache_flash": cache.reshape_and_cache_flash,
     "concat_and_cache_mla": cache.concat_and_cache_mla,
     "copy_blocks": cache.copy_blocks,
     "swap_blocks": cache.swap_blocks,
 }
-_MOE: Kernels = {
+MOE: Kernels = {
     "topk_softmax": moe.topk_softmax,
     "moe_align_block_size": moe.moe_align_block_size,
     "moe_sum": moe.moe_sum,
@@ -56,20 +56,20 @@ def fill_core(module: ModuleType) -> None:
     for name in ("register_fake", "impl_abstract"):
         if hasattr(torch.library, name):
             setattr(torch.library, name, _skip_shape_functions(getattr(torch.library, name)))
-    core = _Operators("_C", {**_CORE, "moe_align_block_size": moe.moe_align_block_size})
+    core = _Operators("_C", {**CORE, "moe_align_block_size": moe.moe_align_block_size})
     vars(core).update(dict.fromkeys(_UNSUPPORTED_FORMATS, lambda capability: False))
     all_reduce = _Operators("_C_custom_ar", {})
-    vars(all_reduce)["meta_size"] = _no_custom_all_reduce
+    vars(all_reduce).update(meta_size=_no_custom_all_reduce, qr_max_size=_no_custom_all_reduce)
     vars(module).update(
         ops=core,
-        cache_ops=_Operators("_C_cache_ops", _CACHE),
+        cache_ops=_Operators("_C_cache_ops", CACHE),
         cuda_utils=_Operators("_C_cuda_utils", {}),
         custom_ar=all_reduce,
     )
 
 
 def fill_moe(module: ModuleType) -> None:
-    vars(module)["topk_softmax"] = _Operators("_moe_C", _MOE).topk_softmax
+    vars(module)["topk_softmax"] = _Operators("_moe_C", MOE).topk_softmax
     hollow(module)
 
 

@@ -1,0 +1,95 @@
+"""The formulas, number by number in plain Python, and what the tests share."""
+
+import math
+import os
+import unittest
+from contextlib import contextmanager
+from unittest import mock
+
+import torch
+from repro_emulator import journal
+
+
+class KernelTest(unittest.TestCase):
+    def setUp(self):
+        torch.manual_seed(0)
+
+    def assert_close(self, actual, expected):
+        tolerance = 1e-5 if actual.dtype == torch.float32 else 4e-3
+        expected = torch.as_tensor(expected, dtype=torch.float64)
+        torch.testing.assert_close(actual.double(), expected, atol=tolerance, rtol=tolerance)
+
+    @contextmanager
+    def assert_lacks(self, pattern):
+        """Expect a lack, and keep it out of the journal, where it would make this cell an error."""
+        with (
+            mock.patch.dict(os.environ, REPRO_EMULATOR_JOURNAL=""),
+            mock.patch.object(journal, "_declared", set()),
+            self.assertRaisesRegex(journal.EmulatorLacks, pattern),
+        ):
+            yield
+
+
+def silu(x):
+    return x / (1 + math.exp(-x))
+
+
+def gelu(x):
+    return x * (1 + math.erf(x / math.sqrt(2))) / 2
+
+
+def gelu_tanh(x):
+    return x * (1 + math.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2
+
+
+def gated(activation, rows):
+    half = rows.shape[1] // 2
+    return [[activation(row[i]) * row[half + i] for i in range(half)] for row in rows.tolist()]
+
+
+def rms_norm(rows, weight, epsilon):
+    result = []
+    for row in rows.tolist():
+        root = math.sqrt(sum(x * x for x in row) / len(row) + epsilon)
+        result.append([x / root * w for x, w in zip(row, weight.tolist(), strict=True)])
+    return result
+
+
+def rotate(rows, positions, head_size, frequencies, neox):
+    result = rows.tolist()
+    for row, position in zip(result, positions.tolist(), strict=True):
+        for head in range(0, len(row), head_size):
+            for pair, frequency in enumerate(frequencies):
+                i, j = (pair, pair + len(frequencies)) if neox else (2 * pair, 2 * pair + 1)
+                x, y, angle = row[head + i], row[head + j], position * frequency
+                row[head + i] = x * math.cos(angle) - y * math.sin(angle)
+                row[head + j] = x * math.sin(angle) + y * math.cos(angle)
+    return result
+
+
+def softmax(scores):
+    total = sum(math.exp(score) for score in scores)
+    return [math.exp(score) / total for score in scores]
+
+
+def attention(query, key, value, scale, causal=True, back=None, softcap=None, slopes=None):
+    """The output and log-sum-exp of one sequence, both by token and head. The queries are its last tokens."""
+    group = query.shape[1] // key.shape[1]
+    outputs, log_sums = [], []
+    for position, heads in enumerate(query.tolist(), start=len(key) - len(query)):
+        seen = range(0 if back is None else max(0, position - back), position + 1 if causal else len(key))
+        outputs.append([])
+        log_sums.append([])
+        for head, q in enumerate(heads):
+            scores = []
+            for token in seen:
+                score = scale * sum(a * b for a, b in zip(q, key[token, head // group].tolist(), strict=True))
+                if softcap:
+                    score = softcap * math.tanh(score / softcap)
+                scores.append(score - (slopes[head] * abs(position - token) if slopes else 0))
+            columns = zip(*(value[token, head // group].tolist() for token in seen), strict=True)
+            outputs[-1].append(
+                [sum(w * v for w, v in zip(softmax(scores), column, strict=True)) for column in columns]
+            )
+            log_sums[-1].append(math.log(sum(map(math.exp, scores))))
+    return outputs, log_sums

@@ -1,0 +1,117 @@
+"""The device layer around the kernels: placement, memory, NVML, Triton, collectives, and what is lacking."""
+
+import os
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+from unittest import mock
+
+import reference
+import torch
+import triton
+import triton.language as tl
+import vllm
+from packaging.version import Version
+from ray._private.thirdparty import pynvml
+from vllm._C import ops
+
+
+class Placement(reference.KernelTest):
+    def test_every_way_to_the_device_ends_on_the_host(self):
+        with torch.device("cuda"):
+            by_default = torch.ones(2)
+        host = torch.ones(2)
+        for tensor in (by_default, torch.ones(2, device="cuda:1"), host.cuda(), host.to(0), host.to("cuda")):
+            self.assertEqual((tensor.device.type, tensor.tolist()), ("cpu", [1, 1]))
+
+    def test_an_asynchronous_transfer_outlives_its_buffer(self):
+        buffer = torch.ones(2, pin_memory=True)
+        sent = buffer.to("cuda", non_blocking=True)
+        buffer.zero_()
+        self.assertEqual(sent.tolist(), [1, 1])
+
+    def test_a_seeded_generator_repeats(self):
+        generators = [torch.Generator(device="cuda").manual_seed(3) for _ in range(2)]
+        self.assertIsInstance(generators[0], torch.Generator)
+        self.assert_close(*(torch.rand(4, generator=generator, device="cuda") for generator in generators))
+
+
+class Queries(reference.KernelTest):
+    def test_weights_use_memory_while_they_live(self):
+        free = torch.cuda.mem_get_info()[0]
+        layer = torch.nn.Linear(16, 8, bias=False, device="cuda")
+        self.assertEqual(torch.cuda.mem_get_info()[0], free - 16 * 8 * 4)
+        del layer
+        self.assertEqual(torch.cuda.mem_get_info()[0], free)
+
+    def test_nvml_sees_every_device_and_torch_the_visible_ones(self):
+        with mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES="1"):
+            pynvml.nvmlInit()
+            self.assertEqual((pynvml.nvmlDeviceGetCount(), torch.cuda.device_count()), (2, 1))
+        handle = pynvml.nvmlDeviceGetHandleByIndex(1)
+        self.assertEqual(
+            pynvml.nvmlDeviceGetCudaComputeCapability(handle), torch.cuda.get_device_capability()
+        )
+        self.assertEqual(pynvml.nvmlDeviceGetMemoryInfo(handle).total, torch.cuda.mem_get_info()[1])
+
+
+class Lacks(reference.KernelTest):
+    def test_an_unknown_kernel_can_be_named_but_not_called(self):
+        kernel = ops.awq_gemm
+        with self.assert_lacks("torch.ops._C.awq_gemm"):
+            kernel(torch.ones(1))
+
+    def test_a_known_kernel_with_other_arguments(self):
+        with self.assert_lacks("rms_norm for these arguments"):
+            ops.rms_norm(torch.ones(1))
+
+    def test_cuda_graphs(self):
+        with self.assert_lacks("CUDA graphs"):
+            torch.cuda.CUDAGraph()
+
+    def test_a_call_that_reaches_the_driver(self):
+        with self.assert_lacks("the CUDA call in"):
+            torch.hann_window(4, device="cuda")
+
+
+@triton.jit
+def increment(pointer, size: "tl.constexpr"):
+    offsets = tl.arange(0, size)
+    tl.store(pointer + offsets, tl.load(pointer + offsets) + 1)
+
+
+class Triton(reference.KernelTest):
+    @unittest.skipIf(triton.__version__.startswith("2."), "Triton 2 has no usable interpreter")
+    def test_a_kernel_runs(self):
+        values = torch.arange(4.0)
+        increment[(1,)](values, 4)
+        self.assertEqual(values.tolist(), [1, 2, 3, 4])
+
+    def test_bfloat16_is_refused(self):
+        with self.assert_lacks("Triton kernel increment"):
+            increment[(1,)](torch.ones(4, dtype=torch.bfloat16), 4)
+
+
+@unittest.skipUnless(Version(vllm.__version__) >= Version("0.6.5"), "older releases reduce in place")
+class Collectives(reference.KernelTest):
+    def test_two_ranks(self):
+        from vllm.distributed.device_communicators import pynccl
+
+        store = torch.distributed.HashStore()
+
+        @torch.inference_mode()
+        def exchange(rank):
+            nccl = pynccl.PyNcclCommunicator(SimpleNamespace(rank=rank, world_size=2, store=store), rank)
+            own = torch.tensor([1.0, 2.0]) * 10**rank
+            gathered, part, shared, passed = torch.zeros(4), torch.zeros(1), own.clone(), own.clone()
+            total = nccl.all_reduce(own)
+            nccl.all_gather(gathered, own)
+            nccl.reduce_scatter(part, own)
+            nccl.broadcast(shared, 1)
+            (nccl.recv if rank else nccl.send)(passed, 1 - rank)
+            return [tensor.tolist() for tensor in (total, gathered, part, shared, passed)]
+
+        with ThreadPoolExecutor(2) as pool:
+            first, second = pool.map(exchange, range(2))
+        self.assertEqual(first, [[11, 22], [1, 2, 10, 20], [11], [10, 20], [1, 2]])
+        self.assertEqual(second, [[11, 22], [1, 2, 10, 20], [22], [10, 20], [1, 2]])

@@ -1,0 +1,37 @@
+"""Routing for mixtures of experts."""
+
+import reference
+import sgl_kernel
+import torch
+import vllm._moe_C  # noqa: F401
+
+ops = torch.ops._moe_C
+
+
+class Routing(reference.KernelTest):
+    def test_topk_softmax(self):
+        logits = [[0.1, 2.0, -1.0, 0.7], [1.0, 0.0, 1.0, 1.0]]
+        weights = torch.zeros(2, 2)
+        experts, rows = torch.zeros(2, 2, 2, dtype=torch.int32)
+        ops.topk_softmax(weights, experts, rows, torch.tensor(logits))
+        first, second = map(reference.softmax, logits)
+        self.assertEqual(experts.tolist(), [[1, 3], [0, 2]])
+        self.assert_close(weights, [[first[1], first[3]], [second[0], second[2]]])
+        self.assertEqual(rows.tolist(), [[0, 2], [1, 3]])
+
+    def test_align_block_size(self):
+        choices = torch.tensor([[3, 0], [0, 1], [0, 3]])
+        for kernel, scratch in (
+            (ops.moe_align_block_size, ()),
+            (sgl_kernel.moe_align_block_size, (None, None)),
+        ):
+            order, owners, total = (torch.full((size,), -1, dtype=torch.int32) for size in (10, 5, 1))
+            kernel(choices, 4, 2, order, owners, total, *scratch)
+            self.assertEqual(order.tolist(), [1, 2, 4, 6, 3, 6, 0, 5, 6, 6])
+            self.assertEqual(owners.tolist()[:4], [0, 0, 1, 3])
+            self.assertEqual(total.item(), 8)
+
+    def test_sum(self):
+        x, out = torch.randn(2, 3, 4), torch.ones(2, 4)
+        ops.moe_sum(x, out)
+        self.assert_close(out, x[:, 0] + x[:, 1] + x[:, 2])

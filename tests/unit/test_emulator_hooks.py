@@ -1,0 +1,103 @@
+"""The import hooks, on modules made for the purpose."""
+
+import ast
+import os
+import sys
+from importlib import import_module
+from importlib.machinery import SourceFileLoader
+from importlib.util import find_spec, resolve_name
+from pathlib import Path
+
+import pytest
+
+from harness.emulator.runtime import repro_emulator
+from harness.emulator.runtime.repro_emulator.hooks import ImportHooks
+from harness.emulator.runtime.repro_emulator.journal import EmulatorLacks
+
+ACTIONS = """
+def mark(module):
+    module.marks = getattr(module, "marks", 0) + 1
+
+def needs_an_old_layout(module):
+    module.gone
+"""
+
+
+@pytest.fixture(autouse=True)
+def private_imports(tmp_path, monkeypatch):
+    (tmp_path / "toy_engine.py").write_text("value = 1")
+    (tmp_path / "toy_actions.py").write_text(ACTIONS)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
+    monkeypatch.setattr(os, "environ", {})
+    yield
+    for name in [name for name in sys.modules if name.startswith("toy_")]:
+        del sys.modules[name]
+
+
+def hook(patched=(), replaced=(), only_beside=None, action="toy_actions:mark"):
+    ImportHooks(
+        "", dict.fromkeys(patched, action), dict.fromkeys(replaced, action), only_beside or {}
+    ).install()
+
+
+def test_a_patch_is_loaded_only_with_its_module_which_stays_real():
+    hook(patched=["toy_engine"])
+    assert find_spec("toy_engine") is not None
+    assert "toy_actions" not in sys.modules
+    engine = import_module("toy_engine")
+    assert (engine.value, engine.marks) == (1, 1)
+    assert isinstance(engine.__spec__.loader, SourceFileLoader)
+
+
+def test_a_module_that_is_already_loaded_is_patched_at_once():
+    engine = import_module("toy_engine")
+    hook(patched=["toy_engine"])
+    assert engine.marks == 1
+
+
+def test_a_patch_does_not_make_a_module_exist():
+    hook(patched=["toy_absent"])
+    assert find_spec("toy_absent") is None
+
+
+def test_a_replacement_hides_the_real_module_and_covers_those_below():
+    hook(replaced=["toy_engine", "toy_engine.*"])
+    assert import_module("toy_engine.deep.down").marks == 1
+    assert not hasattr(sys.modules["toy_engine"], "value")
+
+
+def test_a_replacement_can_depend_on_another_package():
+    hook(replaced=["toy_a", "toy_b"], only_beside={"toy_a": "toy_engine", "toy_b": "toy_absent"})
+    assert find_spec("toy_a") is not None
+    assert find_spec("toy_b") is None
+
+
+def test_a_patch_that_does_not_fit_the_release_is_a_lack():
+    hook(patched=["toy_engine"], action="toy_actions:needs_an_old_layout")
+    with pytest.raises(EmulatorLacks, match="this release of toy_engine"):
+        import_module("toy_engine")
+
+
+def test_installing_is_lazy_and_happens_once():
+    os.environ["REPRO_EMULATOR_KIND"] = "ascend"
+    repro_emulator.install()
+    repro_emulator.install()
+    assert sum(isinstance(finder, ImportHooks) for finder in sys.meta_path) == 1
+    assert "torch" not in sys.modules
+    assert os.environ["TORCHDYNAMO_DISABLE"] == "1"
+
+
+def test_an_unknown_kind_is_refused():
+    os.environ["REPRO_EMULATOR_KIND"] = "tpu"
+    with pytest.raises(ValueError, match="cuda, ascend"):
+        repro_emulator.install()
+
+
+@pytest.mark.parametrize("kind", repro_emulator.KINDS)
+def test_every_action_in_the_tables_exists(kind):
+    table = import_module(f".{kind}", repro_emulator.__name__)
+    for reference in (*table.PATCHED.values(), *table.REPLACED.values()):
+        module, _, function = reference.partition(":")
+        source = Path(find_spec(resolve_name(module, table.__name__)).origin).read_text()
+        assert function in [getattr(node, "name", None) for node in ast.parse(source).body], reference
