@@ -1,0 +1,123 @@
+"""A small server in the manner of OpenAI's API, for scenarios to start: `python server.py PORT [FAULT]`.
+
+The fault `bug` is the one that `tests.support.scenarios.SYMPTOM` describes.
+"""
+
+import argparse
+import json
+import os
+import sys
+import threading
+import time
+import traceback
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+FAULTS = {
+    "none": "answers every request",
+    "bug": "logs an AttributeError from create_chat_completion, and answers 500",
+    "bug-then-hang": "logs that AttributeError, and never answers",
+    "bug-at-start": "logs that AttributeError, and never listens",
+    "other-message": "logs an AttributeError with another message, and answers 500",
+    "other-function": "logs the same AttributeError from another function, and answers 500",
+    "empty": "answers 200 with no content",
+    "hang": "never answers",
+    "die": "exits with code 1 on the first request",
+    "quit": "answers, and then exits with code 0",
+    "cut-stream": "hangs up in the middle of a stream",
+    "die-at-start": "exits with code 1 before it listens",
+    "never-ready": "listens, and answers 503 to /health",
+}
+MESSAGE = "'Engine' object has no attribute 'config'"
+
+
+def create_chat_completion(message):
+    raise AttributeError(message)
+
+
+def create_embedding(message):
+    raise AttributeError(message)
+
+
+def log_failure(fault):
+    try:
+        function = create_embedding if fault == "other-function" else create_chat_completion
+        function("'Engine' object has no attribute 'tokenizer'" if fault == "other-message" else MESSAGE)
+    except AttributeError:
+        traceback.print_exc()
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def do_GET(self):
+        self.send(503 if options.fault == "never-ready" else 200, {"name": options.name, "path": self.path})
+
+    def do_POST(self):
+        raw = self.rfile.read(int(self.headers["Content-Length"])).decode()
+        fault = options.fault
+        if self.path == "/echo":
+            return self.send(200, {"body": raw, "headers": dict(self.headers)})
+        company.wait()
+        if fault in ("bug", "bug-then-hang", "other-message", "other-function"):
+            log_failure(fault)
+        if fault in ("hang", "bug-then-hang"):
+            threading.Event().wait()
+        if fault == "die":
+            os._exit(1)
+        if fault in ("bug", "other-message", "other-function"):
+            return self.send(500, {"error": "Internal Server Error"})
+        if json.loads(raw).get("stream"):
+            return self.stream()
+        self.send(200, {"choices": [{"message": {"content": "" if fault == "empty" else "Apple"}}]})
+        if fault == "quit":
+            self.server.socket.close()
+            os._exit(0)
+        return None
+
+    def send(self, status, data):
+        body = json.dumps(data).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def stream(self):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        deltas = [json.dumps({"choices": [{"delta": {"content": text}}]}) for text in ("Ap", "ple")]
+        chunks = [*(f"data: {data}\n\n".encode() for data in (*deltas, "[DONE]")), b""]
+        for chunk in chunks[:1] if options.fault == "cut-stream" else chunks:
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
+        self.close_connection = True
+
+    def log_message(self, *_):
+        pass
+
+
+class Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("port", type=int)
+    parser.add_argument("fault", nargs="?", default="none", choices=FAULTS)
+    parser.add_argument("--name", default="server", help="given in the answer to every GET")
+    parser.add_argument("--meets", help="do not listen until the server of this name has started")
+    parser.add_argument("--together", type=int, default=1, help="answer only when this many requests wait")
+    options = parser.parse_args()
+    company = threading.Barrier(options.together)
+    print(f"{options.name} is starting", flush=True)
+    if options.meets:
+        os.mkdir(f"{options.name}.started")  # noqa: PTH102
+        while not os.path.exists(f"{options.meets}.started"):  # noqa: PTH110
+            time.sleep(0.01)
+    if options.fault == "die-at-start":
+        sys.exit("the weights cannot be loaded")
+    if options.fault == "bug-at-start":
+        log_failure("bug")
+        threading.Event().wait()
+    Server(("127.0.0.1", options.port), Handler).serve_forever()
