@@ -1,0 +1,11 @@
+"""The emulator's own scenarios, on every release that they list."""
+
+from pathlib import Path
+
+import pytest
+
+
+@pytest.mark.parametrize("name", ["kernels", "greedy"])
+def test_every_listed_release_passes(run_cells, name):
+    cells = run_cells(Path(__file__).with_name(name), "--matrix")
+    assert {cell["verdict"] for cell in cells} == {"passed"}, cells
