@@ -12,9 +12,13 @@ def shipped_scenarios() -> Path:
     return PACKAGE.parent / "scenarios"
 
 
+def shipped_images() -> Path:
+    return PACKAGE.parent / "images"
+
+
 def images() -> Path:
     """The folder of recipes and locks."""
-    return Path(os.environ.get("REPRO_IMAGES") or PACKAGE.parent / "images").expanduser().resolve()
+    return Path(os.environ.get("REPRO_IMAGES") or shipped_images()).expanduser().resolve()
 
 
 def cache() -> Path:

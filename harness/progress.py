@@ -15,6 +15,11 @@ class Progress:
         """Say where the present task stands. The next detail replaces this one."""
 
     @contextmanager
+    def cell(self, tag: str, title: str | None) -> Iterator[None]:
+        """Mark what this thread says as one cell's. With no title, it is work in the background."""
+        yield
+
+    @contextmanager
     def task(self, title: str) -> Iterator[None]:
         """Mark a piece of work that may take a while."""
         yield

@@ -1,16 +1,29 @@
 """What every backend offers."""
 
 import json
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from pydantic import BaseModel, ConfigDict
+
 from harness import locations
-from harness.environment import Lock
+from harness.files import remove_tree
+from harness.hardware import Device
 
 DRIVER = locations.PACKAGE / "driver"
+
+
+class ImageFacts(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    name: str
+    id: str
+    base: str
+    base_id: str
+    """The base's digest, or its id if it has none."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +36,9 @@ class Job:
     steps: Sequence[Mapping[str, object]] = ()
     read_only: Sequence[Path] = ()
     network: bool = False
+    devices: Sequence[Device] = ()
+    shell: Mapping[str, str] | None = None
+    """If set, the driver runs no steps, and opens a shell with these variables."""
 
     @property
     def file(self) -> Path:
@@ -44,12 +60,30 @@ class Job:
     def home(self) -> Path:
         return self.folder / "home"
 
+    @property
+    def tools(self) -> Path:
+        """Last on the steps' PATH, for what an environment lacks."""
+        return self.folder / "tools"
+
+    @property
+    def shell_socket(self) -> Path:
+        return self.temporary / "shell"
+
     def write(self, isolation: Mapping[str, object]) -> None:
         """Write the driver's input. `isolation` says what it has to set up from within."""
         for folder in (self.logs, self.scratch, self.home):
             folder.mkdir(exist_ok=True)
-        paths = {"events": self.events, "logs": self.logs, "scratch": self.scratch}
-        self.file.write_text(json.dumps({"steps": self.steps, "isolation": isolation, **paths}, default=str))
+        paths = {
+            "events": self.events,
+            "logs": self.logs,
+            "scratch": self.scratch,
+            "socket": self.shell_socket,
+        }
+        self.file.write_text(
+            json.dumps(
+                {"steps": self.steps, "shell": self.shell, "isolation": isolation, **paths}, default=str
+            )
+        )
 
 
 class Driver(Protocol):
@@ -62,7 +96,7 @@ class Driver(Protocol):
         """Ask it to end the cell now."""
 
     def memory_kills(self) -> int:
-        """Goes up when the kernel kills, for lack of memory, what may be one of its processes."""
+        """How often the kernel has killed, for lack of memory, what may be one of its processes."""
 
     def last_words(self) -> str:
         """What it printed, which is nothing unless it failed."""
@@ -75,8 +109,13 @@ class Runtime(Protocol):
     def python_version(self) -> str: ...
 
     @property
-    def variables(self) -> Mapping[str, str]:
-        """What steps need in order to run in it."""
+    def image(self) -> ImageFacts | None: ...
+
+    def variables(self, devices: Sequence[Device]) -> Mapping[str, str]:
+        """What steps need in order to run in it, on these real devices."""
+
+    def device_numbers(self, devices: Sequence[Device]) -> list[int]:
+        """What the visibility variable calls these devices within it."""
 
     @property
     def weakness(self) -> str | None:
@@ -85,8 +124,16 @@ class Runtime(Protocol):
     def start(self, job: Job) -> AbstractContextManager[Driver]: ...
 
 
-class Backend(Protocol):
-    @property
-    def name(self) -> str: ...
+def driver_arguments(job: Job) -> list[str]:
+    """For any Python: isolated, so that nothing of the environment under test reaches the driver."""
+    return ["-I", "-S", "-X", "utf8", str(DRIVER / "__main__.py"), str(job.file)]
 
-    def open(self, lock: Lock) -> AbstractContextManager[Runtime]: ...
+
+@contextmanager
+def sweeping_bytecode(bytecode: Path | None, job: Job) -> Iterator[None]:
+    """Remove what was compiled from the job's own files, whose paths never come again."""
+    try:
+        yield
+    finally:
+        for folder in (job.folder, job.temporary) if bytecode else ():
+            remove_tree(Path(f"{bytecode}{folder}"))

@@ -1,18 +1,19 @@
 """Run the driver on this host, in namespaces of its own where the kernel allows them."""
 
 import os
+import select
 import subprocess
 import sys
-import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Self
+from typing import Self
 
-from harness.backends.base import DRIVER, Job
-from harness.backends.memory import count_kills, find_kill_counter
+from harness.backends.base import DRIVER, Job, driver_arguments
 from harness.files import owned_folder
+from harness.hardware.memory import count_kills, find_kill_counter
 
 _NAMESPACES = ("--pid", "--fork", "--kill-child", "--mount-proc", "--ipc")
 _OWN_NETWORK = ("--net", "--uts")
@@ -20,28 +21,34 @@ _TEARDOWN_PATIENCE = 40
 
 
 class LocalDriver:
-    def __init__(self, process: subprocess.Popen[bytes], output: IO[bytes]) -> None:
+    def __init__(self, process: subprocess.Popen[bytes]) -> None:
         self._process = process
-        self._output = output
+        self._output = b""
         self._kill_counter = find_kill_counter()
+        self._kills_before = count_kills(self._kill_counter)
 
     def wait(self, seconds: float) -> bool:
-        try:
-            self._process.wait(seconds)
-        except subprocess.TimeoutExpired:
-            return False
-        return True
+        # Its output ends when it does. Popen.wait would poll, and be up to 50 ms late.
+        assert self._process.stdout is not None
+        deadline = time.monotonic() + seconds
+        watched = select.poll()
+        watched.register(self._process.stdout, select.POLLIN)
+        while self._process.returncode is None and watched.poll(1000 * max(0, deadline - time.monotonic())):
+            data = os.read(self._process.stdout.fileno(), 65536)
+            self._output += data
+            if not data:
+                self._process.wait()
+        return self._process.returncode is not None
 
     def stop(self) -> None:
         assert self._process.stdin is not None
         self._process.stdin.close()
 
     def memory_kills(self) -> int:
-        return count_kills(self._kill_counter)
+        return count_kills(self._kill_counter) - self._kills_before
 
     def last_words(self) -> str:
-        self._output.seek(0)
-        return self._output.read().decode(errors="replace").strip().rpartition("\n")[2]
+        return self._output.decode(errors="replace").strip().rpartition("\n")[2]
 
 
 @dataclass(frozen=True)
@@ -80,22 +87,20 @@ class Sandbox:
             }
         )
         prefix = [*self.unshare, *_NAMESPACES, *_OWN_NETWORK * own_network] if self.unshare else []
-        with tempfile.TemporaryFile(dir=job.folder) as output:
-            # In a session of its own, Ctrl-C and a kill of our group miss the driver. It learns of either
-            # when its standard input closes, and then ends everything that it started.
-            process = subprocess.Popen(
-                [*prefix, sys.executable, "-I", "-S", "-X", "utf8", DRIVER / "__main__.py", job.file],
-                stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=output,
-                env={name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ},
-                start_new_session=True,
-            )
-            driver = LocalDriver(process, output)
+        # In a session of its own, Ctrl-C and a kill of our group miss the driver. It learns of either when
+        # its standard input closes, and then ends everything that it started.
+        with subprocess.Popen(
+            [*prefix, sys.executable, *driver_arguments(job)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env={name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ},
+            start_new_session=True,
+        ) as process:
+            driver = LocalDriver(process)
             try:
                 yield driver
             finally:
                 driver.stop()
                 if not driver.wait(_TEARDOWN_PATIENCE):
                     process.kill()
-                    process.wait()

@@ -1,19 +1,24 @@
 """The venv backend: a virtual environment in the cache, and a sandbox on this host."""
 
 import os
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from harness import locations
-from harness.backends.base import Driver, Job
+from harness.backends.base import Driver, Job, sweeping_bytecode
 from harness.backends.sandbox import Sandbox
 from harness.environment import Lock
 from harness.environment.venvs import Venv, Venvs
-from harness.files import remove_tree
+from harness.hardware import Device
 
+_TOOLKIT_VARIABLES = {
+    "cuda": r"LD_LIBRARY_PATH|CUDA_HOME",
+    "ascend": r"LD_LIBRARY_PATH|TOOLCHAIN_HOME|(ASCEND|ATB|ASDOPS)_\w+",
+}
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
@@ -22,18 +27,22 @@ class VenvRuntime:
     venv: Venv
     sandbox: Sandbox
     cache_root: Path
+    image: None = None
 
     @property
     def python_version(self) -> str:
         return self.venv.python_version
 
-    @property
-    def variables(self) -> Mapping[str, str]:
+    def variables(self, devices: Sequence[Device]) -> Mapping[str, str]:
         return {
+            **(_toolkit_variables(devices[0].kind) if devices else {}),
             "PATH": os.pathsep.join([str(self.venv.python.parent), _SYSTEM_PATH]),
             "VIRTUAL_ENV": str(self.venv.prefix),
             "PYTHONPYCACHEPREFIX": str(self.venv.bytecode),
         }
+
+    def device_numbers(self, devices: Sequence[Device]) -> list[int]:
+        return [device.number for device in devices]
 
     @property
     def weakness(self) -> str | None:
@@ -48,19 +57,17 @@ class VenvRuntime:
     def start(self, job: Job) -> Iterator[Driver]:
         # All of the cache: environments and uv's packages share their files through hard links.
         read_only = [self.cache_root, locations.PACKAGE, *job.read_only]
-        try:
-            with self.sandbox.start(replace(job, read_only=read_only), [self.venv.bytecode]) as driver:
-                yield driver
-        finally:
-            for folder in (job.folder, job.temporary):
-                remove_tree(self.venv.bytecode / folder.relative_to("/"))
+        with (
+            sweeping_bytecode(self.venv.bytecode, job),
+            self.sandbox.start(replace(job, read_only=read_only), [self.venv.bytecode]) as driver,
+        ):
+            yield driver
 
 
 @dataclass(frozen=True)
 class VenvBackend:
     venvs: Venvs
     scratch: Path
-    name: str = "venv"
 
     @cached_property
     def sandbox(self) -> Sandbox:
@@ -70,3 +77,14 @@ class VenvBackend:
     def open(self, lock: Lock) -> Iterator[VenvRuntime]:
         with self.venvs.open(lock) as venv:
             yield VenvRuntime(venv, self.sandbox, self.venvs.cache.root)
+
+
+def _toolkit_variables(kind: str) -> dict[str, str]:
+    """With no image, real devices need the host's own toolkit, which the user's variables lead to."""
+    found = {
+        name: value for name, value in os.environ.items() if re.fullmatch(_TOOLKIT_VARIABLES[kind], name)
+    }
+    if kind == "cuda":
+        return {**found, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}  # So that CUDA numbers devices as NVML does.
+    cann = [path for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if "/Ascend/" in path]
+    return {**found, "PYTHONPATH": os.pathsep.join(cann)} if cann else found

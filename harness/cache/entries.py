@@ -1,13 +1,14 @@
 """One entry of the cache. It counts as built only while its mark exists, which is written last."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from harness.files import hold_if_free, remove_tree, write_whole
 
-KINDS = ("environments", "models", "sources", "wheels")
+KINDS = ("environments", "images", "models", "sources", "wheels")
 
 
 @dataclass(frozen=True)
@@ -40,13 +41,25 @@ class Entry:
     @property
     def packages(self) -> list[str]:
         """The pins whose files it shares with the package cache."""
-        try:
-            return list(json.loads(self._mark.read_bytes())["packages"])
-        except (OSError, ValueError, KeyError):
-            return []
+        return list(self._marked().get("packages", ()))
 
-    def mark_complete(self, packages: Iterable[str]) -> None:
-        write_whole(self._mark, json.dumps({"packages": sorted(packages)}))
+    @property
+    def label(self) -> str:
+        return str(self._marked().get("label") or self.key)
+
+    @property
+    def in_use(self) -> bool:
+        with hold_if_free(self.hold_file) as unused:
+            return not unused
+
+    def _marked(self) -> dict[str, Any]:
+        try:
+            return dict(json.loads(self._mark.read_bytes()))
+        except (OSError, ValueError):
+            return {}
+
+    def mark_complete(self, packages: Iterable[str], label: str = "") -> None:
+        write_whole(self._mark, json.dumps({"label": label, "packages": sorted(packages)}))
 
     def mark_used(self) -> None:
         self._mark.touch()
@@ -55,11 +68,12 @@ class Entry:
         self._mark.unlink(missing_ok=True)
         remove_tree(self.folder)
 
-    def remove_if_unused(self) -> bool:
+    def remove_if_unused(self, release: Callable[["Entry"], bool] = bool) -> bool:
+        """`release` frees what the entry holds outside the cache's folder, and may refuse."""
         with hold_if_free(self.hold_file) as unused:
-            if unused:
+            if removable := unused and release(self):
                 self.remove()
-            return unused
+            return removable
 
 
 def list_entries(root: Path) -> list[Entry]:

@@ -33,6 +33,11 @@ class PackageCache:
             self._write({pin: whole for pin, whole in known.items() if _name(pin) not in names})
         return bool(names)
 
+    def drop_all(self) -> None:
+        """Also remove what the ledger does not know: index pages, and the tools that built an sdist."""
+        self._uv.run(["cache", "clean"], doing="clean the package cache", cwd=self._ledger.parent)
+        self._write({})
+
     def _read(self) -> dict[str, bool]:
         try:
             return dict(json.loads(self._ledger.read_bytes()))

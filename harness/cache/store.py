@@ -7,7 +7,7 @@ from pathlib import Path
 
 import filelock
 
-from harness.cache.budget import Budget
+from harness.cache.budget import Budget, Images
 from harness.cache.entries import KINDS, Entry
 from harness.cache.packages import PackageCache
 from harness.files import hold
@@ -18,29 +18,54 @@ Build = Callable[[Path], None]
 
 
 class Cache:
-    def __init__(self, root: Path, limit: float, uv: Uv, progress: Progress) -> None:
+    def __init__(
+        self, root: Path, limit: float, uv: Uv, progress: Progress, images: Callable[[], Images] | None = None
+    ) -> None:
         self.root = root
         self._progress = progress
         self._packages = PackageCache(uv)
-        self._budget = Budget(root, limit, self._packages, progress)
+        self.budget = Budget(root, limit, self._packages, progress, images)
         # One build at a time: two that each saw enough space could fill the disk together. It is re-entrant,
         # because an environment's build may need a wheel's.
         self._build_lock = filelock.FileLock(root / "holds" / "build")
 
     @contextmanager
     def entry(
-        self, kind: str, key: str, build: Build, packages: Mapping[str, int] | None = None
+        self,
+        kind: str,
+        key: str,
+        build: Build,
+        packages: Mapping[str, int] | None = None,
+        *,
+        label: str = "",
+        is_intact: Callable[[Path], bool] = bool,
     ) -> Iterator[Path]:
-        """Give the entry's folder. `packages` are the pins that `build` installs, with their sizes."""
+        """Give the entry's folder.
+
+        `packages` are the pins that `build` installs, with their sizes. `is_intact` says whether what
+        the entry relies on outside its folder is still there.
+        """
         assert kind in KINDS
         entry = Entry(self.root, kind, re.sub(r"[^\w.+-]", "_", key))
         with hold(entry.hold_file, shared=True):
-            if not entry.is_complete:
+            if not (entry.is_complete and is_intact(entry.folder)):
                 with self._building():
-                    if not entry.is_complete:
-                        self._build(entry, build, packages)
+                    if not (entry.is_complete and is_intact(entry.folder)):
+                        self._build(entry, build, packages, label)
             entry.mark_used()
             yield entry.folder
+
+    def make_room(self, size: float, while_building: float) -> None:
+        with self._building():
+            self.budget.make_room_for(size, while_building)
+
+    def free(self, keep: float = 0) -> None:
+        """Evict what is not in use until at most `keep` bytes are left."""
+        with self._building():
+            while self.budget.usage() > keep and self.budget.evict_one({}):
+                pass
+            if self.budget.usage() > keep:
+                self._packages.drop_all()
 
     @contextmanager
     def _building(self) -> Iterator[None]:
@@ -54,32 +79,32 @@ class Cache:
         finally:
             self._build_lock.release()
 
-    def _build(self, entry: Entry, build: Build, packages: Mapping[str, int] | None) -> None:
+    def _build(self, entry: Entry, build: Build, packages: Mapping[str, int] | None, label: str) -> None:
         if not packages:  # Small: counted and evicted with the rest, but not worth a walk of the whole cache.
-            _build_whole(entry, build, {})
+            _build_whole(entry, build, {}, label)
             return
         entry.remove()
-        self._budget.make_room(packages)
+        self.budget.make_room(packages)
         self._packages.record(packages, whole=False)
         try:
-            _build_whole(entry, build, packages)
+            _build_whole(entry, build, packages, label)
         except DiskFullError:
             # The estimate was too low, or something else took the space.
-            if not self._budget.evict_one(packages):
+            if not self.budget.evict_one(packages):
                 self._packages.drop_all_but(())
                 raise
-            self._build(entry, build, packages)
+            self._build(entry, build, packages, label)
             return
         self._packages.record(packages, whole=True)
-        self._budget.make_room({})
+        self.budget.make_room({})
 
 
-def _build_whole(entry: Entry, build: Build, packages: Mapping[str, int]) -> None:
+def _build_whole(entry: Entry, build: Build, packages: Mapping[str, int], label: str) -> None:
     entry.remove()
     try:
         entry.folder.mkdir(parents=True)
         build(entry.folder)
-        entry.mark_complete(packages)
+        entry.mark_complete(packages, label)
     except BaseException:
         entry.remove()
         raise

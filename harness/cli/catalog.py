@@ -1,17 +1,22 @@
 """`repro list` and `repro check`."""
 
+from typing import TYPE_CHECKING
+
 import typer
 
 from harness.cli import options
-from harness.cli.terminal import TerminalProgress, make_console, make_table, plain, print_error, print_json
 from harness.errors import ExitCode, SetupError, UsageError
-from harness.run import Bench, Cell
-from harness.run.selection import check_releases
-from harness.scenario import Scenario, find_folders, load_scenario
+
+if TYPE_CHECKING:
+    from harness.run import Bench
+    from harness.scenario import Scenario
 
 
 def list_scenarios(selectors: options.Selectors = None, as_json: options.AsJson = False) -> None:
     """List scenarios, with their targets and variants."""
+    from harness.cli.terminal import make_console, make_table, plain, print_error, print_json
+    from harness.scenario import find_folders, load_scenario
+
     folders, scenarios = find_folders(selectors or ()), []
     for folder in folders:
         try:
@@ -32,7 +37,7 @@ def list_scenarios(selectors: options.Selectors = None, as_json: options.AsJson 
         raise typer.Exit(ExitCode.BAD_USAGE)
 
 
-def _describe(scenario: Scenario) -> dict[str, object]:
+def _describe(scenario: "Scenario") -> dict[str, object]:
     return {
         "id": scenario.id,
         "title": scenario.document.title,
@@ -45,6 +50,11 @@ def _describe(scenario: Scenario) -> dict[str, object]:
 
 def check(selectors: options.Selectors = None) -> None:
     """Check scenarios, and that their releases exist, without installing or running anything."""
+    from harness.cli.progress import TerminalProgress
+    from harness.cli.terminal import make_console, plain, print_error
+    from harness.run import Bench
+    from harness.scenario import find_folders, load_scenario
+
     bench = Bench(TerminalProgress())
     code = ExitCode.AS_EXPECTED
     for folder in find_folders(selectors or ()):
@@ -59,7 +69,10 @@ def check(selectors: options.Selectors = None) -> None:
     raise typer.Exit(code)
 
 
-def _check_releases(scenario: Scenario, bench: Bench) -> None:
+def _check_releases(scenario: "Scenario", bench: "Bench") -> None:
+    from harness.run import Cell
+    from harness.run.selection import check_releases
+
     try:
         for variant in scenario.variants:
             for target in scenario.document.versions.targets:

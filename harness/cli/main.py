@@ -4,13 +4,12 @@ import io
 import signal
 import sys
 import traceback
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
 import harness
 from harness.cli import catalog, lock, report, run
-from harness.cli.terminal import print_error
 from harness.errors import ExitCode, ReproError, explain_os_error
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -45,11 +44,15 @@ def main() -> None:
     try:
         app(prog_name="repro")
     except ReproError as error:
-        print_error(str(error))
-        sys.exit(error.exit_code)
+        _fail(str(error), error.exit_code)
     except OSError as error:
-        print_error(explain_os_error(error))
-        sys.exit(ExitCode.ERROR)
+        _fail(explain_os_error(error), ExitCode.ERROR)
     except Exception:  # Python's own exit code, 1, would say that a cell was a surprise.
-        print_error(f"This is a fault in repro itself. Please report it.\n{traceback.format_exc()}")
-        sys.exit(ExitCode.ERROR)
+        _fail(f"This is a fault in repro itself. Please report it.\n{traceback.format_exc()}", ExitCode.ERROR)
+
+
+def _fail(message: str, code: ExitCode) -> NoReturn:
+    from harness.cli.terminal import print_error
+
+    print_error(message)
+    sys.exit(code)

@@ -1,16 +1,22 @@
-"""Arguments that several commands share."""
+"""Arguments that several commands share.
+
+Modules of `cli` import the rest of the harness within their functions, so that `repro --help` is quick.
+"""
 
 import datetime
+import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from harness.errors import UsageError
-from harness.scenario import Scenario, find_folders, load_scenario
-from harness.scenario.fields import parse_day
-from harness.versions import Target
+
+if TYPE_CHECKING:
+    from harness.run import Bench
+    from harness.scenario import Scenario
+    from harness.versions import Target
 
 DEFAULT_RESULTS = Path("reports")
 
@@ -20,30 +26,54 @@ Selectors = Annotated[
 ]
 At = Annotated[
     list[str] | None,
-    typer.Option("--at", metavar="TARGET", help="Use this target, such as 'vllm==0.8.1'. May be repeated."),
+    typer.Option(
+        "--at",
+        metavar="TARGET",
+        help="Use this target, such as 'vllm==0.8.1', or each release in a range. May be repeated.",
+    ),
 ]
 VariantName = Annotated[str | None, typer.Option("--variant", metavar="NAME", help="Use this variant only.")]
 AsOf = Annotated[
     str | None, typer.Option("--as-of", metavar="DAY", help="Resolve dependencies as of this day.")
 ]
+Backend = Annotated[
+    Literal["venv", "docker"] | None,
+    typer.Option(help="Default: docker for real devices where an engine answers, and venv otherwise."),
+]
+BaseImage = Annotated[
+    str | None,
+    typer.Option("--base-image", metavar="IMAGE", help="Build on this image, which has the right Python."),
+]
+Image = Annotated[
+    Literal["built", "official"] | None,
+    typer.Option(help="Run in an image built from the lock, or in the engine's own for the release."),
+]
+Results = Annotated[Path, typer.Option("--results", metavar="DIR", help="Store results here.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document on standard output.")]
 
 
-def load_scenarios(selectors: Sequence[str] | None) -> list[Scenario]:
+def load_scenarios(selectors: Sequence[str] | None) -> list["Scenario"]:
+    from harness.scenario import find_folders, load_scenario
+
     return [load_scenario(folder) for folder in find_folders(selectors or ())]
 
 
-def parse_targets(texts: Sequence[str] | None) -> list[Target]:
-    try:
-        targets = [Target.parse(text) for text in texts or ()]
-    except ValueError as error:
-        raise UsageError(f"--at: {error}") from None
-    if Target() in targets:
-        raise UsageError("--at: the target is empty. Write it as name==version.")
-    return targets
+def parse_targets(texts: Sequence[str] | None, bench: "Bench") -> list["Target"]:
+    from harness.run.expansion import expand_target
+
+    return [target for text in texts or () for target in expand_target(text, bench.index)]
+
+
+def parse_shard(text: str | None) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d+)/(\d+)", text or "1/1")
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise UsageError(f"--shard: {text!r} is not a part of a whole. Write it as I/N, with I from 1 to N.")
+    return int(match[1]), int(match[2])
 
 
 def parse_as_of(text: str | None) -> datetime.date | None:
+    from harness.scenario.fields import parse_day
+
     try:
         return None if text is None else parse_day(text)
     except ValueError as error:

@@ -2,13 +2,17 @@
 
 import textwrap
 from collections.abc import Sequence
+from contextlib import closing
 
 from rich.console import Console
 
-from harness.cli.terminal import make_table, plain
-from harness.errors import ExitCode
+from harness.cli.report import write_site
+from harness.cli.terminal import make_console, make_table, plain, print_json
+from harness.errors import ExitCode, ReproError
 from harness.judge.verdicts import ABOUT_THE_ENGINE
-from harness.results import Result, StoredResult
+from harness.progress import Progress
+from harness.results import Result, ResultStore, StoredResult
+from harness.run.schedule import Finishing
 
 _STYLES = {
     "reproduced": "bold red",
@@ -26,7 +30,34 @@ _JSON_KEYS = (
     "reason",
     "emulated",
     "seconds",
+    "backend",
+    "flaky",
 )
+
+
+def present(finishing: Finishing, store: ResultStore, progress: Progress, *, as_json: bool) -> ExitCode:
+    """Show each result as it comes, and then the closing table. After Ctrl-C too, for what has finished."""
+    console = make_console(stderr=as_json)
+    finished: dict[int, StoredResult] = {}
+    try:
+        with closing(finishing):
+            for index, stored in finishing:
+                finished[index] = stored
+                show_result(console, stored)
+    finally:
+        in_order = [finished[index] for index in sorted(finished)]
+        if as_json:
+            print_json({"cells": [describe(stored) for stored in in_order]})
+        if in_order:
+            show_table(console, [stored.result for stored in in_order])
+            try:
+                console.print(plain(f"\nMatrix: {write_site([store.root], store.root / 'site', progress)}"))
+            except (OSError, ReproError) as error:
+                progress.warn(f"The matrix cannot be written: {error}")
+    if not in_order:
+        progress.warn("There are more shards than cells, and this one has none.")
+        return ExitCode.AS_EXPECTED
+    return exit_code([stored.result for stored in in_order])
 
 
 def exit_code(results: Sequence[Result]) -> ExitCode:
@@ -38,20 +69,24 @@ def exit_code(results: Sequence[Result]) -> ExitCode:
     return ExitCode.AS_EXPECTED
 
 
-def as_json(stored: StoredResult) -> dict[str, object]:
+def describe(stored: StoredResult) -> dict[str, object]:
     return {
         **{key: getattr(stored.result, key) for key in _JSON_KEYS},
+        "reused": stored.reused,
         "path": stored.folder and str(stored.folder),
     }
 
 
-def show_result(console: Console, result: Result) -> None:
+def show_result(console: Console, stored: StoredResult) -> None:
+    result = stored.result
     remarks = [
         "emulated" * result.emulated,
-        result.counts,
+        "flaky: " * result.flaky + result.counts,
+        "from an earlier run" * stored.reused,
         f"a surprise: expected {result.expected}" * result.surprise,
     ]
     aside = f" ({'; '.join(filter(None, remarks))})" if any(remarks) else ""
+    console.print(plain(f"{result.scenario} [{result.variant}] {result.target}".strip(), "dim"))
     console.print(plain(result.verdict, _STYLES.get(result.verdict, "")) + plain(f"{aside}: {result.reason}"))
     if result.deciding and (sighting := result.deciding.sighting):
         console.print(plain(f"  {sighting.step}.log, from line {sighting.line}:", "dim"))
@@ -60,17 +95,19 @@ def show_result(console: Console, result: Result) -> None:
 
 
 def show_table(console: Console, results: Sequence[Result]) -> None:
-    table = make_table("Scenario", "Variant", "Target", "Verdict", "Expected", "Time")
+    table = make_table("Scenario", "Variant", "Target", "Verdict", "Expected", "Backend", "Time")
     for result in results:
         emulated = " (emulated)" * (result.emulated and result.variant != "emulated")
         table.add_row(
             plain(result.scenario),
             plain(result.variant + emulated),
             plain(result.target or "-"),
-            plain(result.verdict, _STYLES.get(result.verdict, "")) + plain(f"\n{result.counts}".rstrip()),
+            plain(result.verdict, _STYLES.get(result.verdict, ""))
+            + plain(f"\n{'flaky: ' * result.flaky}{result.counts}".rstrip()),
             plain(f"{result.expected}: SURPRISE", "bold")
             if result.surprise
             else plain(result.expected or "-"),
+            result.backend or "-",
             f"{result.seconds:.0f} s",
         )
     console.print(table, soft_wrap=False)

@@ -1,17 +1,20 @@
-"""`repro report`."""
+"""`repro report`. The report itself is imported only when it is needed, so that `repro --help` is fast."""
 
-from collections.abc import Sequence
+import gc
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from harness.cli import options
-from harness.cli.terminal import TerminalProgress, make_console, plain
 from harness.errors import UsageError
 from harness.progress import Progress
-from harness.report import build_site
-from harness.results import read_results
+
+if TYPE_CHECKING:
+    from harness.report import Matrix
 
 
 def report(
@@ -21,20 +24,97 @@ def report(
     ] = None,
     out: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="Write the site here. Default: site in the first folder."),
+        typer.Option(
+            metavar="DIR",
+            help="Write here. Default: site in the first folder for html, standard output for the others.",
+        ),
+    ] = None,
+    form: Annotated[
+        Literal["html", "markdown", "json", "junit"], typer.Option("--format", help="What to write.")
+    ] = "html",
+    site_url: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="Where the site is published, for the other formats to link to."),
     ] = None,
 ) -> None:
-    """Build the HTML matrix from stored results."""
+    """Build the matrix from stored results, as a static site or as one document."""
+    from harness.cli.terminal import TerminalProgress, make_console, plain
+    from harness.report.folder import ForeignFileError
+
     for folder in folders or ():
         if not folder.is_dir():
             raise UsageError(f"{folder} is not a folder. Name one that `repro run` has stored results in.")
-    folders = folders or [options.DEFAULT_RESULTS]
-    page = write_site(folders, out or folders[0] / "site", TerminalProgress())
-    make_console().print(plain(f"Matrix: {page}"))
+    if out and out.exists() and not out.is_dir():
+        raise UsageError(f"--out: {out} is a file. Name a folder.")
+    folders, progress = folders or [options.DEFAULT_RESULTS], TerminalProgress()
+    site = _site_address(site_url)
+    try:
+        if form == "html":
+            written: Path | None = write_site(folders, out or folders[0] / "site", progress)
+        else:
+            written = _write_document(_read(folders, progress), form, site, out)
+    except ForeignFileError as error:
+        raise UsageError(f"{error.strerror}: {error.filename}. Move it, or pass another --out.") from None
+    if written:
+        make_console().print(plain(f"Matrix: {written}"))
 
 
 def write_site(folders: Sequence[Path], out: Path, progress: Progress) -> Path:
-    reading = read_results(folders)
-    for problem in reading.left_out:
+    """Bring the site up to date, and give its first page."""
+    from harness.files import hold
+    from harness.report import write_pages
+
+    out.mkdir(parents=True, exist_ok=True)
+    # Results are read under the lock too, so that of two runs the last to write has seen both.
+    with (
+        hold(out, on_wait=lambda: progress.note("Waiting for another run to write the matrix")),
+        _no_collecting(),
+    ):
+        return write_pages(_read(folders, progress), out.absolute(), progress)
+
+
+def _read(folders: Sequence[Path], progress: Progress) -> "Matrix":
+    from harness.report import read_matrix
+
+    matrix = read_matrix(folders)
+    for problem in matrix.left_out:
         progress.warn(f"Left out {problem}")
-    return build_site(reading, out.absolute())
+    return matrix
+
+
+def _site_address(url: str | None) -> str | None:
+    from harness.report.text import web_address
+
+    if url is not None and not web_address(url):
+        raise UsageError(
+            f"--site-url: {url!r} is not a web address. Write it as in https://example.org/matrix."
+        )
+    return url and url.removesuffix("index.html").rstrip("/") + "/"
+
+
+def _write_document(matrix: "Matrix", form: str, site: str | None, out: Path | None) -> Path | None:
+    from harness.files import hold
+    from harness.report.folder import SiteFolder
+    from harness.report.formats import FORMATS
+
+    name, text = FORMATS[form].file_name, FORMATS[form].write(matrix, site)
+    if out is None:
+        sys.stdout.buffer.write(text.encode())  # UTF-8, whatever the locale.
+        return None
+    out.mkdir(parents=True, exist_ok=True)
+    with hold(out):
+        folder = SiteFolder(out)
+        folder.claim(name)
+        folder.write(name, text)
+    return out.absolute() / name
+
+
+@contextmanager
+def _no_collecting() -> Iterator[None]:
+    """Results hold no cycles, and searching thousands of them for some takes longer than reading them."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000, *thresholds[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)

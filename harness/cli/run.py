@@ -1,16 +1,10 @@
 """`repro run`."""
 
-from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from harness.cli import options, outcome
-from harness.cli.report import write_site
-from harness.cli.terminal import TerminalProgress, make_console, plain, print_json
-from harness.errors import explain_os_error
-from harness.results import ResultStore, StoredResult
-from harness.run import Bench, Selection, run_cell, select_cells
+from harness.cli import options
 
 
 def run(
@@ -28,35 +22,42 @@ def run(
     attempts: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Run each cell this often.")
     ] = None,
-    results: Annotated[
-        Path, typer.Option(metavar="DIR", help="Store results here.")
-    ] = options.DEFAULT_RESULTS,
+    backend: options.Backend = None,
+    image: options.Image = None,
+    base_image: options.BaseImage = None,
+    workers: Annotated[
+        int, typer.Option("-n", "--workers", min=1, metavar="WORKERS", help="Run this many cells at once.")
+    ] = 1,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Run only cells that have no result yet, or ended in error.")
+    ] = False,
+    shard: Annotated[str | None, typer.Option(metavar="I/N", help="Run the Ith of N even parts.")] = None,
+    results: options.Results = options.DEFAULT_RESULTS,
     as_json: options.AsJson = False,
 ) -> None:
     """Run scenarios on pinned releases, store the results and write the matrix."""
-    selection = Selection(
-        options.parse_targets(at), matrix, variant, hardware, options.parse_as_of(as_of), attempts
-    )
+    from harness.cli.outcome import present
+    from harness.cli.progress import TerminalProgress
+    from harness.results import ResultStore, read_results
+    from harness.run import Bench, Earlier, Selection, run_cells, select_cells
+
     scenarios = options.load_scenarios(selectors)
-    progress = TerminalProgress()
-    bench = Bench(progress)
+    bench = Bench(TerminalProgress(side_by_side=workers > 1))
+    selection = Selection(
+        at=options.parse_targets(at, bench),
+        matrix=matrix,
+        variant=variant,
+        hardware=hardware,
+        as_of=options.parse_as_of(as_of),
+        attempts=attempts,
+        backend=backend,
+        image=image,
+        base_image=base_image,
+        shard=options.parse_shard(shard),
+    )
     cells = select_cells(scenarios, selection, bench)
     store = ResultStore(results.absolute(), bench.redactor)
     store.check()
-    console = make_console(stderr=as_json)
-    finished: list[StoredResult] = []
-    try:
-        for number, cell in enumerate(cells, 1):
-            progress.heading(f"[{number}/{len(cells)}] {cell}, on {cell.hardware}")
-            finished.append(run_cell(cell, bench, store))
-            outcome.show_result(console, finished[-1].result)
-    finally:  # After Ctrl-C too: what has finished is stored, and is shown.
-        if as_json:
-            print_json({"cells": [outcome.as_json(stored) for stored in finished]})
-        if finished:
-            outcome.show_table(console, [stored.result for stored in finished])
-            try:
-                console.print(plain(f"\nMatrix: {write_site([store.root], store.root / 'site', progress)}"))
-            except OSError as error:
-                progress.warn(f"The matrix cannot be written. {explain_os_error(error)}")
-    raise typer.Exit(outcome.exit_code([stored.result for stored in finished]))
+    earlier = Earlier(read_results([store.root]).results if resume else ())
+    finishing = run_cells(cells, bench, store, workers=workers, earlier=earlier)
+    raise typer.Exit(present(finishing, store, bench.progress, as_json=as_json))

@@ -18,7 +18,7 @@ from harness.digests import digest_value
 FORMAT = 1
 _HEADER = re.compile(r"# ([a-z-]+): ?(.*)")
 _PACKAGE = re.compile(
-    r"([\w.-]+)==(\S+)((?: --hash=\w+:[0-9a-f]+)+)  # (\d+) bytes(?:, built from sdist with (.*))?"
+    r"([\w.-]+)==(\S+)((?: --hash=\w+:[0-9a-f]+)*)  # (\d+) bytes(?:, built from sdist with (.*))?"
 )
 
 
@@ -62,6 +62,10 @@ class Lock:
     @cached_property
     def versions(self) -> dict[str, Version]:
         return {package.name: package.version for package in self.packages}
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {package.pin: package.size for package in self.packages}
 
     @cached_property
     def digest(self) -> str:

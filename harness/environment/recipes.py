@@ -33,6 +33,7 @@ class Recipe(tomlfile.Table):
     leave_out: list[str] = Field(default_factory=list)
     from_sdist: dict[str, SdistBuild] = Field(default_factory=dict)
     env: dict[str, str] = Field(default_factory=dict)
+    memory_gb: float = 0
 
 
 class _File(tomlfile.Table):
@@ -56,6 +57,10 @@ class Recipes:
             for recipe in self.all
             if (recipe.devices is None or device in recipe.devices) and any_matches(recipe.when, versions)
         ]
+
+    def memory_gb(self, versions: Mapping[str, Version], device: Device) -> float:
+        """The host memory to reserve for each of a cell's devices."""
+        return max((recipe.memory_gb for recipe in self.matching(versions, device)), default=0)
 
     def variables(self, versions: Mapping[str, Version], device: Device) -> dict[str, str]:
         return {

@@ -79,7 +79,7 @@ class Resolver:
     ) -> list[LockedPackage]:
         arguments: list[str | Path] = ["pip", "compile", _write(folder / "wanted.txt", wanted)]
         arguments += ["--output-file=pylock.toml", "--resolution=highest", *self.uv.index_arguments]
-        arguments += ["--python", python_request(request.python), "--python-version", request.python]
+        arguments += ["--python", Path(sys.executable).resolve(), "--python-version", request.python]
         if request.architecture != platform.machine():
             arguments += ["--python-platform", f"{request.architecture}-{_FOREIGN_PLATFORM}"]
         if request.override:

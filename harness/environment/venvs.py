@@ -12,7 +12,6 @@ from harness.digests import digest_value
 from harness.environment.lock import Lock, LockedPackage
 from harness.environment.resolver import python_request
 from harness.environment.sources import Sources
-from harness.errors import SetupError
 from harness.index import Uv
 from harness.progress import Progress, format_bytes
 
@@ -56,14 +55,14 @@ class Venvs:
     @contextmanager
     def open(self, lock: Lock) -> Iterator[Venv]:
         key = digest_value([lock.digest, STARTUP_LINES, str(self.cache.root)])  # A moved venv does not work.
-        sizes = {package.pin: package.size for package in lock.packages}
         with self.cache.entry(
-            "environments", key, lambda folder: self._build(lock, Venv(folder)), sizes
+            "environments",
+            key,
+            lambda folder: self._build(lock, Venv(folder)),
+            lock.sizes,
+            label=lock.target or "no packages",
+            is_intact=lambda folder: Venv(folder).python.exists(),  # The Python that it links to may be gone.
         ) as folder:
-            if not Venv(folder).python.exists():
-                raise SetupError(
-                    f"The Python that {folder} was built on is gone. Remove that folder and run again."
-                )
             yield Venv(folder)
 
     def _build(self, lock: Lock, venv: Venv) -> None:

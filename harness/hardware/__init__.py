@@ -1,6 +1,7 @@
 """What this machine has, and sharing it between harness processes."""
 
-from harness.hardware.leases import lease_host
-from harness.hardware.machine import VISIBILITY_VARIABLES, MachineFacts, why_not_held
+from harness.hardware.devices import VISIBILITY_VARIABLES, Device, Inventory
+from harness.hardware.leases import Leases
+from harness.hardware.machine import Machine, MachineFacts
 
-__all__ = ["VISIBILITY_VARIABLES", "MachineFacts", "lease_host", "why_not_held"]
+__all__ = ["VISIBILITY_VARIABLES", "Device", "Inventory", "Leases", "Machine", "MachineFacts"]

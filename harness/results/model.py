@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
+from harness.backends import ImageFacts as ImageFacts
 from harness.hardware import MachineFacts
 from harness.judge import Judgement, Verdict, deciding_attempt
 from harness.scenario import Hardware
@@ -35,14 +36,6 @@ class ModelFacts(_Facts):
     revision: str | None
 
 
-class ImageFacts(_Facts):
-    name: str
-    id: str
-    base: str
-    base_id: str
-    """The base's digest, or its id if it has none."""
-
-
 class Result(_Facts):
     format: int = FORMAT
     scenario: str
@@ -62,6 +55,8 @@ class Result(_Facts):
     harness: str
     scenario_digest: str | None = None
     backend: str | None = None
+    as_of: datetime.date | None = None
+    """The day that overrode the scenario's own, if one did."""
     lock: LockFacts | None = None
     image: ImageFacts | None = None
     device_model: str | None = None
@@ -103,6 +98,8 @@ class StoredResult:
     result: Result
     folder: Path | None
     """None if it could not be stored, which its reason then says."""
+    reused: bool = False
+    """Whether an earlier run stored it."""
 
 
 def attempt_folder(result_folder: Path, number: int) -> Path:

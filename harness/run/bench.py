@@ -1,19 +1,30 @@
 """The bench: everything that cells share on one machine, wired together from the user's settings."""
 
 from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from harness import locations
-from harness.backends import Backend, VenvBackend
+from harness.backends import VenvBackend
 from harness.cache import Cache, budget_from_environment
 from harness.environment import LockRequest, Locks, Recipes, Sources
+from harness.environment.images import ImageCatalog
 from harness.environment.resolver import Resolver, today
 from harness.environment.venvs import Venvs
+from harness.errors import SetupError
+from harness.hardware import Leases, Machine
 from harness.index import Index, IndexSettings, Uv
 from harness.models import Models
 from harness.progress import Progress
 from harness.redaction import Redactor
 from harness.run.cell import Cell
+from harness.timing import Clock
 from harness.versions import Target
+
+if TYPE_CHECKING:
+    from harness.backends.docker.backend import DockerBackend
+    from harness.backends.docker.engine import Engine
+    from harness.backends.docker.owned import OwnedImages
 
 
 class Bench:
@@ -25,12 +36,47 @@ class Bench:
         self.index = Index(settings)
         self.scratch = root / "work"
         uv = Uv(settings, root / "packages", progress)
-        self.cache = Cache(root, budget_from_environment(), uv, progress)
+        self.cache = Cache(root, budget_from_environment(), uv, progress, self._owned_images)
         self.sources = Sources(self.cache, self.index, progress)
         self.models = Models(self.cache, progress)
         resolver = Resolver(self.index, uv, self.sources, self.scratch)
         self.locks = Locks(images / "locks", root / "locks", resolver, progress)
-        self.backend: Backend = VenvBackend(Venvs(self.cache, uv, self.sources, progress), self.scratch)
+        self.venvs = Venvs(self.cache, uv, self.sources, progress)
+        self.venv_backend = VenvBackend(self.venvs, self.scratch)
+        self.clock = Clock()
+        self.machine = Machine()
+        self.leases = Leases(self.machine, progress, self.clock)
+
+    @cached_property
+    def images(self) -> ImageCatalog:
+        return ImageCatalog.load(locations.images())
+
+    # The Docker SDK is slow to import, so these three load it only when they are asked for.
+
+    @cached_property
+    def docker_engine(self) -> "Engine":
+        from harness.backends.docker.engine import Engine
+
+        return Engine()
+
+    @cached_property
+    def docker_backend(self) -> "DockerBackend":
+        from harness.backends.docker.backend import DockerBackend
+        from harness.backends.docker.builder import Builder
+
+        return DockerBackend(Builder(self.docker_engine, self.images, self.cache, self.venvs, self.progress))
+
+    def _owned_images(self) -> "OwnedImages":
+        from harness.backends.docker.owned import OwnedImages
+
+        return OwnedImages(self.docker_engine)
+
+    @cached_property
+    def docker_answers(self) -> bool:
+        try:
+            return bool(self.docker_engine.info)
+        except SetupError:
+            return False
 
     def pin_latest(self, cell: Cell) -> Cell:
         """Replace `latest` by a version. It takes today's dependencies, so that a nightly sees drift."""

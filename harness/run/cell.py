@@ -2,6 +2,7 @@
 
 import datetime
 from dataclasses import dataclass
+from typing import Literal
 
 from harness.environment.recipes import Device
 from harness.scenario import Hardware, Scenario
@@ -20,6 +21,16 @@ class Cell:
     """Overrides the scenario's own number."""
     ruled_out: str | None = None
     """Why the cell is skipped, whatever the machine has."""
+    backend: Literal["venv", "docker"] | None = None
+    """None is Docker for real devices where an engine answers, and venv otherwise."""
+    image: Literal["built", "official"] | None = None
+    base_image: str | None = None
+    confirm_surprise: bool = True
+    """Whether a cell of one attempt gets a second when the first is a surprise."""
+
+    @property
+    def attempts_wanted(self) -> int:
+        return self.attempts or self.scenario.document.attempts
 
     @property
     def hardware(self) -> Hardware:

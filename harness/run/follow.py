@@ -8,7 +8,9 @@ from harness.backends import Driver, Job
 from harness.evidence import Evidence, plain_text
 from harness.judge import SymptomWatch
 from harness.progress import Progress
+from harness.run.bench import Bench
 from harness.run.recorder import Recorder
+from harness.run.workspace import Workspace
 from harness.scenario import Plan, Symptom
 
 _TICK = 0.1
@@ -20,21 +22,22 @@ _MEMORY_KILL = (
 
 
 def follow(
-    driver: Driver, job: Job, recorder: Recorder, plan: Plan, symptom: Symptom, progress: Progress
+    driver: Driver, workspace: Workspace, recorder: Recorder, symptom: Symptom, bench: Bench
 ) -> Evidence:
+    job, plan = workspace.job, workspace.plan
     watch = SymptomWatch(symptom)
-    narrator = _Narrator(plan, progress)
+    narrator = _Narrator(plan, bench.progress)
     engine_steps = {step.id for step in plan.steps if not step.helper}
-    kills = driver.memory_kills()
     # The last moment at which no shortage had been seen. What came after it may be the shortage's doing.
     sound = time.monotonic(), recorder.log_sizes()
     ended = stopped_early = behind = False
     while not ended:
+        bench.clock.check()
         ended = driver.wait(0 if behind else _TICK)
         now = time.monotonic(), recorder.log_sizes()
         gained = recorder.update()
         behind = any(len(data) > _A_BACKLOG for data in gained.values())
-        if shortage := _MEMORY_KILL if driver.memory_kills() > kills else _full_disk(job):
+        if shortage := _MEMORY_KILL if driver.memory_kills() else _full_disk(job):
             recorder.add_fault(shortage, *sound, certain=False)
         else:
             sound = now

@@ -1,37 +1,52 @@
 """Run one cell, from deciding whether it applies to storing its result."""
 
 import datetime
-import functools
-import itertools
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from packaging.utils import canonicalize_name
-
 import harness
 from harness import emulator
+from harness.backends import Runtime
 from harness.environment import Lock
 from harness.errors import ReproError, SetupError, explain_os_error
-from harness.files import owned_folder
-from harness.hardware import MachineFacts, why_not_held
+from harness.hardware import MachineFacts
 from harness.judge import Verdict, deciding_attempt, is_surprise, judge
 from harness.results import Attempt, LockFacts, ModelFacts, Result, ResultStore, StoredResult
 from harness.results.writing import Draft
-from harness.run.attempt import Materials, run_attempt
+from harness.run.attempt import run_attempt
 from harness.run.bench import Bench
 from harness.run.cell import Cell
+from harness.run.materials import Materials, snapshot_scenario
+from harness.run.placement import Placement, choose_backend, place
+from harness.run.resume import Earlier
 from harness.scenario import expectation
-from harness.scenario.snapshot import snapshot_digest, take_snapshot
+from harness.scenario.snapshot import snapshot_digest
 
 
-def run_cell(cell: Cell, bench: Bench, store: ResultStore) -> StoredResult:
-    """Run a cell and store its result. A failure on our side is the verdict `error`, never an exception."""
-    run = _CellRun(cell, bench, store)
+def run_cell(
+    cell: Cell,
+    bench: Bench,
+    store: ResultStore,
+    *,
+    earlier: Earlier | None = None,
+    on_running: Callable[[], None] | None = None,
+) -> StoredResult:
+    """Run a cell and store its result. A failure on our side is the verdict `error`, never an exception.
+
+    If `earlier` has a result that the cell would only repeat, that one is given instead.
+    `on_running` is called once the environment is built.
+    """
+    run = _CellRun(cell, bench, earlier or Earlier(), on_running)
     try:
         with store.draft() as draft:
-            return draft.finish(run.result(*run.decide(draft)))
+            outcome = run.decide(draft, store.root)
+            return (
+                replace(outcome, reused=True) if isinstance(outcome, StoredResult) else draft.finish(outcome)
+            )
     except OSError as error:
         return StoredResult(
             run.result("error", f"The result cannot be stored. {explain_os_error(error)}"), None
@@ -39,10 +54,13 @@ def run_cell(cell: Cell, bench: Bench, store: ResultStore) -> StoredResult:
 
 
 class _CellRun:
-    def __init__(self, cell: Cell, bench: Bench, store: ResultStore) -> None:
+    def __init__(
+        self, cell: Cell, bench: Bench, earlier: Earlier, on_running: Callable[[], None] | None
+    ) -> None:
         self.cell = cell
         self.bench = bench
-        self.store = store
+        self.earlier = earlier
+        self.on_running = on_running
         self.started = datetime.datetime.now(datetime.UTC)
         self.clock = time.monotonic()
         self.lock: Lock | None = None
@@ -51,93 +69,110 @@ class _CellRun:
         self.notes: list[str] = []
         self.facts: dict[str, Any] = {}  # Further fields of the result, as they become known.
 
-    def decide(self, draft: Draft) -> tuple[Verdict, str]:
+    def decide(self, draft: Draft, results: Path) -> Result | StoredResult:
         try:
             with ExitStack() as stack:
-                snapshot = self.snapshot(draft, stack)
+                snapshot = snapshot_scenario(self.cell.scenario, self.bench, results, stack)
+                self.facts["scenario_digest"] = snapshot_digest(snapshot)
+                if too_large := draft.add_scenario(self.cell.scenario.id, snapshot):
+                    self.notes.append(f"Too large to keep with the result: {', '.join(too_large)}.")
                 if idle := self.reason_not_to_run(draft):
-                    return idle
-                self.run_attempts(draft, self.gather(draft, snapshot, stack), stack)
+                    return self.earlier.find(idle, attempts=0) or idle
+                placement = self.place(draft)
+                if stored := self.earlier.find(self.result("error", ""), self.cell.attempts_wanted):
+                    return stored
+                # Models and sources come before the environment: they fail sooner, and cost less when they
+                # do.
+                materials = Materials(self.cell, placement.lock, snapshot, self.bench, stack)
+                self.run_attempts(draft, materials, stack.enter_context(placement.open()))
         except (ReproError, OSError) as error:
             reason = explain_os_error(error) if isinstance(error, OSError) else str(error)
             if not self.attempts:
-                return "error", reason
+                return self.result("error", reason)
             self.attempts.append(Attempt(verdict="error", reason=reason, seconds=0))
         deciding = self.attempts[deciding_attempt([attempt.verdict for attempt in self.attempts])]
-        return deciding.verdict, deciding.reason
+        return self.result(deciding.verdict, deciding.reason)
 
-    def snapshot(self, draft: Draft, stack: ExitStack) -> Path:
-        snapshot = stack.enter_context(owned_folder(self.bench.scratch, "scenario-")) / "copy"
-        ours = [self.bench.cache.root, self.store.root.resolve(), draft.home.resolve()]
-        take_snapshot(self.cell.scenario, snapshot, left_out=ours)
-        self.facts["scenario_digest"] = snapshot_digest(snapshot)
-        if too_large := draft.add_scenario(self.cell.scenario.id, snapshot):
-            self.notes.append(f"Too large to keep with the result: {', '.join(too_large)}.")
-        return snapshot
-
-    def reason_not_to_run(self, draft: Draft) -> tuple[Verdict, str] | None:
-        lacking = self.cell.ruled_out or why_not_held(self.cell.hardware)
+    def reason_not_to_run(self, draft: Draft) -> Result | None:
+        lacking = self.cell.ruled_out or self.bench.machine.why_not_held(self.cell.hardware)
         try:
             self.cell = self.bench.pin_latest(self.cell)
             versions = self.cell.target.versions
             if expectation.applicability_needs_lock(self.cell.scenario, versions):
-                versions = self.locked(draft).versions
+                # A cell that cannot run is not worth pulling an image for.
+                lock = (
+                    self.bench.locks.get(self.bench.lock_request(self.cell))
+                    if lacking
+                    else place(self.cell, self.bench).lock
+                )
+                versions = self.keep(lock, draft).versions
         except SetupError:
             if lacking:
-                return "skipped", lacking
+                return self.result("skipped", lacking)
             raise
         if outside := expectation.why_not_applicable(self.cell.scenario, versions):
-            return "not-applicable", outside
-        return ("skipped", lacking) if lacking else None
+            return self.result("not-applicable", outside)
+        return self.result("skipped", lacking) if lacking else None
 
-    def locked(self, draft: Draft) -> Lock:
-        if self.lock is None:
-            self.lock = self.bench.locks.get(self.bench.lock_request(self.cell))
-            draft.add_lock(self.lock)
-        return self.lock
+    def place(self, draft: Draft) -> Placement:
+        model = self.bench.machine.device_model(self.cell.hardware)
+        self.facts |= {"backend": choose_backend(self.cell, self.bench), "device_model": model}
+        placement = place(self.cell, self.bench)
+        self.keep(placement.lock, draft)
+        self.bench.progress.note(f"Backend: {placement}" + f"; devices: {model}" * bool(model))
+        self.remark(placement.note)
+        return placement
 
-    def gather(self, draft: Draft, snapshot: Path, stack: ExitStack) -> Materials:
-        """Fetch all but the environment: these fail sooner, and cost less when they do."""
-        cell, lock = self.cell, self.locked(draft)
+    def keep(self, lock: Lock, draft: Draft) -> Lock:
+        self.lock = lock
+        draft.add_lock(lock)
+        return lock
 
-        @functools.cache
-        def source(name: str) -> Path:
-            package = next((item for item in lock.packages if item.name == canonicalize_name(name)), None)
-            if package is None:
-                raise SetupError(
-                    f"source({name!r}): that package is not installed. Name one of the target's."
-                )
-            return stack.enter_context(
-                self.bench.sources.open(package.name, package.version, package.hashes)
-            ).tree
+    def remark(self, note: str | None) -> None:
+        if note:
+            self.bench.progress.warn(note)
+            self.notes.append(note)
 
-        models = {
-            name: stack.enter_context(self.bench.models.open(model, cell.scenario.folder))
-            for name, model in cell.scenario.variants[cell.variant].all_models.items()
+    def run_attempts(self, draft: Draft, materials: Materials, runtime: Runtime) -> None:
+        self.facts |= {
+            "models": {
+                name: ModelFacts(source=item.source, revision=item.revision)
+                for name, item in materials.models.items()
+            },
+            "python": runtime.python_version,
+            "image": runtime.image,
+            "isolated": runtime.weakness is None,
         }
-        self.facts["models"] = {
-            name: ModelFacts(source=item.source, revision=item.revision) for name, item in models.items()
-        }
-        materials = Materials(lock, snapshot, models, source)
-        materials.plan(cell, itertools.count(8000))  # Fetches the sources that the steps name.
-        return materials
-
-    def run_attempts(self, draft: Draft, materials: Materials, stack: ExitStack) -> None:
-        cell, progress = self.cell, self.bench.progress
-        self.facts["backend"] = self.bench.backend.name
-        runtime = stack.enter_context(self.bench.backend.open(materials.lock))
-        self.facts |= {"python": runtime.python_version, "isolated": runtime.weakness is None}
-        if runtime.weakness:
-            progress.warn(runtime.weakness)
-            self.notes.append(runtime.weakness)
-        total = cell.attempts or cell.scenario.document.attempts
+        self.remark(runtime.weakness)
+        if self.on_running:
+            self.on_running()
+        total = self.cell.attempts_wanted
         for number in range(1, total + 1):
-            with (
-                progress.task("Running the steps" + f", attempt {number} of {total}" * (total > 1)),
-                run_attempt(cell, materials, runtime, self.bench) as evidence,
-            ):
-                judgement = judge(cell.scenario, evidence)
-                draft.add_attempt(number, evidence)
+            self.attempt(
+                "Running the steps" + f", attempt {number} of {total}" * (total > 1),
+                draft,
+                materials,
+                runtime,
+            )
+        if (
+            total == 1
+            and self.cell.confirm_surprise
+            and is_surprise(self.attempts[0].verdict, self.expected())
+        ):
+            self.attempt(
+                f"Running the steps again, as {self.attempts[0].verdict} is a surprise",
+                draft,
+                materials,
+                runtime,
+            )
+
+    def attempt(self, title: str, draft: Draft, materials: Materials, runtime: Runtime) -> None:
+        with (
+            self.bench.progress.task(title),
+            run_attempt(self.cell, materials, runtime, self.bench) as evidence,
+        ):
+            judgement = judge(self.cell.scenario, evidence)
+            draft.add_attempt(len(self.attempts) + 1, evidence)
             self.attempts.append(Attempt(**dict(judgement), seconds=round(evidence.seconds, 3)))
             self.stand_ins.update(evidence.stand_ins)
 
@@ -167,6 +202,7 @@ class _CellRun:
             hardware=cell.hardware,
             machine=MachineFacts.gather(),
             harness=harness.__version__,
+            as_of=cell.as_of,
             lock=LockFacts(digest=lock.digest, python=lock.python, as_of=lock.as_of) if lock else None,
             emulator=emulator.digest() if cell.hardware.emulated else None,
             stand_ins=sorted(self.stand_ins),

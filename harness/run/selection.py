@@ -3,14 +3,14 @@
 import datetime
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from packaging.requirements import Requirement
 from packaging.version import Version
 
 from harness.environment.request import name_of
 from harness.errors import SetupError, UsageError, suggest
-from harness.hardware import why_not_held
 from harness.run.bench import Bench
 from harness.run.cell import Cell
 from harness.scenario import Scenario
@@ -25,18 +25,47 @@ class Selection:
     hardware: str | None = None
     as_of: datetime.date | None = None
     attempts: int | None = None
+    backend: Literal["venv", "docker"] | None = None
+    image: Literal["built", "official"] | None = None
+    base_image: str | None = None
+    shard: tuple[int, int] = (1, 1)
+
+    def __post_init__(self) -> None:
+        if self.backend == "venv" and (self.image or self.base_image):
+            raise UsageError(
+                "--image and --base-image are for Docker. Leave them out, or pass --backend docker."
+            )
+        if self.image == "official" and (self.base_image or self.as_of):
+            raise UsageError("An official image is used as it is. Leave out --base-image and --as-of.")
 
 
 def select_cells(scenarios: Sequence[Scenario], selection: Selection, bench: Bench) -> list[Cell]:
-    cells: dict[tuple[object, ...], Cell] = {}
+    listed = []
     for scenario in _having_variant(scenarios, selection.variant):
-        variant, ruled_out = _choose_variant(scenario, selection)
-        for target in _targets(scenario, selection):
+        variant, ruled_out = _choose_variant(scenario, selection, bench)
+        for target in dict.fromkeys(_targets(scenario, selection)):
             cell = Cell(scenario, variant, target, selection.as_of, selection.attempts, ruled_out)
-            with suppress(SetupError):  # An index out of reach is the cell's own error, when it runs.
-                cell = check_releases(cell, bench, from_file=target not in selection.at)
-            cells.setdefault((scenario.folder, cell.target, cell.as_of), cell)
+            listed.append(
+                replace(
+                    cell, backend=selection.backend, image=selection.image, base_image=selection.base_image
+                )
+            )
+    cells: dict[tuple[object, ...], Cell] = {}
+    for cell in take_shard(listed, *selection.shard):
+        with suppress(SetupError):  # An index out of reach is the cell's own error, when it runs.
+            cell = check_releases(cell, bench, from_file=cell.target not in selection.at)
+        cells.setdefault((cell.scenario.folder, cell.target, cell.as_of), cell)
     return list(cells.values())
+
+
+def take_shard(cells: Sequence[Cell], number: int, total: int) -> list[Cell]:
+    """One of `total` even parts, counted from 1.
+
+    The parts are the same on every machine, and keep targets together.
+    """
+    order = sorted(range(len(cells)), key=lambda index: (str(cells[index].target), cells[index].scenario.id))
+    part = order[(number - 1) * len(cells) // total : number * len(cells) // total]
+    return [cells[index] for index in sorted(part)]
 
 
 def check_releases(cell: Cell, bench: Bench, *, from_file: bool = True) -> Cell:
@@ -86,7 +115,7 @@ def _having_variant(scenarios: Sequence[Scenario], variant: str | None) -> Seque
     return having
 
 
-def _choose_variant(scenario: Scenario, selection: Selection) -> tuple[str, str | None]:
+def _choose_variant(scenario: Scenario, selection: Selection, bench: Bench) -> tuple[str, str | None]:
     """Give the first variant that the machine can hold, or else the one to show as skipped."""
     named = [selection.variant] if selection.variant else list(scenario.variants)
     hardware = {name: scenario.variants[name].hardware for name in named}
@@ -100,4 +129,6 @@ def _choose_variant(scenario: Scenario, selection: Selection) -> tuple[str, str 
         return named[
             0
         ], f"--hardware {selection.hardware} takes real devices only, and no such variant was chosen."
-    return next((name for name in allowed if why_not_held(hardware[name]) is None), allowed[0]), None
+    return next(
+        (name for name in allowed if bench.machine.why_not_held(hardware[name]) is None), allowed[0]
+    ), None

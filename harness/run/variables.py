@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from harness import emulator
 from harness.backends import Job
+from harness.errors import SetupError
 from harness.hardware import VISIBILITY_VARIABLES
 from harness.scenario import Hardware, Plan
 from harness.scenario.plan import PlannedRun, PlannedServe
@@ -22,8 +23,13 @@ _WAY_OUT = (
 )
 
 
-def cell_variables(job: Job, hardware: Hardware) -> dict[str, str]:
+def cell_variables(
+    job: Job, hardware: Hardware, devices: Sequence[int], runtime: Mapping[str, str]
+) -> dict[str, str]:
+    """`devices` are the cell's, as the visibility variable names them. `runtime` is the environment's own."""
     variables = {
+        **runtime,
+        "PATH": os.pathsep.join(filter(None, [runtime.get("PATH"), str(job.tools)])),
         "HOME": str(job.home),
         "TMPDIR": str(job.temporary),
         "USER": "repro",
@@ -32,6 +38,7 @@ def cell_variables(job: Job, hardware: Hardware) -> dict[str, str]:
         "DO_NOT_TRACK": "1",
         "HF_HUB_DISABLE_TELEMETRY": "1",
         **dict.fromkeys(VISIBILITY_VARIABLES.values(), ""),  # No device but those that the cell is given.
+        **visibility(hardware, devices),
     }
     if job.network:
         variables |= {name: value for name, value in os.environ.items() if name.lower() in _WAY_OUT}
@@ -42,18 +49,41 @@ def cell_variables(job: Job, hardware: Hardware) -> dict[str, str]:
     return variables
 
 
+def visibility(
+    hardware: Hardware, devices: Sequence[int], indexes: Sequence[int] | None = None
+) -> dict[str, str]:
+    """The variable that shows a process the cell's devices, or those at a step's `indexes`."""
+    if hardware.kind not in VISIBILITY_VARIABLES:
+        return {}
+    chosen = devices if indexes is None else [devices[index] for index in indexes]
+    return {VISIBILITY_VARIABLES[hardware.kind]: ",".join(map(str, chosen))}
+
+
+def step_variables(
+    step: PlannedServe | PlannedRun, hardware: Hardware, devices: Sequence[int]
+) -> dict[str, str]:
+    """What a step sets beyond the cell's variables."""
+    variables = {**({} if step.devices is None else visibility(hardware, devices, step.devices)), **step.env}
+    name = VISIBILITY_VARIABLES.get(hardware.kind, "")
+    if hardware.needs_devices and step.env.get(name):
+        # A command copied from a report counts devices from 0. It must not reach those of another cell.
+        indexes = [entry.strip() for entry in step.env[name].split(",")]
+        if not all(index.isdecimal() and int(index) < len(devices) for index in indexes):
+            raise SetupError(
+                f"The step {step.id!r} sets {name} beyond the cell's {hardware}. Use the key `devices`."
+            )
+        variables |= visibility(hardware, devices, [*map(int, indexes)])
+    return variables
+
+
 def driver_steps(
-    plan: Plan, variables: Mapping[str, str], hardware: Hardware, devices: Sequence[str]
+    plan: Plan, variables: Mapping[str, str], hardware: Hardware, devices: Sequence[int]
 ) -> list[dict[str, object]]:
-    """The plan's steps, each with all its variables. `devices` are the cell's, as variables name them."""
+    """The plan's steps, each with all its variables."""
     steps = []
     for step in plan.steps:
         dumped = step.model_dump()
         if isinstance(step, PlannedServe | PlannedRun):
-            visible = {}
-            if hardware.kind in VISIBILITY_VARIABLES:
-                chosen = devices if step.devices is None else [devices[index] for index in step.devices]
-                visible[VISIBILITY_VARIABLES[hardware.kind]] = ",".join(chosen)
-            dumped["env"] = {**variables, **visible, **step.env}
+            dumped["env"] = {**variables, **step_variables(step, hardware, devices)}
         steps.append(dumped)
     return steps

@@ -47,12 +47,14 @@ class Environment(Table):
     env: Variables = Field(default_factory=dict)
     as_of: Day | None = None
     network: bool | None = None
+    memory_gb: Annotated[float, Field(gt=0)] | None = None
 
     def overlaid(self, upper: Self) -> Self:
         return type(self).model_construct(
             python=upper.python or self.python,
             add=[*self.add, *upper.add],
             env={**self.env, **upper.env},
+            memory_gb=upper.memory_gb or self.memory_gb,
             as_of=upper.as_of or self.as_of,
             network=self.network if upper.network is None else upper.network,
         )

@@ -1,0 +1,136 @@
+"""Run cells in an image of ours, or in an engine's official one."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from harness import emulator
+from harness.backends.base import DRIVER, Driver, ImageFacts, Job, sweeping_bytecode
+from harness.backends.docker.builder import Base, Builder
+from harness.backends.docker.containers import remove_abandoned, run_container
+from harness.backends.docker.contents import Contents, read_contents
+from harness.backends.docker.engine import Engine
+from harness.backends.docker.request import Host, calling_user, container_request
+from harness.environment import Lock
+from harness.environment.lock import LockedPackage
+from harness.environment.recipes import Device
+from harness.hardware import Device as RealDevice
+from harness.hardware.memory import usable_memory
+
+
+@dataclass(frozen=True)
+class DockerRuntime:
+    engine: Engine
+    image: ImageFacts
+    contents: Contents
+    bytecode: Path | None
+    """None in an official image, which has its own."""
+    weakness: None = None
+
+    @property
+    def python_version(self) -> str:
+        return self.contents.python_version
+
+    def variables(self, devices: Sequence[RealDevice]) -> Mapping[str, str]:
+        own = {"PYTHONPYCACHEPREFIX": str(self.bytecode)} if self.bytecode else {"PYTHONUNBUFFERED": "1"}
+        return {**self.contents.variables, **own}
+
+    def device_numbers(self, devices: Sequence[RealDevice]) -> list[int]:
+        """A container sees its own devices only, numbered from 0."""
+        return list(range(len(devices)))
+
+    @contextmanager
+    def start(self, job: Job) -> Iterator[Driver]:
+        job = replace(
+            job, read_only=[DRIVER, emulator.RUNTIME, *job.read_only, *_link_targets(job.read_only)]
+        )
+        job.write({"own_network": False, "own_mounts": False})
+        if self.bytecode is None:
+            _offer_python(job, self.contents.python)
+        host = Host(calling_user(rootless=self.engine.is_rootless), usable_memory() // 2)
+        writable = [self.bytecode] if self.bytecode else []
+        with (
+            sweeping_bytecode(self.bytecode, job),
+            run_container(
+                self.engine, container_request(self.image.id, self.contents.python, job, writable, host)
+            ) as driver,
+        ):
+            yield driver
+
+
+@dataclass(frozen=True)
+class DockerBackend:
+    builder: Builder
+
+    @cached_property
+    def engine(self) -> Engine:
+        remove_abandoned(self.builder.engine)
+        return self.builder.engine
+
+    def base(self, name: str, *, with_cann: bool = False) -> Base:
+        image = self.engine.fetch_image(name, self.builder.progress)
+        return Base(name, image, self._contents(image, with_cann))
+
+    @contextmanager
+    def open_built(self, lock: Lock, device: Device, base_name: str) -> Iterator[DockerRuntime]:
+        base = self.base(base_name)
+        with self.builder.open(lock, device, base) as (name, folder):
+            image = self.engine.fetch_image(name, self.builder.progress)
+            (folder / "bytecode").mkdir(exist_ok=True)
+            facts = ImageFacts(name=name, id=image["Id"], base=base.name, base_id=_digest_or_id(base.image))
+            yield DockerRuntime(
+                self.engine, facts, self._contents(image, device == "ascend"), folder / "bytecode"
+            )
+
+    def official_runtime(self, official: Base) -> DockerRuntime:
+        name, image = official.name, official.image
+        facts = ImageFacts(name=name, id=image["Id"], base=name, base_id=_digest_or_id(image))
+        return DockerRuntime(self.engine, facts, official.contents, None)
+
+    def _contents(self, image: dict[str, Any], with_cann: bool) -> Contents:
+        return read_contents(
+            self.engine, image, self.builder.cache.root / "image-contents", with_cann=with_cann
+        )
+
+
+def lock_of(official: Base, target: str) -> Lock:
+    """What an image has installed, in a lock's form. It has no hashes: the image's digest pins it."""
+    packages = {}
+    for name, version in official.contents.packages.items():
+        with suppress(InvalidVersion):
+            packages[canonicalize_name(name)] = LockedPackage(
+                canonicalize_name(name), Version(version), (), 0
+            )
+    found = official.contents
+    return Lock(
+        target,
+        found.python_version,
+        found.architecture,
+        None,
+        tuple(packages[name] for name in sorted(packages)),
+    )
+
+
+def _digest_or_id(image: dict[str, Any]) -> str:
+    return str(next(iter(image.get("RepoDigests") or ()), image["Id"]))
+
+
+def _link_targets(folders: Sequence[Path]) -> list[Path]:
+    """A model's folder may hold links to files elsewhere, which must be mounted too."""
+    links = (path for folder in folders if folder.is_dir() for path in folder.iterdir() if path.is_symlink())
+    return [Path(os.path.normpath(link.parent / link.readlink())) for link in links if link.exists()]
+
+
+def _offer_python(job: Job, python: str) -> None:
+    """Some official images have `python3` alone, and steps are promised `python`."""
+    script = job.tools / "python"
+    job.tools.mkdir()
+    script.write_text(f'#!/bin/sh\nexec {python} "$@"\n')
+    script.chmod(0o755)

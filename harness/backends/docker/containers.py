@@ -1,0 +1,130 @@
+"""Run a container that cannot outlive us."""
+
+import select
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from docker.errors import APIError
+
+from harness.backends.docker.engine import Engine, explained
+from harness.backends.docker.request import JOB_LABEL
+from harness.files import hold_if_free
+from harness.hardware.memory import count_kills, find_kill_counter
+
+_TEARDOWN_PATIENCE = 40
+_FRAME_HEADER = 8
+
+
+class Container:
+    def __init__(self, engine: Engine, container_id: str, attachment: socket.socket) -> None:
+        self._engine = engine
+        self._id = container_id
+        self._attachment = attachment
+        self._received = b""
+        self._ended = False
+        self._since = int(time.time()) - 1
+        self._kills = 0
+        self._counter: Path | None = None
+        self._kills_before = 0
+
+    def start(self) -> None:
+        self._engine.api.start(self._id)
+        with suppress(APIError):  # It may be gone already.
+            self._counter = find_kill_counter(
+                str(self._engine.api.inspect_container(self._id)["State"]["Pid"])
+            )
+        if self._counter and self._id not in str(self._counter):
+            self._kills_before = count_kills(self._counter)
+
+    def wait(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while (
+            not self._ended
+            and select.select([self._attachment], [], [], max(0, deadline - time.monotonic()))[0]
+        ):
+            try:
+                data = self._attachment.recv(65536)
+            except ConnectionError:
+                data = b""
+            self._received += data
+            self._ended = not data
+        return self._ended
+
+    def stop(self) -> None:
+        with suppress(OSError):
+            self._attachment.shutdown(socket.SHUT_WR)
+
+    def memory_kills(self) -> int:
+        self._kills = max(self._kills, count_kills(self._counter) - self._kills_before)
+        if self._ended and not self._kills:  # The counter goes with the container; the engine remembers.
+            with explained("ask Docker how the container ended"):
+                wanted = {"container": self._id, "event": "oom"}
+                events = self._engine.api.events(self._since, f"{time.time():.6f}", wanted, decode=True)
+                self._kills = sum(1 for _ in events)
+        return self._kills
+
+    def output(self) -> str:
+        """Both streams, out of the engine's frames."""
+        data, text = self._received, b""
+        while data:
+            end = _FRAME_HEADER + int.from_bytes(data[4:_FRAME_HEADER])
+            text, data = text + data[_FRAME_HEADER:end], data[end:]
+        return text.decode(errors="replace")
+
+    def last_words(self) -> str:
+        return self.output().strip().rpartition("\n")[2]
+
+
+@contextmanager
+def run_container(engine: Engine, request: dict[str, Any]) -> Iterator[Container]:
+    api = engine.api
+    with explained("create the container"):
+        host_config = api.create_host_config(**request["host_config"])
+        container_id = api.create_container(**{**request, "host_config": host_config})["Id"]
+    try:
+        with explained("start the container"):
+            stream = api.attach_socket(container_id, {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
+            attachment = socket.fromfd(stream.fileno(), socket.AF_UNIX, socket.SOCK_STREAM)
+        with stream, attachment:
+            container = Container(engine, container_id, attachment)
+            with explained("start the container"):
+                container.start()
+            try:
+                yield container
+            finally:
+                container.stop()
+                container.wait(_TEARDOWN_PATIENCE)
+    finally:
+        _remove(engine, container_id)
+
+
+def remove_abandoned(engine: Engine) -> int:
+    """Remove containers whose harness was killed between creating and starting them, and count them."""
+    with explained("list containers"):
+        found = engine.api.containers(all=True, filters={"label": JOB_LABEL, "status": "created"})
+    abandoned = [item["Id"] for item in found if _is_abandoned(Path(item["Labels"][JOB_LABEL]))]
+    for container_id in abandoned:
+        _remove(engine, container_id)
+    return len(abandoned)
+
+
+def _is_abandoned(job_folder: Path) -> bool:
+    try:
+        if not job_folder.exists():
+            return job_folder.parent.exists()  # Otherwise it may belong to a harness with other mounts.
+        with hold_if_free(job_folder) as free:
+            return free
+    except PermissionError:
+        return False
+
+
+def _remove(engine: Engine, container_id: str) -> None:
+    # The engine may be removing it already, or be gone itself; the SDK's errors are all OSErrors.
+    with suppress(OSError):
+        engine.api.remove_container(container_id, force=True, v=True)
+    with suppress(OSError):
+        engine.api.wait(container_id, timeout=_TEARDOWN_PATIENCE, condition="removed")

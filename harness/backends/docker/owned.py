@@ -1,0 +1,36 @@
+"""The images that the cache answers for. One is ours only if it has our name and the cache has its entry."""
+
+from contextlib import suppress
+
+from docker.errors import APIError, NotFound
+
+from harness.backends.docker.engine import Engine
+from harness.errors import SetupError
+
+REPOSITORY = "repro-matrix"
+
+
+class OwnedImages:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def size(self, key: str) -> int:
+        """The bytes that the image adds to its parent."""
+        with suppress(SetupError, OSError):
+            image = self._engine.find_image(f"{REPOSITORY}:{key}")
+            if image and (parent := image.get("Parent")):
+                return int(image["Size"] - self._engine.api.inspect_image(parent)["Size"])
+        return 0
+
+    def remove(self, key: str) -> bool:
+        """Say whether it is gone.
+
+        Without force, the engine keeps one that a container or another name uses.
+        """
+        try:
+            self._engine.api.remove_image(f"{REPOSITORY}:{key}", force=False)
+        except NotFound:
+            pass
+        except (APIError, SetupError, OSError):
+            return False
+        return True

@@ -1,0 +1,78 @@
+"""What a cell works with besides its environment: the scenario's files, models and sources."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from harness.environment import Lock
+from harness.errors import SetupError
+from harness.files import owned_folder
+from harness.models import Model
+from harness.run.bench import Bench
+from harness.run.cell import Cell
+from harness.scenario import Facts, Plan, Scenario, installed_among, make_plan
+from harness.scenario.snapshot import take_snapshot
+
+
+def snapshot_scenario(scenario: Scenario, bench: Bench, results: Path, stack: ExitStack) -> Path:
+    snapshot = stack.enter_context(owned_folder(bench.scratch, "scenario-")) / "copy"
+    ours = [
+        bench.cache.root,
+        *(folder.resolve() for folder in (results, results / "cells", results / "site")),
+    ]
+    take_snapshot(scenario, snapshot, left_out=ours)
+    return snapshot
+
+
+class Materials:
+    """All of it is on disk, and kept from eviction for as long as `stack` lasts."""
+
+    def __init__(self, cell: Cell, lock: Lock, snapshot: Path, bench: Bench, stack: ExitStack) -> None:
+        self.lock = lock
+        self.snapshot = snapshot
+        self.sources: dict[str, Path] = {}
+        self._bench = bench
+        self._stack = stack
+        self.models: dict[str, Model] = {
+            name: stack.enter_context(bench.models.open(model, cell.scenario.folder))
+            for name, model in cell.scenario.variants[cell.variant].all_models.items()
+        }
+        self.plan(cell, itertools.count(8000))  # Fetches the sources that the steps name.
+
+    @property
+    def folders(self) -> list[Path]:
+        return [*(model.root for model in self.models.values()), *self.sources.values()]
+
+    def plan(self, cell: Cell, ports: Iterator[int], spell: Callable[[Path], str] = str) -> Plan:
+        models = {name: spell(model.path) for name, model in self.models.items()}
+        return plan_cell(cell, self.lock, models, lambda name: spell(self._source(name)), ports)
+
+    def _source(self, name: str) -> Path:
+        if name not in self.sources:
+            self.sources[name] = open_source(name, self.lock, self._bench, self._stack)
+        return self.sources[name]
+
+
+def open_source(name: str, lock: Lock, bench: Bench, stack: ExitStack) -> Path:
+    package = next((item for item in lock.packages if item.name == canonicalize_name(name)), None)
+    if package is None:
+        raise SetupError(f"source({name!r}): that package is not installed. Name one of the target's.")
+    return stack.enter_context(bench.sources.open(package.name, package.version, package.hashes)).tree
+
+
+def plan_cell(
+    cell: Cell, lock: Lock, models: dict[str, str], source: Callable[[str], str], ports: Iterator[int]
+) -> Plan:
+    """`models` are paths, under the names that templates know them by."""
+    facts = Facts(
+        installed=installed_among(lock.versions),
+        source=source,
+        model=models.get("model"),
+        models={name.removeprefix("models."): path for name, path in models.items() if name != "model"},
+        packages=lock.versions,
+        free_ports=ports,
+    )
+    return make_plan(cell.scenario, cell.variant, facts)

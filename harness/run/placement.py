@@ -1,0 +1,86 @@
+"""Decide where a cell runs: in a venv, in an image of ours, or in the engine's official image."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Literal
+
+from packaging.requirements import Requirement
+
+from harness.backends import Runtime
+from harness.environment import Lock
+from harness.environment.request import name_of
+from harness.errors import SetupError
+from harness.run.bench import Bench
+from harness.run.cell import Cell
+
+
+@dataclass(frozen=True)
+class Placement:
+    backend: Literal["venv", "docker"]
+    lock: Lock
+    open: Callable[[], AbstractContextManager[Runtime]]
+    """Builds the environment if need be."""
+    official: str | None = None
+    note: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.backend}, in the official image {self.official}" if self.official else self.backend
+
+
+def choose_backend(cell: Cell, bench: Bench) -> Literal["venv", "docker"]:
+    if cell.backend:
+        return cell.backend
+    if cell.base_image or cell.image:
+        return "docker"
+    return "docker" if cell.hardware.needs_devices and bench.docker_answers else "venv"
+
+
+def place(cell: Cell, bench: Bench) -> Placement:
+    """Find the cell's lock. Nothing is built, though an official image is pulled to see what it holds."""
+    model = bench.machine.device_model(cell.hardware)
+    name, rule = bench.images.official(cell.target, cell.device, model) or (None, None)
+    backend, note = choose_backend(cell, bench), None
+    by_default = rule and rule.default and not (cell.image or cell.base_image or cell.as_of)
+    if backend == "docker" and (cell.image == "official" or by_default):
+        if name is None:
+            raise SetupError(
+                f"No official image is known for {cell.target} on {cell.hardware}. Leave out --image."
+            )
+        placement = _in_official_image(cell, name, bench)
+        if not (difference := _difference(cell, placement.lock)):
+            return placement
+        note = f"The official image {name} {difference}."
+        if cell.image == "official":
+            raise SetupError(f"{note} Pass --image built, or change the target.")
+        note += " An image was built from the lock instead."
+    if rule and rule.no_lock:
+        raise SetupError(f"{rule.no_lock} Run it with Docker, in the official image {name}.")
+    lock = bench.locks.get(bench.lock_request(cell))
+    if backend == "venv":
+        return Placement(backend, lock, lambda: bench.venv_backend.open(lock))
+    base = cell.base_image or bench.images.base(cell.target, cell.device, model, lock.python)
+    return Placement(
+        backend, lock, lambda: bench.docker_backend.open_built(lock, cell.device, base), note=note
+    )
+
+
+def _in_official_image(cell: Cell, name: str, bench: Bench) -> Placement:
+    from harness.backends.docker.backend import lock_of
+
+    official = bench.docker_backend.base(name, with_cann=cell.device == "ascend")
+    runtime = bench.docker_backend.official_runtime(official)
+    return Placement("docker", lock_of(official, str(cell.target)), lambda: nullcontext(runtime), name)
+
+
+def _difference(cell: Cell, lock: Lock) -> str | None:
+    """An image's tag names one package.
+
+    A verdict on other versions than the target's would be a wrong one.
+    """
+    for text in (*map(str, cell.target.pins), *cell.environment.add):
+        requirement, found = Requirement(text), lock.versions.get(name_of(text))
+        if found is None or not requirement.specifier.contains(found, prereleases=True):
+            present = f"{requirement.name} {found}" if found else f"no {requirement.name}"
+            return f"has {present}, and the cell needs {text}"
+    return None

@@ -1,0 +1,41 @@
+"""Which locks belong under images/locks."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from harness.environment import LockRequest
+from harness.errors import SetupError
+from harness.run.bench import Bench
+from harness.run.cell import Cell
+from harness.run.selection import check_releases
+from harness.scenario import Scenario
+from harness.versions import Target
+
+_ASCEND_HOSTS = ("aarch64", "x86_64")
+
+
+def locks_to_ship(
+    scenarios: Sequence[Scenario], at: Sequence[Target], variant: str | None, bench: Bench
+) -> list[tuple[Cell, LockRequest]]:
+    """Each lock once, with the first cell that needs it.
+
+    Real Ascend cells get one for either architecture.
+    """
+    cells = [
+        Cell(scenario, name, target)
+        for scenario in scenarios
+        for name in scenario.variants
+        for target in at or scenario.document.versions.targets
+        if variant in (None, name) and not target.follows_latest
+    ]
+    found: dict[str, tuple[Cell, LockRequest]] = {}
+    for cell in cells:
+        _, official = bench.images.official(cell.target, cell.device, None) or (None, None)
+        if official and official.no_lock:
+            continue
+        with suppress(SetupError):  # Resolving meets the same error, and it is told then.
+            check_releases(cell, bench, from_file=not at)
+        for architecture in _ASCEND_HOSTS if cell.device == "ascend" else ("",):
+            request = bench.lock_request(cell, architecture)
+            found.setdefault(request.file_name, (cell, request))
+    return list(found.values())
