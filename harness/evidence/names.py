@@ -13,7 +13,7 @@ from harness.scenario.plan import PlannedRequest, PlannedRun, PlannedServe, Plan
 
 def expression_names(evidence: Evidence, conditions: Iterable[Expression]) -> dict[str, object]:
     """A log is read into memory only if one of the conditions may look at it."""
-    read = {name for condition in conditions for name, key in condition.references if key in ("log", None)}
+    read = {step for condition in conditions for step in logs_read_by(condition)}
     plan = evidence.plan
     names = {
         **plan.names,
@@ -25,6 +25,11 @@ def expression_names(evidence: Evidence, conditions: Iterable[Expression]) -> di
         log = evidence.logs[step.id].text() if step.id in read and step.id in evidence.logs else ""
         names[step.id] = UNKNOWN if record is None else _fields(step, record, log)
     return names
+
+
+def logs_read_by(condition: Expression) -> set[str]:
+    """The names whose `log` a condition may look at."""
+    return {name for name, key in condition.references if key in ("log", None)}
 
 
 def _fields(step: PlannedStep, record: StepRecord, log: str) -> object:

@@ -1,6 +1,7 @@
 """Decide the verdict of one attempt. docs/verdicts.md gives the rules."""
 
 from harness.evidence import Evidence, Fault
+from harness.evidence.names import logs_read_by
 from harness.expressions import ExpressionError
 from harness.judge.checks import Examination
 from harness.judge.health import first_mishap
@@ -25,14 +26,26 @@ def judge(scenario: Scenario, evidence: Evidence) -> Judgement:
 
 
 def _judge_up_to(fault: Fault, scenario: Scenario, evidence: Evidence) -> Judgement:
-    symptom = Examination(scenario, evidence.before(fault)).symptom()
-    if symptom.holds:
+    earlier = evidence.before(fault)
+    symptom = Examination(scenario, earlier).symptom()
+    if symptom.holds and not _rests_on_silence(scenario, earlier):
         return Judgement(
             verdict="reproduced", reason=symptom.summary, checks=symptom.checks, sighting=symptom.sighting
         )
     mishap = first_mishap(evidence)
     return Judgement(
         verdict="error", reason=fault.message, sighting=Logs(evidence).tail(mishap[0]) if mishap else None
+    )
+
+
+def _rests_on_silence(scenario: Scenario, evidence: Evidence) -> bool:
+    """Whether the symptom counts on what a running server has not printed: a fault may have kept it back."""
+    running = {step for step, record in evidence.steps.items() if record.ready and record.died is None}
+    logs = {step: log.cut(0) if step in running else log for step, log in evidence.logs.items()}
+    silent = Examination(scenario, evidence.model_copy(update={"logs": logs}))
+    return any(
+        running & logs_read_by(condition) and silent.check("symptom", condition).holds
+        for condition in scenario.document.symptom.when
     )
 
 

@@ -1,0 +1,73 @@
+"""Once our side has failed, only what was seen before counts."""
+
+import pytest
+
+from harness.evidence import Fault
+from harness.judge import judge
+from tests.support.evidence import load_text, make_evidence, request, server, traceback_text
+from tests.support.scenarios import SYMPTOM, chat, scenario_text, serve, success, table
+
+BUG = traceback_text()
+
+
+def fault(time, log_size=0, *, certain=True, message="The emulator lacks a kernel."):
+    return Fault(message=message, time=time, log_sizes={"server": log_size}, certain=certain)
+
+
+def conditions(*when):
+    return table("symptom", when=when)
+
+
+@pytest.fixture
+def judged(tmp_path):
+    """The server is ready at second 1, and the request lasts from second 2 to second 3."""
+
+    def run(*faults, symptom=SYMPTOM, log="", status=500, **server_fields):
+        scenario = load_text(tmp_path, scenario_text(serve(), chat(), symptom, success("chat.status == 200")))
+        steps = {"server": server(**server_fields), "chat": request(status)}
+        return judge(scenario, make_evidence(scenario, steps, {"server": log}, faults=faults))
+
+    return run
+
+
+@pytest.mark.parametrize("certain", [True, False])
+@pytest.mark.parametrize(
+    ("printed", "verdict"), [(0, "error"), (BUG.index("has no"), "error"), (len(BUG), "reproduced")]
+)
+def test_a_traceback_counts_only_if_it_was_printed_before_the_fault(judged, printed, verdict, certain):
+    assert judged(fault(2.5, printed, certain=certain), log=BUG).verdict == verdict
+
+
+@pytest.mark.parametrize(("time", "verdict"), [(1.5, "error"), (2.5, "error"), (3.5, "reproduced")])
+def test_an_answer_counts_only_if_it_came_before_the_fault(judged, time, verdict):
+    assert judged(fault(time), symptom=conditions("chat.status == 500")).verdict == verdict
+
+
+@pytest.mark.parametrize(("died", "verdict"), [(2, "reproduced"), (4, "error")])
+def test_a_death_counts_only_if_it_came_before_the_fault(judged, died, verdict):
+    symptom = f'{SYMPTOM}when = ["not server.alive"]'
+    judgement = judged(fault(3, len(BUG)), symptom=symptom, log=BUG, died=died, exit_code=1, alive=False)
+    assert judgement.verdict == verdict
+
+
+def test_a_line_that_a_fault_kept_from_being_printed_is_not_a_symptom(judged):
+    symptom = conditions("'cache received' not in server.log")
+    assert judged(symptom=symptom, log="ready\n").verdict == "reproduced"
+    assert judged(fault(1.5, 6), symptom=symptom, log="ready\n").verdict == "error"
+
+
+def test_a_line_that_was_printed_before_a_fault_is_one(judged):
+    symptom = conditions("'cache lost' in server.log")
+    assert judged(fault(3.5, 11), symptom=symptom, log="cache lost\n").verdict == "reproduced"
+
+
+def test_the_earliest_fault_is_the_one_that_counts(judged):
+    judgement = judged(fault(4, len(BUG), message="Later."), fault(2, 0, message="Earlier."), log=BUG)
+    assert (judgement.verdict, judgement.reason) == ("error", "Earlier.")
+
+
+@pytest.mark.parametrize(
+    ("certain", "status", "verdict"), [(True, 200, "error"), (False, 200, "passed"), (False, 500, "error")]
+)
+def test_only_a_shortage_that_may_have_hit_something_else_leaves_a_pass(judged, certain, status, verdict):
+    assert judged(fault(2.5, certain=certain), status=status).verdict == verdict
