@@ -1,6 +1,7 @@
 """Find what is wrong with a scenario before anything is installed."""
 
 import difflib
+import re
 from collections.abc import Iterator
 
 from harness.errors import UsageError, suggest
@@ -86,6 +87,17 @@ def _conditions(scenario: Scenario) -> Iterator[Problem]:
                     yield key, f"no step or var is called {name!r}. {suggest(name, known)}"
                 elif name in steps and field is not None and field not in steps[name]:
                     yield key, f"the step {name!r} has no {field!r}. {suggest(field, steps[name])}"
+                elif name not in steps and (variant := _variant_without(name, scenario, condition)):
+                    yield key, f"the variant {variant!r} has no {name!r}. Add it there, or give a `default`."
+
+
+def _variant_without(name: str, scenario: Scenario, condition: Expression) -> str | None:
+    """A check that reads a var which its variant lacks is unknown, and the engine would get the blame."""
+    if name in RESERVED_NAMES or re.search(
+        rf"\b{name}\s*(\|\s*d(efault)?|is\b.*defined)\b", condition.source
+    ):
+        return None
+    return next((key for key, variant in scenario.variants.items() if name not in variant.vars), None)
 
 
 def _bodies(scenario: Scenario) -> Iterator[Problem]:

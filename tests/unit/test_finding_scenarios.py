@@ -1,0 +1,61 @@
+"""Selecting scenarios by id, number or path, and copying their folders."""
+
+from pathlib import Path
+
+import pytest
+
+from harness.errors import UsageError
+from harness.scenario import find_folders, load_scenario
+from harness.scenario.snapshot import snapshot_digest, snapshot_files, take_snapshot
+from tests.support.scenarios import script_scenario
+
+
+@pytest.fixture(autouse=True)
+def _own_scenarios(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("900-first", "901-second", "901-twin"):
+        Path("scenarios", name).mkdir(parents=True)
+        Path("scenarios", name, "scenario.toml").write_text(script_scenario("true"))
+
+
+@pytest.mark.parametrize(
+    "selector", ["900", "0900", "900-first", "scenarios/900-first/", "scenarios/900-first/scenario.toml"]
+)
+def test_every_way_of_naming_a_scenario_gives_it_once(selector):
+    assert [load_scenario(folder).id for folder in find_folders([selector, "900"])] == ["900-first"]
+
+
+def test_no_selector_gives_the_shipped_scenarios_too_and_all_of_them_load():
+    ids = [load_scenario(folder).id for folder in find_folders([])]
+    assert {"001-ascend-dp-rank", "900-first"} <= set(ids)
+
+
+@pytest.mark.parametrize(
+    ("selector", "message"),
+    [
+        ("901", "could be 901-second or 901-twin"),
+        ("twin", "Did you mean '901-twin'"),
+        ("x" * 999, "no scenario"),
+    ],
+    ids=["two", "part", "long"],
+)
+def test_a_selector_that_names_no_single_scenario_is_refused(selector, message):
+    with pytest.raises(UsageError, match=message):
+        find_folders([selector])
+
+
+def test_a_snapshot_follows_links_and_leaves_out_results_and_clutter(tmp_path):
+    folder = tmp_path / "scenarios/900-first"
+    for name in ("reports/result.json", "__pycache__/x.pyc", "data/body.json", "../../shared.py"):
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(name)
+    (folder / "shared.py").symlink_to(tmp_path / "shared.py")
+    (folder / "data/loop").symlink_to(folder)
+    copy = tmp_path / "copy"
+    take_snapshot(load_scenario(folder), copy, left_out=[folder / "reports"])
+    names = [str(file.relative_to(copy)) for file in snapshot_files(copy)]
+    assert names == ["data/body.json", "scenario.toml", "shared.py"]
+    before = snapshot_digest(copy)
+    (copy / "shared.py").write_text("changed")
+    assert snapshot_digest(copy) != before
+    assert (tmp_path / "shared.py").read_text() != "changed"
