@@ -1,6 +1,7 @@
 """Fetch a model into the user's own Hugging Face cache, and remember the revision that we got."""
 
 import json
+import re
 import shutil
 import threading
 from collections.abc import Iterator
@@ -13,7 +14,9 @@ from harness.files import disk_usage, write_whole
 from harness.progress import Progress, format_bytes
 
 _OTHER_FRAMEWORKS = (".onnx", ".onnx_data", ".h5", ".msgpack", ".ot", ".tflite", ".mlmodel")
-_PICKLED_WEIGHTS = (".bin", ".pt", ".pth", ".gguf")
+# By name, not by suffix: other pickles, such as a projector or a voice, have no copy and are needed.
+_WEIGHTS = re.compile(r"(pytorch_)?(model|consolidated|adapter_model)([-.]\d[-\dof]*)?\.\w+|.*\.gguf")
+_OTHER_PACKINGS = (".bin", ".pt", ".pth", ".gguf")
 _UNUSED_FOLDERS = ("original", "onnx", "openvino", "coreml", "runs")
 
 
@@ -33,9 +36,15 @@ def fetch(source: str, receipts: Path, progress: Progress) -> Path:
 def wanted_files(names: list[str]) -> list[str]:
     """Leave out copies of the weights that an engine would not read."""
     paths = [path for path in map(PurePosixPath, names) if path.parts[0] not in _UNUSED_FOLDERS]
-    has_safetensors = any(path.suffix == ".safetensors" for path in paths)
-    unwanted = _OTHER_FRAMEWORKS + _PICKLED_WEIGHTS * has_safetensors
-    return [str(path) for path in paths if path.suffix not in unwanted]
+    weights = [path for path in paths if _WEIGHTS.fullmatch(path.name)]
+    covered = {_owner(path) for path in weights if path.suffix == ".safetensors"}
+    copies = {path for path in weights if path.suffix in _OTHER_PACKINGS and _owner(path) in covered}
+    return [str(path) for path in paths if path.suffix not in _OTHER_FRAMEWORKS and path not in copies]
+
+
+def _owner(weights: PurePosixPath) -> tuple[PurePosixPath, bool]:
+    """A folder may hold both a model and an adapter."""
+    return weights.parent, weights.name.startswith("adapter_")
 
 
 def _download(source: str, progress: Progress) -> tuple[Path, list[str]]:
