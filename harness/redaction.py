@@ -8,9 +8,11 @@ from typing import Self
 from urllib.parse import quote, unquote
 
 _SECRET_VARIABLE = re.compile(r"HF_TOKEN|HUGGING_FACE_HUB_TOKEN|UV_INDEX_\w+_PASSWORD|UV_PUBLISH_TOKEN")
-_USER_INFO = re.compile(rb"(?<=://)[^\s/@\"'\\]{1,4096}(?=@)")
+_USER_INFO = re.compile(rb"(?<=://)[^\s/\"'\\]{1,4096}(?=@)")  # As for pip, up to the last @.
 # A shorter value would match ordinary text. Within a URL it is masked all the same.
 _SHORTEST_SECRET = 6
+# A token may stand alone, in the user's place. Something shorter there is a name, as in ssh://ascend@host.
+_SHORTEST_LONE_TOKEN = 12
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,8 @@ class Redactor:
         for text in (*urls, *environ.values()):
             for user_info in _USER_INFO.findall(os.fsencode(text)):
                 user, _, password = os.fsdecode(user_info).partition(":")
-                found.add(password or user)  # A token may stand alone, in the user's place.
+                if password or len(user) >= _SHORTEST_LONE_TOKEN:
+                    found.add(password or user)
         spellings = {os.fsencode(form) for value in found for form in (value, unquote(value))}
         spellings |= {quote(form, safe="").encode() for form in spellings}
         kept = (form for form in spellings if len(form) >= _SHORTEST_SECRET)

@@ -103,6 +103,11 @@ def _uv_tables(environ: Mapping[str, str]) -> Iterator[dict[str, Any]]:
             continue
         except (OSError, ValueError) as error:
             raise UsageError(f"{file}: uv's settings cannot be read ({error}). Correct the file.") from error
+        indexes = table.get("index", [])
+        if not isinstance(indexes, list) or not all(
+            isinstance(item, dict) and "url" in item for item in indexes
+        ):
+            raise UsageError(f"{file}: index: each [[index]] needs a `url`. Correct the file.")
         yield from (table.get("pip", {}), table)
 
 
