@@ -1,0 +1,87 @@
+"""What the recipes under images/engines ask of a lock."""
+
+import datetime
+
+import pytest
+
+from harness.environment import LockRequest, Recipes
+from harness.errors import UsageError
+from harness.scenario import load_scenario
+from harness.scenario.format import Environment
+from harness.versions import Target
+from tests.support import REPOSITORY
+from tests.support.evidence import versions
+
+IMAGES = REPOSITORY / "images"
+SHIPPED = Recipes.load(IMAGES)
+ASCEND = "vllm==0.9.1 vllm-ascend==0.9.0rc2"
+
+
+def requested(target, device="emulated", architecture="x86_64", **environment):
+    return LockRequest.make(Target.parse(target), device, Environment(**environment), SHIPPED, architecture)
+
+
+def test_a_release_that_no_scenario_lists_gets_the_recipes_of_its_range():
+    assert requested("vllm==0.5.4").leave_out == ("pyairports",)
+    assert requested("vllm==0.8.0").override == ("xgrammar==0.1.17",)
+    assert str(requested("sglang==0.4.1").target) == "sglang[srt]==0.4.1"
+
+
+def test_any_other_package_gets_none():
+    request = requested("flask==3.0.0")
+    assert not any((request.add, request.override, request.leave_out, request.from_sdist))
+
+
+def test_a_real_device_keeps_what_the_emulator_stands_in_for():
+    emulated, real = requested(ASCEND), requested(ASCEND, "ascend")
+    assert "torch-npu" in set(emulated.leave_out) - set(real.leave_out)
+    assert real.from_sdist["vllm"].env == {"VLLM_TARGET_DEVICE": "empty"}
+
+
+def test_the_plugin_alone_is_refused_with_what_to_add():
+    with pytest.raises(UsageError, match="Add vllm==VERSION"):
+        requested("vllm-ascend==0.9.0rc2")
+
+
+def test_what_the_user_pins_wins_over_a_recipe():
+    assert requested("vllm==0.8.0", add=["xgrammar==0.1.18"]).override == ("xgrammar==0.1.18",)
+    assert "torch==2.5.1" in set(requested(ASCEND).add) - set(requested(f"{ASCEND} torch==2.6.0").add)
+    assert requested("vllm==0.5.4", add=["pyairports"]).leave_out == ()
+    assert requested("vllm==0.5.4", python="3.10").python == "3.10"
+
+
+def test_only_exact_pins_ignore_the_date():
+    request = requested("flask==3.0.0", add=["Exact_One==1", "loose>=1", "series==1.*"])
+    assert request.exact_names == {"flask", "exact-one"}
+
+
+def test_all_that_changes_a_lock_changes_its_name():
+    requests = [
+        requested(ASCEND),
+        requested(ASCEND, "ascend"),
+        requested(ASCEND, architecture="aarch64"),
+        requested(ASCEND, python="3.10"),
+        requested(ASCEND, add=["ray"]),
+        requested(ASCEND, as_of=datetime.date(2025, 1, 1)),
+    ]
+    assert len({request.file_name for request in requests}) == len(requests)
+    assert requested(ASCEND, env={"A": "1"}).file_name == requests[0].file_name
+
+
+def test_variables_follow_dependencies_too():
+    assert SHIPPED.variables(versions(ray="2.10"), "cpu")["RAY_DEDUP_LOGS"] == "0"
+
+
+@pytest.mark.parametrize("folder", sorted(REPOSITORY.glob("scenarios/00[0-4]-*")), ids=lambda path: path.name)
+def test_each_emulated_cell_has_a_shipped_lock(folder):
+    scenario = load_scenario(folder)
+    for target in scenario.document.versions.targets:
+        request = LockRequest.make(target, "emulated", scenario.environment("emulated"), SHIPPED, "x86_64")
+        assert (IMAGES / "locks" / request.file_name).is_file(), "Run `repro lock`."
+
+
+def test_a_slip_in_a_recipe_names_file_and_key(tmp_path):
+    (tmp_path / "engines").mkdir()
+    (tmp_path / "engines/x.toml").write_text('format = 1\n[[recipes]]\nwhy = "w"\nwhen = []\nleaveout = []')
+    with pytest.raises(UsageError, match=r"x.toml: recipes\[0\].leaveout: .*'leave_out'"):
+        Recipes.load(tmp_path)
