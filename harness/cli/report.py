@@ -38,7 +38,8 @@ def report(
     ] = None,
 ) -> None:
     """Build the matrix from stored results, as a static site or as one document."""
-    from harness.cli.terminal import TerminalProgress, make_console, plain
+    from harness.cli.progress import TerminalProgress
+    from harness.cli.terminal import make_console, plain
     from harness.report.folder import ForeignFileError
 
     for folder in folders or ():

@@ -1,57 +1,160 @@
-"""Arrange results as tables: scenarios down, releases across."""
+"""Arrange results as one table for each engine: scenarios down, releases across."""
 
-from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+import datetime
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
 
-from packaging.version import Version
+from harness.report.cells import Cell, Flag
+from harness.report.columns import Column, column_of
+from harness.report.observed import describe
+from harness.report.releases import Releases
+from harness.report.runs import Run
+from harness.report.scenarios import KeptScenario
+from harness.report.setups import Setup, by_setup
+from harness.report.text import SYMBOLS
+from harness.results import read_results
+from harness.results.searches import Search, read_searches
 
-from harness.results import StoredResult
-from harness.versions import Target
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Row:
-    scenario: str
-    variant: str
-    cells: dict[str, StoredResult]
-    """The newest result for each target."""
+    scenario: KeptScenario
+    setup: Setup
+    label: str
+    """The variant, with whatever else tells this row from the scenario's others."""
+    cells: dict[Column, Cell]
+    """In the order of the columns."""
+    observed: str
+
+    @property
+    def reasons(self) -> str:
+        """The first few distinct failures, for the search box."""
+        failed = (cell for cell in self.cells.values() if cell.verdict in ("reproduced", "other-failure"))
+        return " ".join(list(dict.fromkeys(cell.shown.result.reason[:300] for cell in failed))[:5])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Table:
     engine: str
-    targets: list[str]
     rows: list[Row]
 
+    @cached_property
+    def columns(self) -> list[Column]:
+        return sorted({column for row in self.rows for column in row.cells}, key=lambda column: column.order)
 
-def arrange(results: Iterable[StoredResult]) -> list[Table]:
-    """`results` come oldest first. A machine that skipped a cell does not hide another's verdict on it."""
-    engines: dict[str, dict[tuple[str, str], dict[str, StoredResult]]] = defaultdict(
-        lambda: defaultdict(dict)
-    )
-    for stored in results:
-        result = stored.result
-        engine = " + ".join(_parsed(result.target).names) or "No target"
-        cells = engines[engine][result.scenario, result.variant]
-        if result.verdict != "skipped" or result.target not in cells:
-            cells[result.target] = stored
-    return [
-        Table(
-            engine,
-            sorted({target for cells in rows.values() for target in cells}, key=_version_order),
-            [Row(*key, rows[key]) for key in sorted(rows)],
-        )
-        for engine, rows in sorted(engines.items())
+
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    tables: list[Table]
+    scenarios: dict[str, KeptScenario]
+    runs: list[Run]
+    """Oldest first."""
+    searches: list[Search] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+
+    def cells(self) -> Iterator[tuple[Row, Cell]]:
+        return ((row, cell) for table in self.tables for row in table.rows for cell in row.cells.values())
+
+    def flagged(self, kind: str) -> list[tuple[Row, Cell]]:
+        return [(row, cell) for row, cell in self.cells() if cell.flags and cell.flag(kind)]
+
+    @cached_property
+    def surprises(self) -> list[tuple[Row, Cell]]:
+        """The newest first."""
+        return sorted(self.flagged("surprise"), key=lambda pair: pair[1].since.started, reverse=True)
+
+    @cached_property
+    def disagreements(self) -> list[tuple[Row, Cell]]:
+        """The emulated side of each."""
+        return [(row, cell) for row, cell in self.flagged("disagrees") if row.setup.emulated]
+
+    @cached_property
+    def errors(self) -> list[tuple[Row, Cell]]:
+        """The cells whose last run ended in error."""
+        return [pair for pair in self.cells() if pair[1].verdict == "error" or pair[1].flag("later-error")]
+
+    @cached_property
+    def counts(self) -> dict[str, int]:
+        found = Counter(cell.verdict for _, cell in self.cells())
+        return {verdict: found[verdict] for verdict in SYMBOLS if found[verdict]}
+
+
+def read_matrix(folders: Sequence[Path]) -> Matrix:
+    reading = read_results(folders)
+    searches, unread = read_searches(folders)
+    runs = [Run.of(stored.result, stored.folder) for stored in reading.results if stored.folder]
+    by_scenario = defaultdict(list)
+    for run in runs:
+        by_scenario[run.result.scenario].append(run)
+    scenarios = {name: KeptScenario.of(by_scenario[name]) for name in sorted(by_scenario)}
+    named = [
+        part for target in {run.result.target for run in runs} for part in column_of(target, "own").parts
     ]
+    releases = Releases(
+        named + [pair for item in scenarios.values() for pair in item.named_releases()], searches
+    )
+    newest = max((run.started for run in runs if run.is_about_engine), default=None)
+    engines: dict[str, list[Row]] = defaultdict(list)
+    for name, scenario in scenarios.items():
+        by_engine = defaultdict(list)
+        for run in by_scenario[name]:
+            by_engine[column_of(run.result.target, "own").engine].append(run)
+        for engine, own in by_engine.items():
+            engines[engine] += _rows(scenario, own, releases, newest or runs[-1].started)
+    order = sorted(engines, key=lambda engine: (engine[0].isupper(), engine))
+    tables = [Table(engine, engines[engine]) for engine in order]
+    return Matrix(tables, scenarios, runs, searches, reading.left_out + unread)
 
 
-def _parsed(target: str) -> Target:
-    try:
-        return Target.parse(target)
-    except ValueError:
-        return Target()
+def _rows(
+    scenario: KeptScenario, runs: list[Run], releases: Releases, newest: datetime.datetime
+) -> list[Row]:
+    rows, setups = [], by_setup(runs)
+    for setup, own in setups.items():
+        by_column = defaultdict(list)
+        for run in own:
+            by_column[_column(run, scenario)].append(run)
+        cells = {
+            column: Cell.of(column, by_column[column], scenario, newest)
+            for column in sorted(by_column, key=lambda column: column.order)
+        }
+        observed = describe(list(cells.values()), releases)
+        rows.append(Row(scenario, setup, _label(setup, list(setups)), cells, observed))
+    for emulated in (row for row in rows if row.setup.hardware == "emulated"):
+        for real in (row for row in rows if row.setup.hardware == "real"):
+            _flag_disagreements(emulated, real)
+    return rows
 
 
-def _version_order(target: str) -> list[tuple[bool, Version]]:
-    return [(pin.version is None, pin.version or Version("0")) for pin in _parsed(target).pins]
+def _label(setup: Setup, setups: Sequence[Setup]) -> str:
+    alike = [other for other in setups if other.variant == setup.variant]
+    architecture = setup.architecture * any(other.architecture != setup.architecture for other in alike)
+    backend = setup.backend * any(other.backend != setup.backend for other in alike)
+    return ", ".join(filter(None, (setup.variant, architecture, backend)))
+
+
+def _column(run: Run, scenario: KeptScenario) -> Column:
+    """A run with another day's dependencies must not pass for the release's own verdict."""
+    target, chosen = run.result.target, run.result.as_of
+    if chosen is None or chosen == scenario.as_of(run.result.variant):
+        return column_of(target, "own")
+    # A nightly may pass midnight after it has taken the day.
+    return column_of(target, "nightly" if 0 <= (run.day - chosen).days <= 1 else chosen)
+
+
+def _flag_disagreements(emulated: Row, real: Row) -> None:
+    for column, one in emulated.cells.items():
+        other = real.cells.get(column)
+        if (
+            other
+            and one.verdict != other.verdict
+            and one.shown.is_about_engine
+            and other.shown.is_about_engine
+        ):
+            for cell, row, rival in ((one, real, other), (other, emulated, one)):
+                if not cell.flag("disagrees"):
+                    sentence = f"Disagrees with {row.setup.device}, where the verdict is {rival.verdict}."
+                    cell.flags.append(Flag("disagrees", f"≠ {row.setup.hardware}", sentence, rival.shown))

@@ -1,68 +1,74 @@
-"""Write the site: the matrix, and a page for each cell in it."""
+"""Write the site. Only pages that would differ are written, so that a run pays for its own cells."""
 
-import re
+from collections import defaultdict
 from pathlib import Path
 
-import jinja2
+from harness.progress import Progress
+from harness.report.cell_pages import CellPages
+from harness.report.folder import SiteFolder, mark
+from harness.report.matrix import Matrix, Table
+from harness.report.nights import nights_of
+from harness.report.plots import plots_of
+from harness.report.rendering import HERE, Renderer, key_of
+from harness.report.scenarios import KeptScenario
 
-from harness.digests import digest_files, digest_value
-from harness.evidence import plain_text
-from harness.files import write_whole
-from harness.report.matrix import arrange
-from harness.results import StoredResult
-from harness.results.model import attempt_folder
-from harness.results.reading import Reading
-
-_HERE = Path(__file__).parent
-_LOG_ENDS = 50_000
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
+INDEX = "index.html"
 
 
-def build_site(reading: Reading, out: Path) -> Path:
-    """Give the path of the first page."""
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_HERE / "templates"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+def write_pages(matrix: Matrix, out: Path, progress: Progress) -> Path:
+    """Give the path of the first page. The caller holds the lock on `out`."""
+    folder, renderer = SiteFolder(out), Renderer()
+    index_key = key_of(renderer.design, [run.id for run in matrix.runs], matrix.searches, matrix.left_out)
+    has_index = folder.claim(INDEX) == index_key  # First, to leave a folder that is not ours untouched.
+    for file in sorted(HERE.glob("static/*")):
+        if folder.claim(name := f"static/{file.name}") != renderer.design:
+            folder.write(name, f"/* {mark(renderer.design)} */\n{file.read_text(encoding='utf-8')}")
+    cell_pages = CellPages(folder, renderer)
+    tables = _tables_by_scenario(matrix)
+    for number, scenario in enumerate(matrix.scenarios.values(), 1):
+        progress.detail(f"Writing the pages of scenario {number} of {len(matrix.scenarios)}")
+        for row in (row for table in tables[scenario.id] for row in table.rows):
+            cell_pages.write(row)
+        _write_scenario(scenario, tables[scenario.id], matrix, folder, renderer)
+    if not has_index:  # Last, so that it never links to a page that is still to come.
+        folder.write(INDEX, renderer.render(INDEX, index_key, matrix=matrix))
+    folder.remove_unclaimed("cells", "scenarios", "locks", "static")
+    return out / INDEX
+
+
+def _tables_by_scenario(matrix: Matrix) -> dict[str, list[Table]]:
+    tables: dict[str, list[Table]] = defaultdict(list)
+    for table in matrix.tables:
+        rows = defaultdict(list)
+        for row in table.rows:
+            rows[row.scenario.id].append(row)
+        for scenario, own in rows.items():
+            tables[scenario].append(Table(table.engine, own))
+    return tables
+
+
+def _write_scenario(
+    scenario: KeptScenario, tables: list[Table], matrix: Matrix, folder: SiteFolder, renderer: Renderer
+) -> None:
+    rows = [row for table in tables for row in table.rows]
+    searches = [search for search in reversed(matrix.searches) if search.scenario == scenario.id]
+    cells = [cell for row in rows for cell in row.cells.values()]
+    key = key_of(
+        renderer.design,
+        (scenario.text, searches, [row.observed for row in rows]),
+        [run.id for cell in cells for run in cell.runs],
+        [(cell.column.day, [flag.sentence for flag in cell.flags]) for cell in cells],
     )
-    design = digest_files(_HERE, [*_HERE.glob("*.py"), *_HERE.glob("templates/*")])
-
-    def page_of(stored: StoredResult) -> str:
-        return f"cells/{digest_value([design, stored.result.model_dump_json()])}.html"
-
-    tables = arrange(reading.results)
-    for stored in (stored for table in tables for row in table.rows for stored in row.cells.values()):
-        # Results never change, so a page of this name is up to date, and a run pays only for its own cells.
-        if not (page := out / page_of(stored)).exists():
-            write_whole(
-                page, templates.get_template("cell.html").render(result=stored.result, logs=_logs(stored))
-            )
-    index = out / "index.html"
-    write_whole(
-        index,
-        templates.get_template("index.html").render(
-            tables=tables, left_out=reading.left_out, page_of=page_of
-        ),
+    if folder.claim(scenario.page) == key:
+        return
+    page = renderer.render(
+        "scenario.html",
+        key,
+        scenario=scenario,
+        tables=tables,
+        nights=nights_of(rows),
+        plots=[plot for row in rows for plot in plots_of(row)],
+        searches=searches,
+        probed={run.folder.name: run for cell in cells for run in cell.runs} if searches else {},
     )
-    return index
-
-
-def _logs(stored: StoredResult) -> dict[str, str]:
-    number = stored.result.deciding_number
-    if stored.folder is None or number is None:
-        return {}
-    return {
-        file.stem: _both_ends(file) for file in sorted(attempt_folder(stored.folder, number).glob("*.log"))
-    }
-
-
-def _both_ends(log: Path) -> str:
-    with log.open("rb") as stream:
-        data = stream.read(_LOG_ENDS)
-        if (skipped := log.stat().st_size - 2 * _LOG_ENDS) > 0:
-            stream.seek(skipped, 1)
-            data += f"\n[{skipped} bytes left out: the whole log is in the result's folder]\n".encode()
-        data += stream.read()
-    return _CONTROL_CHARACTERS.sub("", plain_text(data.decode(errors="replace")).replace("\r", "\n"))
+    folder.write(scenario.page, page)

@@ -1,0 +1,155 @@
+"""Write a page for each run of a cell."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from harness.evidence import Evidence
+from harness.evidence.storage import FILE_NAME as EVIDENCE_NAME
+from harness.report.cells import Cell
+from harness.report.command import rerun_command
+from harness.report.folder import INCOMPLETE, SiteFolder, mark
+from harness.report.kept import open_kept, read_kept
+from harness.report.logs import Excerpt, excerpt
+from harness.report.matrix import Row
+from harness.report.packages import KeptLocks
+from harness.report.rendering import Renderer, key_of
+from harness.report.runs import Run
+from harness.report.steps import ShownStep, shown_steps
+
+_MOST_RUNS = 20
+
+
+@dataclass
+class _Details:
+    """What is read from the folder of the attempt that gave the verdict."""
+
+    evidence: Evidence | None = None
+    steps: list[ShownStep] = field(default_factory=list)
+    logs: list[tuple[str, Excerpt, str | None]] = field(default_factory=list)
+    """Each step's log, and the name of its copy if the excerpt is not all of it."""
+    missing: list[str] = field(default_factory=list)
+
+
+class CellPages:
+    def __init__(self, folder: SiteFolder, renderer: Renderer) -> None:
+        self._folder = folder
+        self._renderer = renderer
+        self._locks = KeptLocks()
+        self._lock_files: set[str] = set()
+
+    def write(self, row: Row) -> None:
+        for cell, neighbours in _with_neighbours(row):
+            for index, run in enumerate(cell.runs):
+                earlier = cell.runs[max(0, index - _MOST_RUNS) : index][::-1]
+                # The page of a run that is no longer shown depends on nothing newer, and is never redone.
+                if run is cell.shown:
+                    self._write(row, cell, run, earlier, cell.runs[:index:-1][:_MOST_RUNS], neighbours)
+                else:
+                    self._write(row, cell, run, earlier, [], [])
+
+    def _write(
+        self,
+        row: Row,
+        cell: Cell,
+        run: Run,
+        earlier: list[Run],
+        later: list[Run],
+        neighbours: list[tuple[str, Run]],
+    ) -> None:
+        flags = cell.flags if run is cell.shown else None
+        command, lock_file = rerun_command(run), self._lock_file(run)
+        key = key_of(
+            self._renderer.design,
+            (run.folder.name, row.setup, cell.column.day, command, lock_file),
+            flags and [(flag.sentence, flag.run and flag.run.id) for flag in flags],
+            [other.id for other in (*earlier, *later)],
+            [(heading, other.id) for heading, other in neighbours],
+        )
+        if self._folder.claim(run.page) == key:
+            return
+        details = self._details(run)
+        before = next((other for other in earlier if other.result.lock), None)
+        if before and run.result.lock and _digest(before) != _digest(run):
+            neighbours = [("the run before, of the same target", before), *neighbours]
+        comparisons = [self._locks.compare(heading, other, run) for heading, other in neighbours]
+        if run.result.lock and not lock_file:
+            details.missing.append("the lock")
+        is_whole = not details.missing and all(item.differences is not None for item in comparisons)
+        page = self._renderer.render(
+            "cell.html",
+            key if is_whole else INCOMPLETE,
+            row=row,
+            column=cell.column,
+            run=run,
+            flags=flags,
+            earlier=earlier,
+            later=later,
+            command=command,
+            lock_file=lock_file,
+            comparisons=comparisons,
+            details=details,
+        )
+        self._folder.write(run.page, page)
+
+    def _lock_file(self, run: Run) -> str | None:
+        if run.result.lock is None:
+            return None
+        key = key_of(run.result.lock.digest, run.result.target, run.as_of)
+        name = f"locks/{key}.txt"
+        if name not in self._lock_files and self._folder.claim(name) != key:
+            if (text := self._locks.text(run)) is None:
+                return None
+            self._folder.write(name, f"# {mark(key)}\n{text}")
+        self._lock_files.add(name)
+        return name
+
+    def _details(self, run: Run) -> _Details:
+        details, number = _Details(), run.result.deciding_number
+        if number is None:
+            return details
+        attempt = ("attempts", str(number))
+        try:
+            details.evidence = Evidence.model_validate_json(read_kept(run.folder, *attempt, EVIDENCE_NAME))
+        except (OSError, ValueError):
+            # An attempt that failed on our side may have ended before it had any evidence.
+            details.missing += ["the evidence"] * (run.result.verdict != "error")
+            steps = sorted(file.stem for file in run.folder.joinpath(*attempt).glob("*.log"))
+        else:
+            details.steps = shown_steps(details.evidence)
+            planned = (step.id for step in details.evidence.plan.steps if step.kind in ("serve", "run"))
+            steps = [step for step in planned if step in details.evidence.steps]
+        for index, step in enumerate(steps):
+            try:
+                log = open_kept(run.folder, *attempt, f"{step}.log")
+            except OSError:
+                details.missing.append(f"the log of {step}")
+                continue
+            with log:
+                shown = excerpt(log)
+                copy = None if shown.end is None else f"logs/{run.id}-{index}.txt"
+                if copy:
+                    self._folder.copy_log(copy, log)
+            details.logs.append((step, shown, copy))
+        return details
+
+
+def _digest(run: Run) -> str | None:
+    return run.result.lock.digest if run.result.lock else None
+
+
+def _with_neighbours(row: Row) -> Iterator[tuple[Cell, list[tuple[str, Run]]]]:
+    """Give each cell with the runs whose packages are worth comparing with its own."""
+    releases = [cell for cell in row.cells.values() if cell.column.is_release and cell.shown.result.lock]
+    places = {cell.column.target: index for index, cell in enumerate(releases)}
+    for cell in row.cells.values():
+        place, neighbours = places.get(cell.column.target), []
+        if cell.shown.result.lock and place is not None and not cell.column.is_release:
+            neighbours.append(("this release with its own day's dependencies", releases[place].shown))
+        elif cell.shown.result.lock and place is not None:
+            for older in releases[max(0, place - 1) : place]:
+                neighbours.append((f"{older.column.label}, the nearest older target run", older.shown))
+            # The newer one's page has that comparison, so it is repeated only where it may explain something.
+            for newer in releases[place + 1 : place + 2]:
+                if place == 0 or newer.verdict != cell.verdict:
+                    neighbours.append((f"{newer.column.label}, the nearest newer target run", newer.shown))
+        yield cell, neighbours

@@ -1,0 +1,138 @@
+"""A cell of the matrix: which of its runs it shows, and what the reader must know beside the verdict."""
+
+import datetime
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+from harness.judge import Verdict
+from harness.report.columns import Column
+from harness.report.runs import Run
+from harness.report.scenarios import KeptScenario
+
+STALE_AFTER = datetime.timedelta(days=7)
+COMPARED_RUNS = 10
+
+
+class Flag(NamedTuple):
+    kind: str
+    word: str
+    """For the matrix."""
+    sentence: str
+    run: Run | None = None
+    """The other run that the sentence speaks of."""
+
+
+@dataclass(slots=True, eq=False)
+class Cell:
+    column: Column
+    runs: list[Run]
+    """Oldest first."""
+    shown: Run
+    flags: list[Flag] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, column: Column, runs: list[Run], scenario: KeptScenario, newest: datetime.datetime) -> Self:
+        """`newest` is when the newest run of all began."""
+        shown = choose_shown(runs)
+        found = (
+            _surprise(shown),
+            _flaky(shown, runs, column),
+            _later_error(shown, runs),
+            _stale(shown, scenario, newest),
+            _change(shown, runs),
+        )
+        return cls(column, runs, shown, [flag for flag in found if flag])
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.shown.result.verdict
+
+    @property
+    def since(self) -> Run:
+        """The first of the unbroken line of runs that ends with this verdict."""
+        first = self.shown
+        for run in reversed(self.runs):
+            if run.is_about_engine and run.started < first.started:
+                if run.result.verdict != self.verdict:
+                    break
+                first = run
+        return first
+
+    @property
+    def news(self) -> str:
+        """The reason that a summary gives: a later error's, unless the verdict is a surprise."""
+        later = None if self.shown.result.surprise else self.flag("later-error")
+        return (later.run if later and later.run else self.shown).result.reason
+
+    def flag(self, kind: str) -> Flag | None:
+        for flag in self.flags:
+            if flag.kind == kind:
+                return flag
+        return None
+
+
+def choose_shown(runs: Sequence[Run]) -> Run:
+    """The newest run that says something of the target. An error or a skip hides no such run."""
+    return max(reversed(runs), key=lambda run: {"skipped": 0, "error": 1}.get(run.result.verdict, 2))
+
+
+def _surprise(shown: Run) -> Flag | None:
+    result = shown.result
+    if not result.surprise:
+        return None
+    return Flag("surprise", "surprise", f"A surprise: the scenario expects {result.expected}.")
+
+
+def _flaky(shown: Run, runs: Sequence[Run], column: Column) -> Flag | None:
+    if not shown.is_about_engine or (len(runs) == 1 and len(shown.result.attempts) < 2):
+        return None
+    # A branch or a local checkout changes under its name, so that its runs cannot be compared.
+    comparable = runs if column.versions is not None else [shown]
+    conditions = _conditions(shown)
+    alike = [run for run in comparable if run.is_about_engine and _conditions(run) == conditions]
+    alike = alike[-COMPARED_RUNS:]
+    counts = Counter(verdict for run in alike for verdict in run.attempt_verdicts)
+    del counts["error"]
+    if len(counts) < 2:
+        return None
+    where = f"the last {len(alike)} runs with this lock and scenario" if len(alike) > 1 else "one run"
+    each = ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common())
+    word = f"flaky {counts[shown.result.verdict]}/{counts.total()}"
+    return Flag("flaky", word, f"Flaky: {each}, in {where}.")
+
+
+def _conditions(run: Run) -> tuple[object, ...]:
+    result = run.result
+    lock, image = result.lock and result.lock.digest, result.image and result.image.id
+    return lock, image, result.scenario_digest, result.emulator, result.models
+
+
+def _later_error(shown: Run, runs: Sequence[Run]) -> Flag | None:
+    last = next((run for run in reversed(runs) if run.result.verdict != "skipped"), shown)
+    if last is shown:
+        return None
+    return Flag("later-error", "then error", f"A later run, on {last.day}, ended in error.", last)
+
+
+def _stale(shown: Run, scenario: KeptScenario, newest: datetime.datetime) -> Flag | None:
+    result = shown.result
+    if result.scenario_digest not in (None, scenario.newest.result.scenario_digest):
+        why = "the scenario has since run in another version"
+    elif result.emulator and scenario.emulator and result.emulator != scenario.emulator:
+        why = "the scenario has since run with another version of the emulator"
+    elif shown.is_about_engine and newest - shown.started > STALE_AFTER:
+        why = f"it ran on {shown.day}, more than {STALE_AFTER.days} days before the newest run in this report"
+    else:
+        return None
+    is_verdict = shown.is_about_engine or result.verdict == "not-applicable"
+    return Flag("stale", "stale", f"Stale: {why}.") if is_verdict else None
+
+
+def _change(shown: Run, runs: Sequence[Run]) -> Flag | None:
+    before = next((run for run in reversed(runs) if run.is_about_engine and run is not shown), shown)
+    if before.result.verdict == shown.result.verdict or not shown.is_about_engine:
+        return None
+    sentence = f"Changed: the verdict before, on {before.day}, was {before.result.verdict}."
+    return Flag("changed", "changed", sentence, before)

@@ -1,0 +1,80 @@
+"""A column of the matrix: a target, and which day's dependencies it had."""
+
+import datetime
+import functools
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from packaging.version import Version
+
+from harness.versions import Target
+
+Day = datetime.date | Literal["own", "nightly"]
+"""A day that was chosen; the release's own; or that of each run, as `latest` takes it."""
+
+_PART = re.compile(r"(?:^|\s)([A-Za-z0-9][\w.-]*)(\[[\w.,-]*\])?(==|@)")
+_COMMIT = re.compile(r"\b([0-9a-f]{10})[0-9a-f]{30}\b")
+
+
+@dataclass(frozen=True)
+class Column:
+    target: str
+    day: Day = "own"
+
+    @cached_property
+    def parts(self) -> list[tuple[str, str]]:
+        """Each package with its version or `@REF`. A plugin comes before the engine that it extends."""
+        _, *pieces = _PART.split(self.target)
+        parts = [
+            (name, "@" * (sign == "@") + _COMMIT.sub(r"\1", value.strip()) + (extras or ""))
+            for name, extras, sign, value in zip(*(pieces[start::4] for start in range(4)), strict=True)
+        ]
+        names = [name for name, _ in parts]
+        return sorted(parts, key=lambda part: not any(part[0].startswith(f"{name}-") for name in names))
+
+    @cached_property
+    def engine(self) -> str:
+        return " + ".join(name for name, _ in self.parts) or ("Other targets" if self.target else "No target")
+
+    @cached_property
+    def versions(self) -> tuple[Version, ...] | None:
+        """In the order of `parts`. None for a target that has no place among releases, such as a commit."""
+        try:
+            versions = Target.parse(self.target).versions
+            return None if "@" in self.target else tuple(versions[name] for name, _ in self.parts)
+        except (ValueError, KeyError):
+            return None
+
+    @cached_property
+    def is_release(self) -> bool:
+        return self.day == "own" and self.versions is not None
+
+    @cached_property
+    def heading(self) -> str:
+        return self.parts[0][1] if self.parts else self.target or "Python alone"
+
+    @cached_property
+    def companions(self) -> list[str]:
+        return [f"{name} {version}" for name, version in self.parts[1:]]
+
+    @cached_property
+    def day_note(self) -> str:
+        return {"own": "", "nightly": "as of each run"}.get(str(self.day), f"as of {self.day}")
+
+    @cached_property
+    def label(self) -> str:
+        """As in "0.9.0rc2 (vllm 0.9.1)"."""
+        companions = f"({', '.join(self.companions)})" * bool(self.companions)
+        return " ".join(filter(None, (self.heading, companions, self.day_note)))
+
+    @cached_property
+    def order(self) -> tuple[bool, bool, tuple[Version, ...], str, str]:
+        return not self.is_release, self.versions is None, self.versions or (), self.target, str(self.day)
+
+
+@functools.lru_cache(maxsize=4096)
+def column_of(target: str, day: Day) -> Column:
+    """Shared, so that each target is parsed once."""
+    return Column(target, day)

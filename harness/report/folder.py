@@ -1,0 +1,119 @@
+"""The site's folder. Each file of ours says so at its start, with a key for what it shows.
+
+So nothing else is ever replaced or removed, an unchanged page is not written again, and both still hold
+after a build was killed or two sites were copied over each other.
+"""
+
+import errno
+import os
+import re
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from harness.report.text import showable
+
+MARK = "Written by repro report"
+INCOMPLETE = "incomplete"
+"""The key of a page that lacks some file of its result, and is therefore tried again by each build."""
+
+_MARKED = re.compile(re.escape(MARK).encode() + rb"(?:, key (\w+))?")
+_HEAD = 128
+_COPIED_LOG = re.compile(r"([0-9a-f]{16})-\d+\.txt")
+
+
+class ForeignFileError(FileExistsError):
+    def __init__(self, path: str) -> None:
+        super().__init__(errno.EEXIST, "A file that repro report did not write is in the way", path)
+
+
+def mark(key: str) -> str:
+    return f"{MARK}, key {key}"
+
+
+class SiteFolder:
+    """Only one may be at work in a folder at a time."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = str(root)
+        self._wanted: set[str] = set()
+
+    def claim(self, name: str) -> str | None:
+        """Keep a file in this build, and give its present key. Someone else's raises ForeignFileError."""
+        self._wanted.add(name)
+        path = f"{self._root}/{name}"
+        try:
+            found = _key_of(path)
+        except FileNotFoundError:
+            return None
+        if found is None:
+            raise ForeignFileError(path)
+        return found
+
+    def write(self, name: str, text: str) -> None:
+        """Write a claimed file. The text begins with the mark."""
+        self._place(name, lambda stream: stream.write(showable(text).encode()))
+
+    def copy_log(self, name: str, log: BinaryIO) -> None:
+        """A log is copied as it is, with no mark: it belongs to the page whose id its name starts with."""
+        if not os.path.lexists(f"{self._root}/{name}"):
+            log.seek(0)
+            self._place(name, lambda stream: shutil.copyfileobj(log, stream))
+
+    def remove_unclaimed(self, *folders: str) -> None:
+        removed = set()
+        for name in (f"{folder}/{name}" for folder in folders for name in self._names(folder)):
+            if name not in self._wanted and _is_ours(f"{self._root}/{name}"):
+                Path(self._root, name).unlink()
+                removed.add(name)
+        for name in self._names("logs"):
+            if (match := _COPIED_LOG.fullmatch(name)) and f"cells/{match[1]}.html" in removed:
+                Path(self._root, "logs", name).unlink()
+
+    def _names(self, folder: str) -> list[str]:
+        try:
+            with os.scandir(f"{self._root}/{folder}") as items:
+                return [item.name for item in items if item.is_file(follow_symlinks=False)]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def _place(self, name: str, fill: Callable[[BinaryIO], object]) -> None:
+        path = Path(f"{self._root}/{name}")
+        partial = path.with_name(f".{path.name}.partial")
+        try:
+            stream = partial.open("wb")
+        except FileNotFoundError:
+            path.parent.mkdir(parents=True)
+            stream = partial.open("wb")
+        try:
+            with stream:
+                fill(stream)
+            partial.replace(path)
+        except BaseException:
+            partial.unlink(missing_ok=True)
+            raise
+
+
+def _is_ours(path: str) -> bool:
+    with suppress(OSError):
+        return _key_of(path) is not None
+    return False
+
+
+def _key_of(path: str) -> str | None:
+    """None for a file that is not ours."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except OSError as error:
+        if error.errno == errno.ELOOP:
+            return None
+        raise
+    try:
+        match = _MARKED.search(os.read(descriptor, _HEAD))
+    except IsADirectoryError:
+        return None
+    finally:
+        os.close(descriptor)
+    return (match[1] or b"").decode() if match else None

@@ -1,0 +1,62 @@
+"""Words and symbols that every format shares, and what keeps foreign text harmless in all of them."""
+
+import re
+from collections.abc import Sequence
+
+from harness.judge import Verdict
+
+SYMBOLS: dict[Verdict, str] = {
+    "reproduced": "✕",
+    "passed": "✓",
+    "other-failure": "▲",
+    "error": "?",
+    "skipped": "»",
+    "not-applicable": "∅",
+}
+
+# Controls, lone surrogates, what XML forbids, and the marks that make text read backwards.
+_UNSHOWABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_CONTROL_PICTURES = 0x2400
+_WEB_ADDRESS = re.compile(r"https?://[^\s\x00-\x1f\x7f-\x9f<>\"\\]+", re.IGNORECASE)
+
+
+def showable(text: str) -> str:
+    """Replace what cannot be shown by a visible sign: a model that emits NUL must not look healthy."""
+    return _UNSHOWABLE.sub(_sign, text.replace("\r\n", "\n"))
+
+
+def _sign(match: re.Match[str]) -> str:
+    code = ord(match[0])
+    return chr(_CONTROL_PICTURES + code) if code < 0x20 else "\ufffd"
+
+
+def web_address(url: str | None) -> str | None:
+    """The URL, if it may become a link."""
+    return url if url and _WEB_ADDRESS.fullmatch(url) else None
+
+
+def shorten(text: str, most: int) -> str:
+    """One line of at most `most` characters."""
+    line = " ".join(text[: most * 4].split())
+    return line if len(line) <= most else line[: most - 1] + "…"
+
+
+def both_ends(text: str, most: int) -> str:
+    if len(text) <= most:
+        return text
+    half = most // 2
+    return f"{text[:half]}\n[… {len(text) - 2 * half:,} characters left out …]\n{text[-half:]}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listed(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
+
+
+def duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.1f} min"
