@@ -46,6 +46,12 @@ def repro(session: nox.Session) -> None:
 
 
 @nox.session
+def bisect(session: nox.Session) -> None:
+    """`repro bisect`, as in: nox -s bisect -- 002 --good vllm==0.4.0.post1 --bad vllm==0.4.1"""
+    become_repro(session, "bisect")
+
+
+@nox.session
 def tests(session: nox.Session) -> None:
     """The tests that need no engine."""
     install(session, "test")

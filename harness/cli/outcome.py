@@ -35,7 +35,9 @@ _JSON_KEYS = (
 )
 
 
-def present(finishing: Finishing, store: ResultStore, progress: Progress, *, as_json: bool) -> ExitCode:
+def present(
+    finishing: Finishing, store: ResultStore, progress: Progress, *, as_json: bool, git_bisect: bool = False
+) -> int:
     """Show each result as it comes, and then the closing table. After Ctrl-C too, for what has finished."""
     console = make_console(stderr=as_json)
     finished: dict[int, StoredResult] = {}
@@ -57,7 +59,7 @@ def present(finishing: Finishing, store: ResultStore, progress: Progress, *, as_
     if not in_order:
         progress.warn("There are more shards than cells, and this one has none.")
         return ExitCode.AS_EXPECTED
-    return exit_code([stored.result for stored in in_order])
+    return (git_bisect_code if git_bisect else exit_code)([stored.result for stored in in_order])
 
 
 def exit_code(results: Sequence[Result]) -> ExitCode:
@@ -67,6 +69,12 @@ def exit_code(results: Sequence[Result]) -> ExitCode:
     if "error" in verdicts or verdicts.isdisjoint(ABOUT_THE_ENGINE):
         return ExitCode.ERROR
     return ExitCode.AS_EXPECTED
+
+
+def git_bisect_code(results: Sequence[Result]) -> int:
+    """Only this bug is bad, and only a pass is good. Git skips a commit at 125."""
+    verdicts = {result.verdict for result in results}
+    return 1 if "reproduced" in verdicts else 0 if verdicts == {"passed"} else 125
 
 
 def describe(stored: StoredResult) -> dict[str, object]:

@@ -32,6 +32,12 @@ def run(
         bool, typer.Option("--resume", help="Run only cells that have no result yet, or ended in error.")
     ] = False,
     shard: Annotated[str | None, typer.Option(metavar="I/N", help="Run the Ith of N even parts.")] = None,
+    git_bisect: Annotated[
+        bool,
+        typer.Option(
+            "--git-bisect", help="Exit as `git bisect run` expects: 0 passed, 1 reproduced, else 125."
+        ),
+    ] = False,
     results: options.Results = options.DEFAULT_RESULTS,
     as_json: options.AsJson = False,
 ) -> None:
@@ -60,4 +66,4 @@ def run(
     store.check()
     earlier = Earlier(read_results([store.root]).results if resume else ())
     finishing = run_cells(cells, bench, store, workers=workers, earlier=earlier)
-    raise typer.Exit(present(finishing, store, bench.progress, as_json=as_json))
+    raise typer.Exit(present(finishing, store, bench.progress, as_json=as_json, git_bisect=git_bisect))
