@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Self
 from urllib.parse import quote, unquote
@@ -43,12 +43,22 @@ class Redactor:
     def text(self, text: str) -> str:
         return self.raw(text.encode(errors="replace")).decode(errors="replace")
 
-    def value(self, value: object) -> object:
-        """Mask every string within JSON data."""
+    def value(self, value: object, keep: Collection[str] = ()) -> object:
+        """Mask every string within JSON data, but for its keys and what lies at the dotted paths in `keep`.
+
+        Those are our own words. A password such as "ascend" must not make a stored record unreadable.
+        """
         if isinstance(value, str):
             return self.text(value)
         if isinstance(value, Mapping):
-            return {self.value(key): self.value(item) for key, item in value.items()}
+            return {
+                key: item if key in keep else self.value(item, _below(key, keep))
+                for key, item in value.items()
+            }
         if isinstance(value, list | tuple):
-            return [self.value(item) for item in value]
+            return [self.value(item, keep) for item in value]
         return value
+
+
+def _below(key: str, paths: Iterable[str]) -> list[str]:
+    return [path.removeprefix(f"{key}.") for path in paths if path.startswith(f"{key}.")]

@@ -8,11 +8,13 @@ from harness.evidence.model import Evidence
 from harness.redaction import Redactor
 
 FILE_NAME = "evidence.json"
+_OWN_WORDS = ("plan.steps.id", "plan.steps.kind", "plan.left_out", "plan.packages")
 
 
 def save_evidence(evidence: Evidence, folder: Path, redactor: Redactor) -> None:
     folder.mkdir(parents=True)
-    (folder / FILE_NAME).write_text(json.dumps(redactor.value(evidence.model_dump()), indent=1) + "\n")
+    masked = redactor.value(evidence.model_dump(), keep=_OWN_WORDS)
+    (folder / FILE_NAME).write_text(json.dumps(masked, indent=1) + "\n")
     for step, log in evidence.logs.items():
         with (folder / f"{step}.log").open("wb") as stream:
             stream.writelines(map(redactor.raw, log.pieces()))

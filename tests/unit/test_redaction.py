@@ -2,7 +2,11 @@
 
 import pytest
 
+from harness.evidence.storage import load_evidence, save_evidence
+from harness.judge import judge
 from harness.redaction import Redactor
+from tests.support.evidence import load_text, make_evidence, request, server, traceback_text
+from tests.support.scenarios import chat_scenario
 
 
 @pytest.mark.parametrize(
@@ -31,8 +35,19 @@ def test_short_passwords_and_user_names_leave_ordinary_text_alone():
     assert Redactor.for_user(environ=variables).text("vllm-ascend on 2 devices") == "vllm-ascend on 2 devices"
 
 
-def test_json_data_is_masked_throughout():
-    redactor = Redactor.for_user(["https://me:hunter22@a.example"], {})
-    assert redactor.value({"hunter22": [1, None, {"a": "xhunter22"}]}) == {
-        "********": [1, None, {"a": "x********"}]
-    }
+def test_json_data_is_masked_but_for_keys_and_the_paths_to_keep():
+    redactor = Redactor.for_user(["https://me:secret@a.example"], {})
+    data = {"secret": [1, None, {"id": "secret", "text": "a secret"}], "id": "secret"}
+    masked = {"secret": [1, None, {"id": "secret", "text": "a ******"}], "id": "******"}
+    assert redactor.value(data, keep=["secret.id"]) == masked
+
+
+@pytest.mark.parametrize("password", ["server", "request", "status"])
+def test_stored_evidence_keeps_its_verdict_when_a_password_is_one_of_our_words(tmp_path, password):
+    scenario = load_text(tmp_path, chat_scenario())
+    steps = {"server": server(), "chat": request(500, text=f"sent {password}")}
+    evidence = make_evidence(scenario, steps, {"server": traceback_text()})
+    save_evidence(evidence, tmp_path / "stored", Redactor((password.encode(),)))
+    stored = load_evidence(tmp_path / "stored")
+    assert stored.steps["chat"].responses[0].text == f"sent {'*' * len(password)}"
+    assert judge(scenario, stored).verdict == "reproduced"
