@@ -12,8 +12,9 @@ from harness.report.kept import open_kept, read_kept
 from harness.report.logs import Excerpt, excerpt
 from harness.report.matrix import Row
 from harness.report.packages import KeptLocks
-from harness.report.rendering import Renderer, key_of
+from harness.report.rendering import design, key_of, render_page
 from harness.report.runs import Run
+from harness.report.setups import setup_of
 from harness.report.steps import ShownStep, shown_steps
 
 _MOST_RUNS = 20
@@ -31,9 +32,8 @@ class _Details:
 
 
 class CellPages:
-    def __init__(self, folder: SiteFolder, renderer: Renderer) -> None:
+    def __init__(self, folder: SiteFolder) -> None:
         self._folder = folder
-        self._renderer = renderer
         self._locks = KeptLocks()
         self._lock_files: set[str] = set()
 
@@ -59,8 +59,8 @@ class CellPages:
         flags = cell.flags if run is cell.shown else None
         command, lock_file = rerun_command(run), self._lock_file(run)
         key = key_of(
-            self._renderer.design,
-            (run.folder.name, row.setup, cell.column.day, command, lock_file),
+            design(),
+            (run.folder.name, cell.column.day, command, lock_file),
             flags and [(flag.sentence, flag.run and flag.run.id) for flag in flags],
             [other.id for other in (*earlier, *later)],
             [(heading, other.id) for heading, other in neighbours],
@@ -69,16 +69,17 @@ class CellPages:
             return
         details = self._details(run)
         before = next((other for other in earlier if other.result.lock), None)
-        if before and run.result.lock and _digest(before) != _digest(run):
+        if before and run.result.lock and before.lock_digest != run.lock_digest:
             neighbours = [("the run before, of the same target", before), *neighbours]
         comparisons = [self._locks.compare(heading, other, run) for heading, other in neighbours]
         if run.result.lock and not lock_file:
             details.missing.append("the lock")
-        is_whole = not details.missing and all(item.differences is not None for item in comparisons)
-        page = self._renderer.render(
+        is_whole = not details.missing and all(item.count is not None for item in comparisons)
+        page = render_page(
             "cell.html",
             key if is_whole else INCOMPLETE,
             row=row,
+            setup=setup_of(run),
             column=cell.column,
             run=run,
             flags=flags,
@@ -94,7 +95,7 @@ class CellPages:
     def _lock_file(self, run: Run) -> str | None:
         if run.result.lock is None:
             return None
-        key = key_of(run.result.lock.digest, run.result.target, run.as_of)
+        key = key_of(run.lock_digest, run.result.target, run.as_of)
         name = f"locks/{key}.txt"
         if name not in self._lock_files and self._folder.claim(name) != key:
             if (text := self._locks.text(run)) is None:
@@ -131,10 +132,6 @@ class CellPages:
                     self._folder.copy_log(copy, log)
             details.logs.append((step, shown, copy))
         return details
-
-
-def _digest(run: Run) -> str | None:
-    return run.result.lock.digest if run.result.lock else None
 
 
 def _with_neighbours(row: Row) -> Iterator[tuple[Cell, list[tuple[str, Run]]]]:

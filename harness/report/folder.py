@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from harness.report.text import showable
+from harness.report.text import showable_bytes
 
 MARK = "Written by repro report"
 INCOMPLETE = "incomplete"
@@ -38,7 +38,9 @@ class SiteFolder:
 
     def __init__(self, root: Path) -> None:
         self._root = str(root)
+        self._partial = root / ".repro-partial"  # One name, so that a killed build leaves nothing for long.
         self._wanted: set[str] = set()
+        self._made: set[Path] = set()
 
     def claim(self, name: str) -> str | None:
         """Keep a file in this build, and give its present key. Someone else's raises ForeignFileError."""
@@ -54,7 +56,7 @@ class SiteFolder:
 
     def write(self, name: str, text: str) -> None:
         """Write a claimed file. The text begins with the mark."""
-        self._place(name, lambda stream: stream.write(showable(text).encode()))
+        self._place(name, lambda stream: stream.write(showable_bytes(text)))
 
     def copy_log(self, name: str, log: BinaryIO) -> None:
         """A log is copied as it is, with no mark: it belongs to the page whose id its name starts with."""
@@ -80,19 +82,16 @@ class SiteFolder:
             return []
 
     def _place(self, name: str, fill: Callable[[BinaryIO], object]) -> None:
-        path = Path(f"{self._root}/{name}")
-        partial = path.with_name(f".{path.name}.partial")
+        path = Path(self._root, name)
+        if (parent := path.parent) not in self._made:
+            parent.mkdir(exist_ok=True)
+            self._made.add(parent)
         try:
-            stream = partial.open("wb")
-        except FileNotFoundError:
-            path.parent.mkdir(parents=True)
-            stream = partial.open("wb")
-        try:
-            with stream:
+            with self._partial.open("wb") as stream:
                 fill(stream)
-            partial.replace(path)
+            self._partial.replace(path)
         except BaseException:
-            partial.unlink(missing_ok=True)
+            self._partial.unlink(missing_ok=True)
             raise
 
 

@@ -10,7 +10,7 @@ from harness.judge import Verdict
 from harness.report.cells import Cell
 from harness.report.matrix import Row
 
-TOP, BOTTOM, LEFT = 14, 164, 64
+TOP, BOTTOM, LEFT = 14, 164, 84
 _NUMBER = re.compile(r"-?\d+(\.\d+)?(e[+-]?\d+)?")
 _CODES = (".status", ".exit_code")
 _STEP = re.compile(r"\w+(?=[.\[])")

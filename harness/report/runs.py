@@ -43,6 +43,10 @@ class Run:
         return self.result.lock.as_of if self.result.lock else self.result.as_of
 
     @property
+    def lock_digest(self) -> str:
+        return self.result.lock.digest if self.result.lock else ""
+
+    @property
     def is_about_engine(self) -> bool:
         return self.result.verdict in ABOUT_THE_ENGINE
 

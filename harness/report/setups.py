@@ -34,7 +34,7 @@ class Setup(NamedTuple):
 
 def by_setup(runs: Iterable[Run]) -> dict[Setup, list[Run]]:
     """Share out one scenario's runs, real devices first. A run that ended early lacks some of the facts."""
-    own = [(_setup_of(run), run) for run in runs]
+    own = [(setup_of(run), run) for run in runs]
     distinct = sorted({setup for setup, _ in own})
     fullest = [one for one in distinct if not any(one != other and one.allows(other) for other in distinct)]
     homes = {setup: [other for other in fullest if setup.allows(other)] for setup in distinct}
@@ -46,7 +46,7 @@ def by_setup(runs: Iterable[Run]) -> dict[Setup, list[Run]]:
     return {setup: rows[setup] for setup in sorted(rows, key=lambda setup: (setup.emulated, setup))}
 
 
-def _setup_of(run: Run) -> Setup:
+def setup_of(run: Run) -> Setup:
     result = run.result
     architecture = "" if result.verdict in ("skipped", "not-applicable") else result.machine.architecture
     return Setup(

@@ -9,7 +9,7 @@ from harness.report.folder import SiteFolder, mark
 from harness.report.matrix import Matrix, Table
 from harness.report.nights import nights_of
 from harness.report.plots import plots_of
-from harness.report.rendering import HERE, Renderer, key_of
+from harness.report.rendering import HERE, design, key_of, render_page
 from harness.report.scenarios import KeptScenario
 
 INDEX = "index.html"
@@ -17,21 +17,21 @@ INDEX = "index.html"
 
 def write_pages(matrix: Matrix, out: Path, progress: Progress) -> Path:
     """Give the path of the first page. The caller holds the lock on `out`."""
-    folder, renderer = SiteFolder(out), Renderer()
-    index_key = key_of(renderer.design, [run.id for run in matrix.runs], matrix.searches, matrix.left_out)
+    folder = SiteFolder(out)
+    index_key = key_of(design(), [run.id for run in matrix.runs], matrix.searches, matrix.left_out)
     has_index = folder.claim(INDEX) == index_key  # First, to leave a folder that is not ours untouched.
     for file in sorted(HERE.glob("static/*")):
-        if folder.claim(name := f"static/{file.name}") != renderer.design:
-            folder.write(name, f"/* {mark(renderer.design)} */\n{file.read_text(encoding='utf-8')}")
-    cell_pages = CellPages(folder, renderer)
+        if folder.claim(name := f"static/{file.name}") != design():
+            folder.write(name, f"/* {mark(design())} */\n{file.read_text(encoding='utf-8')}")
+    cell_pages = CellPages(folder)
     tables = _tables_by_scenario(matrix)
     for number, scenario in enumerate(matrix.scenarios.values(), 1):
         progress.detail(f"Writing the pages of scenario {number} of {len(matrix.scenarios)}")
         for row in (row for table in tables[scenario.id] for row in table.rows):
             cell_pages.write(row)
-        _write_scenario(scenario, tables[scenario.id], matrix, folder, renderer)
+        _write_scenario(scenario, tables[scenario.id], matrix, folder)
     if not has_index:  # Last, so that it never links to a page that is still to come.
-        folder.write(INDEX, renderer.render(INDEX, index_key, matrix=matrix))
+        folder.write(INDEX, render_page(INDEX, index_key, matrix=matrix))
     folder.remove_unclaimed("cells", "scenarios", "locks", "static")
     return out / INDEX
 
@@ -47,21 +47,19 @@ def _tables_by_scenario(matrix: Matrix) -> dict[str, list[Table]]:
     return tables
 
 
-def _write_scenario(
-    scenario: KeptScenario, tables: list[Table], matrix: Matrix, folder: SiteFolder, renderer: Renderer
-) -> None:
+def _write_scenario(scenario: KeptScenario, tables: list[Table], matrix: Matrix, folder: SiteFolder) -> None:
     rows = [row for table in tables for row in table.rows]
     searches = [search for search in reversed(matrix.searches) if search.scenario == scenario.id]
     cells = [cell for row in rows for cell in row.cells.values()]
     key = key_of(
-        renderer.design,
+        design(),
         (scenario.text, searches, [row.observed for row in rows]),
         [run.id for cell in cells for run in cell.runs],
         [(cell.column.day, [flag.sentence for flag in cell.flags]) for cell in cells],
     )
     if folder.claim(scenario.page) == key:
         return
-    page = renderer.render(
+    page = render_page(
         "scenario.html",
         key,
         scenario=scenario,

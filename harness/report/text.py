@@ -16,6 +16,7 @@ SYMBOLS: dict[Verdict, str] = {
 
 # Controls, lone surrogates, what XML forbids, and the marks that make text read backwards.
 _UNSHOWABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_PLAIN_BYTES = b"\t\n" + bytes(range(0x20, 0x7F))
 _CONTROL_PICTURES = 0x2400
 _WEB_ADDRESS = re.compile(r"https?://[^\s\x00-\x1f\x7f-\x9f<>\"\\]+", re.IGNORECASE)
 
@@ -23,6 +24,13 @@ _WEB_ADDRESS = re.compile(r"https?://[^\s\x00-\x1f\x7f-\x9f<>\"\\]+", re.IGNOREC
 def showable(text: str) -> str:
     """Replace what cannot be shown by a visible sign: a model that emits NUL must not look healthy."""
     return _UNSHOWABLE.sub(_sign, text.replace("\r\n", "\n"))
+
+
+def showable_bytes(text: str) -> bytes:
+    """The same in UTF-8. Most pages need nothing replaced, which a look at their unusual bytes soon shows."""
+    data = text.encode(errors="surrogatepass")
+    unusual = data.translate(None, _PLAIN_BYTES).decode(errors="surrogatepass")
+    return showable(text).encode() if _UNSHOWABLE.search(unusual) else data
 
 
 def _sign(match: re.Match[str]) -> str:

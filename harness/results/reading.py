@@ -1,5 +1,6 @@
 """Read results from any number of folders. They merge by being copied, so any layout will do."""
 
+import io
 import json
 import math
 import os
@@ -40,7 +41,8 @@ def read_results(roots: Iterable[Path]) -> Reading:
 def read_result(folder: Path) -> Result:
     """Read one result, or raise ValueError."""
     try:
-        text = (folder / FILE_NAME).read_bytes()
+        with io.FileIO(f"{folder}/{FILE_NAME}") as file:
+            text = file.read()
     except OSError as error:
         raise ValueError(f"{FILE_NAME} cannot be read ({error.strerror})") from error
     try:

@@ -15,12 +15,14 @@ function setUpFilters(form) {
   // A filter that picks cells frames them through one rule, which costs nothing for rows out of view.
   const framing = new CSSStyleSheet();
   document.adoptedStyleSheets = [framing];
+  let framed = "";
 
   function apply() {
     const chosen = Object.fromEntries(new FormData(form));
     const words = chosen.q.toLowerCase().split(/\s+/).filter(Boolean);
     const classes = [chosen.verdict, chosen.surprises && "surprise"].filter(Boolean);
     const cells = classes.length ? `td.${classes.join(".")}` : "";
+    document.body.classList.toggle("compact", Boolean(chosen.compact));
     let shown = 0;
     let all = 0;
     for (const { section, rows } of engines) {
@@ -39,7 +41,8 @@ function setUpFilters(form) {
       all += rows.length;
       section.hidden = shown === before;
     }
-    framing.replaceSync(cells ? `.grid ${cells} { background: var(--frame); }` : "");
+    if (cells !== framed) framing.replaceSync(cells ? `.grid ${cells} { background: var(--frame); }` : "");
+    framed = cells;
     document.getElementById("shown").value = `${shown} of ${all} row${all === 1 ? "" : "s"}`;
     document.getElementById("nothing").hidden = shown > 0;
     if (cells) {
@@ -68,7 +71,9 @@ function setUpFilters(form) {
   form.addEventListener("input", writeAddress);
   form.addEventListener("submit", (event) => event.preventDefault());
   document.getElementById("clear").addEventListener("click", () => {
+    const compact = form.elements.compact.checked;
     form.reset();
+    form.elements.compact.checked = compact;
     writeAddress();
   });
   addEventListener("popstate", readAddress);
