@@ -44,7 +44,7 @@ def read_text(path: Path) -> str:
         raise UsageError(f"{path}: the file is over 1 MB. Move large data into files beside it.")
     encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
-        return data.decode(encoding).replace("\r\n", "\n")
+        return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         raise UsageError(f"{path}: byte {error.start} is not valid text. Save the file as UTF-8.") from error
 
@@ -67,6 +67,8 @@ def parse(text: str, model: type[T], path: Path) -> T:
 def _odd_characters(text: str) -> str:
     if set(text) & set("\u2018\u2019\u201c\u201d\u00a0"):
         return " The file holds typographic quotes or non-breaking spaces; use plain ones."
+    if text.lstrip().startswith("```"):
+        return " Remove the ``` lines that came with it from Markdown."
     return ""
 
 

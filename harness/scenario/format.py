@@ -142,7 +142,7 @@ class Document(Table):
     @classmethod
     def _check_format(cls, data: dict[str, object]) -> dict[str, object]:
         # First, because every other complaint about a newer format would mislead.
-        if data.get("format", FORMAT) != FORMAT:
+        if isinstance(data.get("format"), int) and data["format"] != FORMAT:
             raise ValueError(
                 f"format: this release reads format {FORMAT}, not {data['format']!r}. Correct it, or upgrade"
             )

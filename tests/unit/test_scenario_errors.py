@@ -25,6 +25,7 @@ SERVER, CHAT = 'id = "server"', 'id = "chat"'
     ("old", "new", "key", "hint"),
     [
         ("format = 1", "format = 2\nnovel = 1", "format", "reads format 1, not 2"),
+        ("format = 1", 'format = "1"', "format", "must be a whole number"),
         ("format = 1", "", "format", "required"),
         ("title", "titel", "titel", "Did you mean 'title'?"),
         ("[[steps]]", "[[step]]", "step", "Did you mean 'steps'?"),
@@ -96,10 +97,11 @@ def test_a_check_cannot_read_a_var_that_one_variant_lacks(tmp_path):
         (b"title = \n", "not valid TOML.*line 1"),
         ("title = \u201cA\u201d".encode(), "typographic quotes"),
         ('title = "中文"'.encode("gbk"), "Save the file as UTF-8"),
+        (b"```toml\nformat = 1\n```", "Remove the ``` lines"),
         (b"x = " + b"[" * 5000, "nested too deeply"),
         (b"#" * 1_000_001, "over 1 MB"),
     ],
-    ids=["syntax", "quotes", "encoding", "nesting", "size"],
+    ids=["syntax", "quotes", "encoding", "fence", "nesting", "size"],
 )
 def test_a_file_that_cannot_be_read_says_why(tmp_path, data, message):
     (tmp_path / "scenario.toml").write_bytes(data)
@@ -109,10 +111,14 @@ def test_a_file_that_cannot_be_read_says_why(tmp_path, data, message):
 
 @pytest.mark.parametrize(
     "data",
-    [codecs.BOM_UTF8 + GOOD.encode(), GOOD.encode("utf-16"), GOOD.replace("\n", "\r\n").encode()],
-    ids=["byte order mark", "UTF-16", "CRLF"],
+    [
+        codecs.BOM_UTF8 + GOOD.encode(),
+        GOOD.encode("utf-16"),
+        *(GOOD.replace("\n", end).encode() for end in ("\r\n", "\r")),
+    ],
+    ids=["byte order mark", "UTF-16", "CRLF", "CR"],
 )
-def test_a_file_saved_on_windows_means_the_same(tmp_path, data):
+def test_a_file_means_the_same_however_an_editor_saved_it(tmp_path, data):
     expected = load_text(tmp_path, GOOD)
     (tmp_path / "scenario.toml").write_bytes(data)
     assert load_scenario(tmp_path) == expected
