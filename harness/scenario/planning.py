@@ -3,7 +3,7 @@
 import itertools
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
@@ -32,6 +32,7 @@ class Facts:
     models: Mapping[str, str] = field(default_factory=dict)
     packages: Mapping[str, Version] = field(default_factory=dict)
     free_ports: Iterator[int] = field(default_factory=lambda: itertools.count(8000))
+    withheld: Sequence[str] = ()
 
 
 def installed_among(packages: Mapping[str, Version]) -> Callable[[str], bool]:
@@ -84,7 +85,13 @@ class _Planner:
             if self.servers:
                 self.data["port"] = self.ports[self.servers[-1]]
         packages = {name: str(version) for name, version in self.facts.packages.items()}
-        return Plan(steps=planned, left_out=left_out, names=self.data, packages=packages)
+        return Plan(
+            steps=planned,
+            left_out=left_out,
+            names=self.data,
+            packages=packages,
+            withheld=[*self.facts.withheld],
+        )
 
     def assign_ports(self) -> None:
         servers = {

@@ -71,3 +71,17 @@ def test_the_earliest_fault_is_the_one_that_counts(judged):
 )
 def test_only_a_shortage_that_may_have_hit_something_else_leaves_a_pass(judged, certain, status, verdict):
     assert judged(fault(2.5, certain=certain), status=status).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("module", "status", "verdict"),
+    [("sgl_kernel.ops", 500, "error"), ("sgl_kernel", 200, "passed"), ("sgl_kernel_2", 500, "other-failure")],
+)
+def test_a_package_that_we_left_out_is_not_missed_at_the_cost_of_the_engine(
+    tmp_path, module, status, verdict
+):
+    scenario = load_text(tmp_path, scenario_text(serve(), chat(), success("chat.status == 200")))
+    log = traceback_text("ModuleNotFoundError", f"No module named '{module}'")
+    evidence = make_evidence(scenario, {"server": server(), "chat": request(status)}, {"server": log})
+    plan = evidence.plan.model_copy(update={"withheld": ["sgl-kernel"]})
+    assert judge(scenario, evidence.model_copy(update={"plan": plan})).verdict == verdict
