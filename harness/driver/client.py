@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import socket
 import threading
 import time
@@ -14,6 +15,11 @@ if TYPE_CHECKING:
 _LARGEST_ANSWER = 16_000_000
 _LARGEST_TOTAL = 128_000_000  # Of all the answers of one step.
 _URL_CHARACTERS = "/?&=%:@!$'()*+,;[]~"
+_OUR_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.EADDRNOTAVAIL)
+
+
+class _TooLarge(Exception):
+    """An answer is more than we keep."""
 
 
 def connect(port: int, timeout: float | None) -> socket.socket:
@@ -86,6 +92,8 @@ class Batch:
         self._received = 0
         self._unfinished = count
         self._lock = threading.Lock()
+        self.shortage: str | None = None
+        """Set if a request failed on our side, so that its record says nothing about the server."""
         for _ in range(min(count, concurrency)):
             threading.Thread(target=self._work, daemon=True).start()
 
@@ -111,6 +119,11 @@ class Batch:
                 self._send(exchange)
             except Exception as error:  # Whatever a broken server makes http.client raise is evidence.
                 exchange.problem = f"{type(error).__name__}: {error}"[:300]
+                if (
+                    isinstance(error, (_TooLarge, MemoryError))
+                    or getattr(error, "errno", 0) in _OUR_SHORTAGES
+                ):
+                    self.shortage = str(error) or "no memory is left"
             exchange.ended, exchange.connection = time.monotonic(), None
             with self._lock:
                 self._unfinished -= 1
@@ -145,10 +158,9 @@ class Batch:
 
     def _keep(self, exchange: Exchange, chunk: bytes) -> None:
         with self._lock:
-            if (
-                len(exchange.body) + len(chunk) > _LARGEST_ANSWER
-                or self._received + len(chunk) > _LARGEST_TOTAL
-            ):
-                raise OverflowError("the answer is too large to keep")
+            if len(exchange.body) + len(chunk) > _LARGEST_ANSWER:
+                raise _TooLarge(f"an answer is over {_LARGEST_ANSWER // 10**6} MB")
+            if self._received + len(chunk) > _LARGEST_TOTAL:
+                raise _TooLarge(f"the answers come to over {_LARGEST_TOTAL // 10**6} MB")
             self._received += len(chunk)
         exchange.body += chunk

@@ -5,8 +5,9 @@ from __future__ import annotations
 import itertools
 import math
 import os
+import resource
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from .client import Batch, is_listening
 from .logs import LogsLost
@@ -15,7 +16,7 @@ from .servers import Server
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
     from typing import Any, NoReturn
 
     from .events import Events
@@ -124,7 +125,20 @@ class Steps:
         elif exit_code:
             self._blame_helper(step, f"exited with code {exit_code}")
         self._saw_trouble = self._saw_trouble or exit_code != 0
-        return {"exit_code": exit_code, "timed_out": not finished, "result": _read_result(step["result"])}
+        return {"exit_code": exit_code, "timed_out": not finished, "result": self._read_result(step)}
+
+    def _read_result(self, step: Step) -> str | None:
+        path = step["result"]
+        if not path or not os.path.isfile(path):
+            return None
+        if os.path.getsize(path) > _LARGEST_RESULT:
+            self._fail(
+                f"The result of {step['id']!r} is over {_LARGEST_RESULT // 10**6} MB. "
+                "Make the step write a summary."
+            )
+        with suppress(OSError), open(path, encoding="utf-8-sig", errors="replace") as stream:
+            return stream.read()
+        return None
 
     def _request(self, step: Step) -> dict[str, object]:
         body = None if step["payload"] is None else step["payload"].encode()
@@ -136,19 +150,25 @@ class Steps:
                 self._fail(
                     f"The body of {step['id']!r} cannot be read: {error}. Check the step that writes it."
                 )
-        batch = Batch(
-            step["port"],
-            step["path"],
-            self._processes.wake,
-            body,
-            step["headers"],
-            step["count"] or 1,
-            step["concurrency"],
-        )
-        try:
-            self._await(lambda: batch.done, step["timeout"])
-        finally:
-            responses = batch.close()
+        with _all_descriptors():
+            batch = Batch(
+                step["port"],
+                step["path"],
+                self._processes.wake,
+                body,
+                step["headers"],
+                step["count"] or 1,
+                step["concurrency"],
+            )
+            try:
+                self._await(lambda: batch.done or batch.shortage is not None, step["timeout"])
+            finally:
+                responses = batch.close()
+        if batch.shortage:
+            self._fail(
+                f"The step {step['id']!r} is more than the driver can take: {batch.shortage}. "
+                "Ask for less, or send the requests from a script."
+            )
         for response in responses:
             status = response["status"]
             if not isinstance(status, int) or status >= 400 or response["problem"] or response["timed_out"]:
@@ -240,8 +260,13 @@ class Steps:
         raise _StepsEnded
 
 
-def _read_result(path: str | None) -> str | None:
-    if path and os.path.isfile(path) and os.path.getsize(path) <= _LARGEST_RESULT:
-        with suppress(OSError), open(path, encoding="utf-8-sig", errors="replace") as stream:
-            return stream.read()
-    return None
+@contextmanager
+def _all_descriptors() -> Iterator[None]:
+    """Lift the limit on open files, often 1024, for our connections only: steps start with the user's."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))

@@ -29,6 +29,12 @@ def success(*conditions: str) -> str:
     return table("success", when=conditions)
 
 
+def expecting(verdict: str) -> str:
+    """The [versions] under which `verdict` is no surprise."""
+    keys = {"reproduced": {"affected": ["*"]}, "other-failure": {"broken": ["*"]}}
+    return table("versions", **keys.get(verdict, {}))
+
+
 def serve(arguments: str = "", **keys: object) -> str:
     """A step that starts server.py, by default under the id `server`."""
     return step(**{"id": "server", "serve": f"exec python server.py {{{{ port }}}} {arguments}", **keys})
