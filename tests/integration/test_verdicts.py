@@ -1,0 +1,118 @@
+"""Each verdict, from a scenario's file to the command's output."""
+
+import pytest
+
+from tests.support.scenarios import (
+    SYMPTOM,
+    chat,
+    chat_scenario,
+    expecting,
+    scenario_text,
+    script_scenario,
+    serve,
+    step,
+    success,
+    table,
+)
+
+EMULATED = table("variants.emulated", hardware={"kind": "cuda", "emulated": True})
+LACK = "python -c 'from repro_emulator.journal import lacks; lacks(\"a kernel\")'"
+
+
+@pytest.mark.parametrize(
+    ("fault", "verdict", "reason"),
+    [
+        ("none", "passed", "every success check holds"),
+        ("bug", "reproduced", "AttributeError: 'Engine' object has no attribute 'config'"),
+        ("other-message", "other-failure", "no attribute 'tokenizer'"),
+        ("other-function", "other-failure", "(in create_embedding)"),
+        ("empty", "other-failure", "`chat.json.choices[0].message.content` does not hold"),
+        ("die-at-start", "other-failure", "exited with code 1 before it was ready"),
+    ],
+)
+def test_what_the_server_does_decides_the_verdict(module_project, fault, verdict, reason):
+    outcome = module_project.run_text(chat_scenario(fault, expecting(verdict)))
+    assert outcome.cell["verdict"] == verdict
+    assert reason in outcome.cell["reason"]
+    assert outcome.code == 0
+
+
+def test_a_matrix_shows_the_bug_its_fix_and_where_it_does_not_apply(project):
+    for version in ("0.9", "1.0", "1.1", "2.0"):
+        project.index.publish(f"engine=={version}")
+    versions = table(
+        "versions",
+        reported="engine==1.0",
+        matrix=["engine==0.9", "engine==1.1", "engine==2.0"],
+        affected=["engine<1.1"],
+        applies=["engine>=1"],
+        broken=["engine>=2"],
+    )
+    script = "import engine; exit({'1.0': 'BUG', '1.1': 0, '2.0': 'something else'}[engine.VERSION])"
+    outcome = project.run_text(script_scenario(f'python -c "{script}"', versions), "--matrix")
+    assert {cell["target"]: (cell["verdict"], cell["expected"]) for cell in outcome.cells} == {
+        "engine==0.9": ("not-applicable", None),
+        "engine==1.0": ("reproduced", "reproduced"),
+        "engine==1.1": ("passed", "passed"),
+        "engine==2.0": ("other-failure", "other-failure"),
+    }
+    assert outcome.code == 0
+    assert not [name for name in project.index.downloads if "0.9" in name]
+
+
+def test_hardware_that_the_machine_lacks_is_skipped_and_never_emulated_on_demand(project):
+    real = table("variants.real", hardware={"kind": "cuda", "count": 1024})
+    folder = project.scenario("both", script_scenario("true", real, EMULATED))
+    demanded = project.run(folder, "--hardware", "cuda")
+    assert (demanded.cell["variant"], demanded.cell["verdict"], demanded.code) == ("real", "skipped", 3)
+    assert project.environments == []
+    cell = project.run(folder).cell
+    assert (cell["variant"], cell["verdict"], cell["emulated"]) == ("emulated", "passed", True)
+
+
+def test_a_failing_helper_is_an_error_unless_the_symptom_came_first(module_project):
+    helper = step(id="tool", run="echo BUG; exit 4", helper=True)
+    proxy = serve("die-at-start", id="proxy", helper=True)
+    with_status = SYMPTOM + 'when = ["chat.status == 500"]'
+    folders = [
+        module_project.scenario("script", script_scenario("echo BUG", helper)),
+        module_project.scenario("server", chat_scenario("bug", proxy)),
+        module_project.scenario(
+            "late", scenario_text(serve("bug"), chat(), helper, with_status, success("chat.status == 200"))
+        ),
+    ]
+    script, server, late = module_project.run(*folders).cells
+    assert (script["verdict"], script["surprise"]) == ("error", False)
+    assert "The helper 'tool' exited with code 4" in script["reason"]
+    assert server["verdict"] == "error"
+    assert "The helper 'proxy' exited with code 1" in server["reason"]
+    assert late["verdict"] == "reproduced"
+
+
+@pytest.mark.parametrize("then", ["true", "echo BUG", "sleep 3600"])
+def test_what_the_emulator_lacks_is_an_error_whatever_follows(module_project, then):
+    outcome = module_project.run_text(script_scenario(f"{LACK} 2>/dev/null; {then}", EMULATED))
+    assert (outcome.cell["verdict"], outcome.code) == ("error", 3)
+    assert "The emulator lacks a kernel" in outcome.cell["reason"]
+
+
+def test_a_symptom_printed_just_before_a_lack_counts(module_project):
+    command = LACK.replace("; lacks(", '; print("BUG"); lacks(')
+    cell = module_project.run_text(script_scenario(command, EMULATED), "--attempts", "3").cell
+    assert [attempt["verdict"] for attempt in cell.result["attempts"]] == ["reproduced"] * 3
+
+
+def test_an_emulated_result_lists_what_was_stood_in_for(module_project):
+    command = "python -c 'from repro_emulator.journal import stand_in; stand_in(\"a collective\")'"
+    result = module_project.run_text(script_scenario(command, EMULATED)).cell.result
+    assert (result["verdict"], result["emulated"], result["stand_ins"]) == ("passed", True, ["a collective"])
+
+
+def test_one_attempt_that_reproduces_decides_and_each_is_stored(project):
+    mark = project.root / "first attempt"
+    text = script_scenario(f"if mkdir '{mark}'; then echo fine; else echo BUG; fi", "attempts = 2")
+    cell = project.run_text(text).cell
+    assert [attempt["verdict"] for attempt in cell.result["attempts"]] == ["passed", "reproduced"]
+    assert cell["verdict"] == "reproduced"
+    assert cell.log(attempt=1) == "fine\n"
+    assert "BUG" in cell.log(attempt=2)
