@@ -22,7 +22,12 @@ def main(job_file: str) -> None:
     logs = Logs(job["logs"])
     processes = Processes(logs)
     try:
-        Steps(processes, Events(job["events"], logs)).run(job["steps"])
+        if job["shell"] is None:
+            Steps(processes, Events(job["events"], logs)).run(job["steps"])
+        else:
+            from .shell import run_shell
+
+            run_shell(job["socket"], job["shell"])
     finally:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.SIG_IGN)

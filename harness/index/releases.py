@@ -71,6 +71,10 @@ class Index:
             )
         return self._releases[name]
 
+    def ping(self) -> None:
+        """Raise SetupError unless the index can be asked."""
+        self._pages.files("pip")
+
     def release(self, name: str, version: Version) -> Release:
         """Find a release, or raise UsageError with the nearest ones."""
         releases = self.releases(name)

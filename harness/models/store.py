@@ -31,10 +31,10 @@ class Model:
 
 def check_model(source: str, scenario_folder: Path) -> None:
     """Raise ValueError if no machine could have this model."""
-    if source.startswith(_TINY):
+    if is_generated(source):
         if (name := source.removeprefix(_TINY)) not in tiny.NAMES:
             raise ValueError(f"there is no tiny model {name!r}. {suggest(name, tiny.NAMES)}")
-    elif _local_folder(source, scenario_folder) is None and not _HUB_ID.fullmatch(source):
+    elif local_folder(source, scenario_folder) is None and not _HUB_ID.fullmatch(source):
         raise ValueError(
             f"{source!r} is not a Hub id, a folder or tiny:NAME. Start a folder's path with ./ or /."
         )
@@ -47,7 +47,7 @@ class Models:
 
     @contextmanager
     def open(self, source: str, scenario_folder: Path) -> Iterator[Model]:
-        if source.startswith(_TINY):
+        if is_generated(source):
             name = source.removeprefix(_TINY)
             here = Path(__file__).parent
             revision = digest_files(here, here.glob("tiny*.py"))
@@ -55,7 +55,7 @@ class Models:
                 "models", f"{name}-{revision}", lambda entry: _generate(name, entry)
             ) as entry:
                 yield Model(source, entry / name, revision, entry)
-        elif folder := _local_folder(source, scenario_folder):
+        elif folder := local_folder(source, scenario_folder):
             if not folder.exists():
                 raise SetupError(
                     f"The model's folder {folder} does not exist. Put the model there, or name a Hub id."
@@ -71,6 +71,10 @@ def _generate(name: str, entry: Path) -> None:
     tiny.generate(name, entry / name)
 
 
-def _local_folder(source: str, scenario_folder: Path) -> Path | None:
+def is_generated(source: str) -> bool:
+    return source.startswith(_TINY)
+
+
+def local_folder(source: str, scenario_folder: Path) -> Path | None:
     path = scenario_folder / (Path(source).expanduser() if source.startswith("~/") else source)
     return path.resolve() if source.startswith(("/", "./", "../", "~/")) or path.is_dir() else None

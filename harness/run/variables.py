@@ -10,6 +10,7 @@ from harness.hardware import VISIBILITY_VARIABLES
 from harness.scenario import Hardware, Plan
 from harness.scenario.plan import PlannedRun, PlannedServe
 
+QUIET = {"DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 # With `network = true`, a step must be able to get out the way the user does.
 _WAY_OUT = (
     "http_proxy",
@@ -35,8 +36,7 @@ def cell_variables(
         "USER": "repro",
         "LANG": "C.UTF-8",
         "PYTHONNOUSERSITE": "1",
-        "DO_NOT_TRACK": "1",
-        "HF_HUB_DISABLE_TELEMETRY": "1",
+        **QUIET,
         **dict.fromkeys(VISIBILITY_VARIABLES.values(), ""),  # No device but those that the cell is given.
         **visibility(hardware, devices),
     }

@@ -109,7 +109,8 @@ class Builder:
             return
         files = link.files()
         size = sum(file.stat().st_size for file in files.values())
-        self._make_room(size)
+        if size:
+            self._make_room(size)
         with (
             self.progress.task(f"Building the image of {link.label} ({format_bytes(size)})"),
             explained(

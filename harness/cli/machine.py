@@ -1,0 +1,123 @@
+"""`repro doctor` and `repro gc`."""
+
+import dataclasses
+import datetime
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from harness.cli import options
+from harness.errors import ExitCode, UsageError
+from harness.progress import format_bytes
+
+if TYPE_CHECKING:
+    from harness.run import Bench
+
+
+def doctor(as_json: options.AsJson = False) -> None:
+    """Say what this machine can run, and what to do about the rest."""
+    from harness.cli.progress import TerminalProgress
+    from harness.cli.terminal import make_console, make_table, plain, print_json
+    from harness.run import Bench
+    from harness.run.diagnosis import diagnose
+
+    bench = Bench(TerminalProgress())
+    findings, variants = list(diagnose(bench)), _variants(bench)
+    if as_json:
+        print_json({"checks": [dataclasses.asdict(finding) for finding in findings], "variants": variants})
+    else:
+        checks, scenarios = make_table("Check", "", "Finding"), make_table("Scenario", "Variant", "Here")
+        for finding in findings:
+            state = (
+                plain("ok", "green") if finding.ok else plain("no", "red" if finding.essential else "yellow")
+            )
+            checks.add_row(finding.subject, state, plain(finding.text))
+        for row in variants:
+            scenarios.add_row(*map(plain, (row["scenario"], row["variant"], row["lacks"] or "can run")))
+        make_console().print(checks, "", scenarios, soft_wrap=False)
+    if any(finding.essential and not finding.ok for finding in findings):
+        raise typer.Exit(ExitCode.ERROR)
+
+
+def _variants(bench: "Bench") -> list[dict[str, str | None]]:
+    from harness.scenario import find_folders, load_scenario
+
+    rows: list[dict[str, str | None]] = []
+    for folder in find_folders(()):
+        try:
+            variants = load_scenario(folder).variants
+        except UsageError as error:
+            bench.progress.warn(str(error))
+            continue
+        for name, variant in variants.items():
+            rows.append(
+                {
+                    "scenario": folder.name,
+                    "variant": name,
+                    "lacks": bench.machine.why_not_held(variant.hardware),
+                }
+            )
+    return rows
+
+
+def gc(
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what the cache holds.")] = False,
+    keep_gb: Annotated[
+        float, typer.Option(min=0, metavar="GB", help="Keep this much of what was used most recently.")
+    ] = 0,
+    as_json: options.AsJson = False,
+) -> None:
+    """Show what the cache holds, and free what is not in use."""
+    from harness.cache.entries import list_entries
+    from harness.cli.progress import TerminalProgress
+    from harness.cli.terminal import make_console, make_table, plain, print_json
+    from harness.run import Bench
+
+    bench = Bench(TerminalProgress())
+    cache = bench.cache
+    entries = list_entries(cache.root)
+    rows: list[dict[str, object]] = [
+        {
+            "kind": entry.kind,
+            "label": entry.label,
+            "bytes": cache.budget.size_of(entry),
+            "last_used": f"{datetime.datetime.fromtimestamp(entry.last_used / 1e9):%Y-%m-%d %H:%M}",
+            "in_use": entry.in_use,
+        }
+        for entry in entries
+    ]
+    before = cache.budget.usage()
+    if not dry_run:
+        _sweep(bench)
+        cache.free(keep_gb * 1e9)
+    after = before if dry_run else cache.budget.usage()
+    for entry, row in zip(entries, rows, strict=True):
+        row["freed"] = not entry.folder.exists()
+    if as_json:
+        print_json({"entries": rows, "bytes_before": before, "bytes_after": after})
+        return
+    table = make_table("Kind", "What", "Size", "Last used", "State")
+    for row in rows:
+        state = "freed" if row["freed"] else "in use" if row["in_use"] else "kept"
+        table.add_row(
+            *map(
+                plain,
+                (row["kind"], row["label"], format_bytes(int(str(row["bytes"]))), row["last_used"], state),
+            )
+        )
+    total = f"{cache.root} holds {format_bytes(after)} of its budget of {format_bytes(cache.budget.limit)}"
+    freed = "" if dry_run else f", after freeing {format_bytes(max(0, before - after))}"
+    make_console().print(
+        table, plain(f"\n{total}{freed}. Environments share files, so sizes overlap."), soft_wrap=False
+    )
+
+
+def _sweep(bench: "Bench") -> None:
+    """Remove what killed runs have left."""
+    from harness.files import owned_folder
+
+    with owned_folder(bench.scratch, ""):
+        if (bench.cache.root / "images").exists() and bench.docker_answers:
+            from harness.backends.docker.containers import remove_abandoned
+
+            remove_abandoned(bench.docker_engine)

@@ -1,0 +1,75 @@
+"""`repro shell` and `repro export`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from harness.cli import options
+from harness.errors import UsageError
+
+if TYPE_CHECKING:
+    from harness.run import Bench, Cell
+
+Selector = Annotated[
+    str, typer.Argument(metavar="ID|PATH", help="A scenario, by id, leading number or folder.")
+]
+At = Annotated[str | None, typer.Option("--at", metavar="TARGET", help="Default: the reported target.")]
+
+
+def shell(
+    selector: Selector,
+    at: At = None,
+    variant: options.VariantName = None,
+    as_of: options.AsOf = None,
+    backend: options.Backend = None,
+    image: options.Image = None,
+    base_image: options.BaseImage = None,
+) -> None:
+    """Open a shell in a cell's sandbox, with its commands printed."""
+    from harness.cli.relay import relay
+    from harness.cli.terminal import make_console, plain
+    from harness.run.shell import open_shell
+
+    bench, cell = _one_cell(selector, at, variant, as_of, backend=backend, image=image, base_image=base_image)
+    with open_shell(cell, bench, options.DEFAULT_RESULTS) as opened:
+        console = make_console()
+        console.print(plain(f"# {cell}, on {cell.hardware}. What you write here goes when you exit.", "bold"))
+        console.print(plain(f"{opened.commands}\n"))
+        code = relay(opened)
+    raise typer.Exit(code)
+
+
+def export(
+    selector: Selector,
+    at: At = None,
+    variant: options.VariantName = None,
+    as_of: options.AsOf = None,
+    base_image: options.BaseImage = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: reproduce-ID.")] = None,
+) -> None:
+    """Write a folder that reproduces a cell with Docker alone, for someone without this harness."""
+    from harness.cli.terminal import make_console, plain
+    from harness.export.folder import export_cell
+
+    bench, cell = _one_cell(selector, at, variant, as_of, base_image=base_image)
+    folder = (out or Path(f"reproduce-{cell.scenario.id}")).absolute()
+    export_cell(cell, bench, folder, options.DEFAULT_RESULTS)
+    make_console().print(plain(f"Exported {cell}, on {cell.hardware}. Start at {folder / 'README.md'}"))
+
+
+def _one_cell(
+    selector: str, at: str | None, variant: str | None, as_of: str | None, **where: Any
+) -> tuple["Bench", "Cell"]:
+    from harness.cli.progress import TerminalProgress
+    from harness.run import Bench, Selection, select_cells
+
+    scenarios = options.load_scenarios([selector])
+    bench = Bench(TerminalProgress())
+    targets = options.parse_targets([at] if at is not None else (), bench)
+    cells = select_cells(
+        scenarios, Selection(targets, variant=variant, as_of=options.parse_as_of(as_of), **where), bench
+    )
+    if len(cells) != 1:
+        raise UsageError(f"That is {len(cells)} cells. Name one scenario, and one release with --at.")
+    return bench, bench.pin_latest(cells[0])

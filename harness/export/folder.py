@@ -1,0 +1,142 @@
+"""Write a folder that reproduces a cell with Docker alone."""
+
+import itertools
+import json
+import shutil
+from contextlib import ExitStack
+from pathlib import Path, PurePosixPath
+
+from packaging.utils import canonicalize_name
+
+from harness import emulator
+from harness.environment import Lock
+from harness.environment.images import foundation_template
+from harness.environment.lock import LockedPackage
+from harness.environment.venvs import STARTUP_FILE, STARTUP_LINES
+from harness.errors import UsageError
+from harness.export.readme import OutsideModel, write_readme
+from harness.export.script import write_script
+from harness.files import owned_folder
+from harness.models.store import is_generated, local_folder
+from harness.run.bench import Bench
+from harness.run.cell import Cell
+from harness.run.materials import open_source, plan_cell, snapshot_scenario
+from harness.run.variables import QUIET, visibility
+from harness.scenario.expectation import expected_verdict, why_not_applicable
+
+_INSIDE = PurePosixPath("/repro")
+
+
+def export_cell(cell: Cell, bench: Bench, out: Path, results: Path) -> None:
+    """Write the folder whole, or not at all."""
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise UsageError(f"{out} exists already. Remove it, or pass another --out.")
+    with ExitStack() as stack:
+        snapshot = snapshot_scenario(cell.scenario, bench, results, stack)
+        folder = stack.enter_context(owned_folder(out.parent, ".export-")) / "folder"
+        # A link leads to a local model, which is mounted instead.
+        shutil.copytree(
+            snapshot,
+            folder / "scenario",
+            ignore=lambda at, names: [name for name in names if Path(at, name).is_symlink()],
+        )
+        _Export(cell, bench, folder, stack).write()
+        folder.rename(out)
+
+
+class _Export:
+    def __init__(self, cell: Cell, bench: Bench, folder: Path, stack: ExitStack) -> None:
+        self.cell = cell
+        self.bench = bench
+        self.folder = folder
+        self.stack = stack
+        official = bench.images.official(cell.target, cell.device, None)
+        self.official = official[0] if official else None
+        self.no_lock = official[1].no_lock if official else None
+        if self.no_lock:
+            pins = (LockedPackage(name, version, (), 0) for name, version in cell.target.versions.items())
+            self.lock = Lock(str(cell.target), "", "", None, tuple(pins))
+        else:
+            self.lock = bench.locks.get(bench.lock_request(cell))
+
+    def write(self) -> None:
+        cell, versions = self.cell, self.lock.versions
+        if outside := why_not_applicable(cell.scenario, versions):
+            raise UsageError(f"{cell}: {outside} Pass another --at.")
+        paths, outside_models = self.add_models()
+        plan = plan_cell(cell, self.lock, paths, self.add_source, itertools.count(8000))
+        variables = {**QUIET, **visibility(cell.hardware, range(cell.hardware.count))}
+        variables |= {} if cell.environment.network else {"HF_HUB_OFFLINE": "1"}
+        variables |= self.bench.recipes.variables(versions, cell.device)
+        if cell.hardware.emulated:
+            shutil.copytree(
+                emulator.RUNTIME, self.folder / "emulator", ignore=shutil.ignore_patterns("__pycache__")
+            )
+            variables |= emulator.variables(
+                cell.hardware.kind, cell.hardware.count, Path("/tmp"), Path(_INSIDE, "emulator")
+            )
+        texts = {
+            "Dockerfile": self.dockerfile(),
+            "reproduce.py": write_script(plan, cell.scenario.document.symptom, cell.hardware, variables),
+            "README.md": write_readme(
+                cell, expected_verdict(cell.scenario, cell.variant, versions), outside_models
+            ),
+        }
+        if not self.no_lock:
+            texts |= {"requirements.txt": self.requirements(), STARTUP_FILE: STARTUP_LINES}
+        for name, text in texts.items():
+            (self.folder / name).write_text(self.bench.redactor.text(text), encoding="utf-8")
+
+    def add_models(self) -> tuple[dict[str, str], dict[str, OutsideModel]]:
+        """Generated models are small, and travel in the folder."""
+        paths, outside = {}, {}
+        for name, source in self.cell.scenario.variants[self.cell.variant].all_models.items():
+            paths[name] = str(_INSIDE / "models" / name)
+            if is_generated(source):
+                model = self.stack.enter_context(self.bench.models.open(source, self.cell.scenario.folder))
+                shutil.copytree(model.path, self.folder / "models" / name)
+            else:
+                local = local_folder(source, self.cell.scenario.folder)
+                outside[paths[name]] = OutsideModel(str(local or source), is_local=local is not None)
+        return paths, outside
+
+    def add_source(self, name: str) -> str:
+        copy = self.folder / "sources" / canonicalize_name(name)
+        if not copy.exists():
+            shutil.copytree(open_source(name, self.lock, self.bench, self.stack), copy, symlinks=True)
+        return str(_INSIDE / copy.relative_to(self.folder))
+
+    def requirements(self) -> str:
+        """The lock, with what is built from sources/ as comments."""
+        built = {package.line() for package in self.lock.packages if package.build_env is not None}
+        return "".join(f"{'# ' * (line in built)}{line}\n" for line in self.lock.text().splitlines())
+
+    def dockerfile(self) -> str:
+        cell, images = self.cell, self.bench.images
+        if self.no_lock:
+            return images.dockerfile(
+                "export-official", base=cell.base_image or self.official, no_lock=self.no_lock
+            )
+        builds = []
+        for package in self.lock.packages:
+            if package.build_env is not None:
+                variables = [f"{name}={value}" for name, value in package.build_env.items()]
+                install = [
+                    "python",
+                    "-m",
+                    "pip",
+                    "install",
+                    "--no-cache-dir",
+                    "--no-deps",
+                    "--no-build-isolation",
+                ]
+                command = ["env", *variables, *install, self.add_source(package.name)]
+                builds.append({"name": package.name, "command": json.dumps(command)})
+        return images.dockerfile(
+            "export",
+            foundation=foundation_template(cell.device),
+            base=cell.base_image or images.base(cell.target, cell.device, None, self.lock.python),
+            python=".".join(self.lock.python.split(".")[:2]),
+            from_sdist=builds,
+            startup_file=STARTUP_FILE,
+        )

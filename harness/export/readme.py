@@ -1,0 +1,98 @@
+"""The README of an exported folder: how to run it, and what to expect."""
+
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from harness.backends.ascend import CONTROL_NODES, DRIVER_FILES, SETUP_SCRIPTS
+from harness.run.cell import Cell
+from harness.scenario.expectation import Expected
+
+_EXPECTATIONS = {
+    "reproduced": "This release has the bug.",
+    "passed": "This release is not expected to have the bug.",
+    "other-failure": "This release is expected to fail, but not with this bug.",
+}
+
+
+@dataclass(frozen=True)
+class OutsideModel:
+    """A model that is not in the folder."""
+
+    source: str
+    is_local: bool
+
+
+def write_readme(cell: Cell, expected: Expected, models: Mapping[str, OutsideModel]) -> str:
+    """`models` are by their path within the container."""
+    document = cell.scenario.document
+    symptom = document.symptom
+    signs = {"exception": symptom.exception, "message": symptom.message, "function": symptom.function}
+    lines = [
+        f"{key}: {value}"
+        for key, value in {**signs, "log": symptom.log and symptom.log.pattern}.items()
+        if value
+    ]
+    emulation = (
+        "The devices are emulated: the engine's own code runs on the CPU, and emulator/ stands in for device "
+        "queries, memory, kernels and collectives. No file of the engine is changed.\n\n"
+    )
+    return (
+        "# Reproduce a bug\n\n"
+        + _block(
+            "text", [document.title, *filter(None, [document.url]), f"{cell.target}, on {cell.hardware}"]
+        )
+        + emulation * cell.hardware.emulated
+        + "## Run\n\n"
+        + _block("sh", list(_commands(cell, models)))
+        + "The steps are at the end of reproduce.py.\n\n"
+        + f"## What to expect\n\n{_EXPECTATIONS[expected]} Where the bug is, this holds:\n\n"
+        + _block(
+            "text", [*lines, *(condition.source for condition in symptom.when)] or ["(no symptom is given)"]
+        )
+        + "On a healthy release, this holds instead:\n\n"
+        + _block("text", [condition.source for condition in document.success.when])
+        + "The script prints every log and answer. It exits with 1 if it finds the traceback or the log "
+        "line, with 2 if a step fails without it, and otherwise with 0. "
+        "The conditions on answers are left to you.\n"
+    )
+
+
+def _commands(cell: Cell, models: Mapping[str, OutsideModel]) -> Iterator[str]:
+    hardware = cell.hardware
+    yield "docker build --tag reproduction ."
+    words = [
+        "--rm",
+        "--shm-size=8g",
+        *([] if cell.environment.network else ["--network=none", "--hostname=localhost"]),
+    ]
+    command = ""
+    if hardware.needs_devices and hardware.kind == "cuda":
+        words.append(f"--gpus={hardware.count}")
+    elif hardware.needs_devices:
+        nodes = (*(f"/dev/davinci{number}" for number in range(hardware.count)), *CONTROL_NODES)
+        words += [
+            *(f"--device={node}" for node in nodes),
+            *(f"--volume={path}:{path}:ro" for path in DRIVER_FILES),
+        ]
+        setup = "".join(f". {script}; " for script in SETUP_SCRIPTS)
+        command = f" bash -c {shlex.quote(setup + 'python /repro/reproduce.py')}"
+    for inside, model in models.items():
+        if model.is_local:
+            words.append(shlex.quote(f"--volume={model.source}:{inside}:ro"))
+        else:
+            repo, _, revision = model.source.partition("@")
+            folder = f"../{repo.replace('/', '--')}"
+            yield shlex.join(
+                ["hf", "download", repo, "--local-dir", folder, *["--revision", revision] * bool(revision)]
+            )
+            words.append(f'--volume="$PWD/{folder}:{inside}:ro"')
+    yield "docker run " + " \\\n  ".join([*words, f"reproduction{command}"])
+
+
+def _block(language: str, lines: list[str]) -> str:
+    """A fence longer than any run of backticks within, so that the text stays text."""
+    text = "\n".join(lines)
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text}\n{fence}\n\n"

@@ -1,0 +1,194 @@
+"""Reproduce a bug: start its servers, send its requests, and look for its symptom in the logs.
+
+The steps are at the end of this file. Exit code: 1 if the symptom shows in a log, 2 if a step
+fails without it, and otherwise 0.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+import urllib.error
+import urllib.parse
+import urllib.request
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from http.client import HTTPException
+from pathlib import Path
+
+LOGS: dict[str, list[str]] = {}
+PROCESSES: list[subprocess.Popen[bytes]] = []
+SERVERS: dict[str, subprocess.Popen[bytes]] = {}
+STARTING: list[tuple[str, int, str | None, float]] = []
+FAILURES: dict[str, str] = {}
+OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+class StepsEnded(Exception):
+    pass
+
+
+def start(name: str, command: str, env: dict[str, str]) -> subprocess.Popen[bytes]:
+    def follow() -> None:
+        for line in process.stdout or ():
+            LOGS[name].append(re.sub(r"\x1b\[[0-9;]*m", "", line.decode(errors="replace").rstrip()))
+            print(f"{name} | {LOGS[name][-1]}", flush=True)
+
+    print(f"== {name}: {command}", flush=True)
+    process = subprocess.Popen(
+        command,
+        shell=True,
+        env={**os.environ, **env},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    )
+    PROCESSES.append(process)
+    LOGS[name] = []
+    threading.Thread(target=follow, daemon=True).start()
+    return process
+
+
+def fetch(
+    port: int, path: str, data: bytes | None, headers: dict[str, str], timeout: float
+) -> tuple[int | None, str]:
+    url = f"http://127.0.0.1:{port}{urllib.parse.quote(path, safe='/?&=%:,')}"
+    try:
+        with OPENER.open(urllib.request.Request(url, data, headers), timeout=timeout) as answer:
+            return answer.status, answer.read().decode(errors="replace")
+    except urllib.error.HTTPError as answer:
+        return answer.code, answer.read().decode(errors="replace")
+    except (OSError, HTTPException) as error:
+        return None, str(error)
+
+
+def answers(port: int, ready: str | None) -> bool:
+    if ready is not None:
+        return 200 <= (fetch(port, ready, None, {}, 30)[0] or 0) < 300
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def serve(
+    name: str, command: str, *, port: int, ready: str | None, timeout: float, env: dict[str, str]
+) -> None:
+    """Start a server. Neighbouring servers start together, and the next step waits for them all."""
+    SERVERS[name] = start(name, command, env)
+    STARTING.append((name, port, ready, time.monotonic() + timeout))
+
+
+def await_servers() -> None:
+    group = [SERVERS[name] for name, *_ in STARTING]
+    while STARTING:
+        name, port, ready, deadline = STARTING.pop(0)
+        while not answers(port, ready):
+            if time.monotonic() > deadline or any(server.poll() is not None for server in group):
+                FAILURES[name] = "was never ready"
+                raise StepsEnded
+            time.sleep(0.5)
+
+
+def run(name: str, command: str, *, timeout: float, env: dict[str, str], result: str | None = None) -> None:
+    await_servers()
+    try:
+        if code := start(name, command, env).wait(timeout):
+            FAILURES[name] = f"exited with code {code}"
+    except subprocess.TimeoutExpired:
+        FAILURES[name] = f"did not end within {timeout:g} s"
+    if result and Path(result).is_file():
+        print(f"{name} | {result}: {Path(result).read_text(errors='replace')}")
+
+
+def request(
+    name: str,
+    path: str,
+    *,
+    port: int,
+    timeout: float,
+    payload: object = ...,
+    body: str | None = None,
+    headers: dict[str, str] | None = None,
+    count: int = 1,
+    concurrency: int = 1,
+) -> None:
+    await_servers()
+    data = Path(body).read_bytes() if body else None if payload is ... else json.dumps(payload).encode()
+    sent = {"Content-Type": "application/json", **(headers or {})}
+    print(f"== {name}: {'GET' if data is None else 'POST'} {path}", flush=True)
+    with ThreadPoolExecutor(concurrency) as pool:
+        for status, text in pool.map(lambda _: fetch(port, path, data, sent, timeout), range(count)):
+            print(f"{name} | {status or 'no answer'}: {text[:20_000]}", flush=True)
+            if status is None or status >= 500:
+                FAILURES[name] = f"got {status or 'no answer'}"
+
+
+def wait(seconds: float) -> None:
+    await_servers()
+    time.sleep(seconds)
+
+
+def shows(lines: list[str], exception: str | None, message: str | None, function: str | None) -> bool:
+    """Whether a traceback's last line fits, with the function among the frames since the last such line."""
+    frames: list[str] = []
+    for line in lines:
+        if frame := re.search(r'File ".*", line \d+, in (\S+)', line):
+            frames.append(frame[1])
+        elif frames and (end := re.search(r"\b(\w*(?:Error|Exception|Exit|Interrupt))(?::(.*)|$)", line)):
+            named = exception is None or exception.rpartition(".")[2] == end[1]
+            if named and (message or "") in (end[2] or "") and function in (None, *frames):
+                return True
+            frames = []
+    return False
+
+
+def main(
+    steps: Callable[[], None],
+    *,
+    traceback: tuple[str | None, str | None, str | None] | None,
+    pattern: str | None,
+    also: list[str],
+    helpers: list[str],
+    may_fail: list[str],
+) -> None:
+    try:
+        with suppress(StepsEnded):
+            steps()
+            await_servers()
+        time.sleep(1)  # A traceback can follow the failed answer that it explains.
+        logs = [list(lines) for name, lines in LOGS.items() if name not in helpers]
+        FAILURES.update({name: "has died" for name, server in SERVERS.items() if server.poll() is not None})
+    finally:
+        for process in PROCESSES:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+    seen = [any(shows(lines, *traceback) for lines in logs)] if traceback else []
+    seen += [any(re.search(pattern, "\n".join(lines), re.MULTILINE) for lines in logs)] if pattern else []
+    failures = [f"{name} {how}" for name, how in FAILURES.items() if name not in may_fail]
+    if seen and all(seen):
+        code, outcome = 1, "The symptom shows in the logs."
+    elif failures:
+        code, outcome = (
+            2,
+            f"{'The symptom does not show in the logs, but ' * bool(seen)}{' and '.join(failures)}.",
+        )
+    else:
+        code, outcome = (
+            0,
+            f"Every step succeeded{', and the symptom does not show in the logs' * bool(seen)}.",
+        )
+    print(
+        f"== {outcome}",
+        *(f"== Judge from the output above whether: {text}" for text in also),
+        sep="\n",
+        flush=True,
+    )
+    sys.exit(code)
