@@ -2,8 +2,9 @@
 
 import queue
 import threading
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 
 from harness.errors import ReproError
 from harness.results import ResultStore, StoredResult
@@ -12,7 +13,9 @@ from harness.run.cell import Cell
 from harness.run.placement import place
 from harness.run.resume import Earlier
 from harness.run.runner import run_cell
-from harness.scenario.expectation import why_not_applicable
+from harness.scenario import Scenario
+from harness.scenario.expectation import applicability_needs_lock, why_not_applicable
+from harness.scenario.steps import RunStep
 
 _CLEAN_UP_PATIENCE = 3  # A worker that is still in a build after this ends with the process, and uv with it.
 
@@ -50,8 +53,7 @@ class _Schedule:
         self._store = store
         self._earlier = earlier
         self._waiting = run_order(cells)[::-1]
-        self._prepared: set[object] = set()
-        self._is_preparing = False
+        self._ahead = LookAhead(bench, earlier)
         self._lock = threading.Lock()
         self._finished: queue.SimpleQueue[tuple[int, StoredResult] | BaseException] = queue.SimpleQueue()
 
@@ -80,9 +82,10 @@ class _Schedule:
                 number, index = taken
                 cell = self._cells[index]
                 self._bench.clock.check()
+                look_ahead = partial(self._look_ahead, cell)
                 with self._bench.progress.cell(f"{number}/{len(self._cells)}", f"{cell}, on {cell.hardware}"):
                     stored = run_cell(
-                        cell, self._bench, self._store, earlier=self._earlier, on_running=self._look_ahead
+                        cell, self._bench, self._store, earlier=self._earlier, on_running=look_ahead
                     )
                 self._finished.put((index, stored))
         except BaseException as error:
@@ -93,40 +96,53 @@ class _Schedule:
             if not self._waiting:
                 return None
             index = self._waiting.pop()
-            self._prepared.add(environment_of(self._cells[index]))
             return len(self._cells) - len(self._waiting), index
 
-    def _look_ahead(self) -> None:
-        """Start on the next cell's environment, unless it is one that is there already."""
+    def _look_ahead(self, running: Cell) -> None:
         with self._lock:
-            if self._is_preparing or not self._waiting:
-                return
-            cell = self._cells[self._waiting[-1]]
-            if environment_of(cell) in self._prepared:
-                return
-            self._prepared.add(environment_of(cell))
-            self._is_preparing = True
-        threading.Thread(target=self._prepare, args=[cell], daemon=True).start()
+            self._ahead.start(running, (self._cells[index] for index in reversed(self._waiting)))
+
+
+def measures_speed(scenario: Scenario) -> bool:
+    """Whether its verdict may turn on a time, or on the figures that a benchmark writes."""
+    document = scenario.document
+    return any(isinstance(step, RunStep) and step.result for step in document.steps) or any(
+        "seconds" in condition.source for condition in (*document.symptom.when, *document.success.when)
+    )
+
+
+class LookAhead:
+    """Builds the next cell's environment while the present cell runs. For one thread at a time."""
+
+    def __init__(self, bench: Bench, earlier: Earlier) -> None:
+        self._bench = bench
+        self._earlier = earlier
+        self._begun: set[object] = set()
+
+    def start(self, running: Cell, coming: Iterable[Cell]) -> None:
+        self._begun.add(environment_of(running))
+        if measures_speed(running.scenario):
+            return  # Our own load must not cross its threshold.
+        cell = next(filter(self._may_need_environment, coming), None)
+        if cell and environment_of(cell) not in self._begun:
+            self._begun.add(environment_of(cell))
+            threading.Thread(target=self._prepare, args=[cell], daemon=True).start()
+
+    def _may_need_environment(self, cell: Cell) -> bool:
+        if cell.ruled_out or cell.target.follows_latest or self._earlier.has_run(cell):
+            return False
+        versions = cell.target.versions
+        return not self._bench.machine.why_not_held(cell.hardware) and (
+            applicability_needs_lock(cell.scenario, versions)
+            or not why_not_applicable(cell.scenario, versions)
+        )
 
     def _prepare(self, cell: Cell) -> None:
-        try:
-            if not self._earlier.has_run(cell):
-                with self._bench.progress.cell("next", None):
-                    prepare(cell, self._bench)
-        finally:
-            self._is_preparing = False
-
-
-def prepare(cell: Cell, bench: Bench) -> None:
-    """Build a cell's environment ahead, if there is room.
-
-    What fails here fails again, and is told, in its turn.
-    """
-    if cell.ruled_out or cell.target.follows_latest or bench.machine.why_not_held(cell.hardware):
-        return
-    with suppress(ReproError, OSError):
-        placement = place(cell, bench)
-        applies = why_not_applicable(cell.scenario, placement.lock.versions) is None
-        if applies and bench.cache.budget.has_room_for(placement.lock.sizes):
-            with placement.open():
-                pass
+        """What fails here fails again, and is told, in the cell's own turn."""
+        bench = self._bench
+        with bench.progress.cell("next", None), suppress(ReproError, OSError, KeyboardInterrupt):
+            placement = place(cell, bench)
+            applies = why_not_applicable(cell.scenario, placement.lock.versions) is None
+            if applies and bench.cache.budget.has_room_for(placement.lock.sizes):
+                with placement.open():
+                    pass
