@@ -18,6 +18,22 @@ from harness.results.model import FILE_NAME, LOCK_NAME, Result, StoredResult, at
 from harness.scenario.snapshot import snapshot_files
 
 _LARGEST_KEPT_FILE = 10_000_000
+# These hold no secret, though a password may happen to be the same word.
+_OUR_WORDS = (
+    *(
+        "scenario",
+        "variant",
+        "target",
+        "verdict",
+        "expected",
+        "started",
+        "as_of",
+        "hardware",
+        "backend",
+        "lock",
+    ),
+    *("attempts.verdict", "attempts.checks.part", "attempts.sighting.step"),
+)
 
 
 @dataclass(frozen=True)
@@ -49,7 +65,8 @@ class Draft:
         save_evidence(evidence, attempt_folder(self.folder, number), self.redactor)
 
     def finish(self, result: Result) -> StoredResult:
-        text = json.dumps(self.redactor.value(result.model_dump(mode="json")), indent=2, ensure_ascii=False)
+        masked = self.redactor.value(result.model_dump(mode="json"), keep=_OUR_WORDS)
+        text = json.dumps(masked, indent=2, ensure_ascii=False)
         (self.folder / FILE_NAME).write_text(text + "\n", encoding="utf-8")
         for path in (*self.folder.rglob("*"), self.folder):
             _flush(path)
