@@ -25,11 +25,13 @@ class _Voice(threading.local):
 
 
 class TerminalProgress(Progress):
-    def __init__(self, *, side_by_side: bool = False) -> None:
+    def __init__(self, *, side_by_side: bool = False, live: bool = True) -> None:
         """Where cells run side by side, each line says whose it is."""
         self._console = make_console(stderr=True)
         self._side_by_side = side_by_side
-        self._is_live = sys.stderr.isatty() and not self._console.is_dumb_terminal and not side_by_side
+        self._is_live = (
+            live and sys.stderr.isatty() and not self._console.is_dumb_terminal and not side_by_side
+        )
         self._voice = _Voice()
         self._detail = ""
         self._last_line = time.monotonic()

@@ -1,0 +1,45 @@
+"""The end of a pytest run: write the matrix, and see that a runner with no devices is not green."""
+
+from pathlib import Path
+
+import pytest
+
+from harness.plugin import RESULT_PROPERTY
+
+
+def results_folder(config: pytest.Config) -> Path:
+    return config.invocation_params.dir / str(config.getoption("repro_results"))
+
+
+class Closing:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._verdicts: set[object] = set()
+        self._lines: list[str] = []
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        properties = dict(report.user_properties)
+        if RESULT_PROPERTY in properties:
+            self._verdicts.add(properties["repro_verdict"])
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if not self._verdicts:
+            return
+        from harness.cli.report import write_site
+        from harness.errors import ReproError
+        from harness.judge.verdicts import ABOUT_THE_ENGINE
+        from harness.progress import Progress
+
+        root = results_folder(self._config)
+        try:
+            self._lines.append(f"Matrix: {write_site([root], root / 'site', Progress())}")
+        except (OSError, ReproError) as error:
+            self._lines.append(f"The matrix cannot be written: {error}")
+        kind = self._config.getoption("repro_hardware")
+        if kind and self._verdicts.isdisjoint(ABOUT_THE_ENGINE):
+            self._lines.append(f"No cell ran on a real {kind} device. See `repro doctor`.")
+            session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
+        for line in self._lines:
+            terminalreporter.write_line(line)

@@ -1,0 +1,135 @@
+"""A scenario's file as a collector, its cells as items, and verdicts as pytest's outcomes."""
+
+import textwrap
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import Any, NoReturn
+
+import pytest
+
+from harness.cli.terminal import plain
+from harness.errors import ReproError
+from harness.plugin import ENGINE_MARKERS, RESULT_PROPERTY
+from harness.plugin.running import Running
+from harness.results import StoredResult
+from harness.run import Cell
+from harness.run.schedule import run_order
+from harness.scenario import load_scenario
+
+_RUNNING = pytest.StashKey[Running]()
+_SURPRISES = {"reproduced": "A regression", "passed": "An unexpected fix", "other-failure": "A new failure"}
+
+
+class ScenarioFile(pytest.File):
+    def collect(self) -> Iterator["CellItem"]:
+        if _RUNNING not in self.config.stash:
+            self.config.stash[_RUNNING] = Running(self.config)
+            self.config.pluginmanager.register(_Hooks())
+        try:
+            cells = self.config.stash[_RUNNING].cells_of(load_scenario(self.path.parent))
+        except ReproError as error:
+            raise self.CollectError(plain(error).plain) from None
+        for cell in cells:
+            yield CellItem.from_parent(self, name=item_name(cell), cell=cell)
+
+
+def item_name(cell: Cell) -> str:
+    """As in emulated[vllm-0.9.1+vllm-ascend-0.9.1]: only characters that -k accepts."""
+    pins = "+".join(str(pin).replace("==", "-") for pin in cell.target.pins)
+    return f"{cell.variant}[{pins}]" if pins else cell.variant
+
+
+class CellItem(pytest.Item):
+    def __init__(self, *, cell: Cell, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.cell = cell
+        self.next_cell: Cell | None = None
+        self.add_marker(cell.hardware.kind)
+        if cell.hardware.emulated:
+            self.add_marker("emulated")
+        for engine in ENGINE_MARKERS.keys() & cell.target.names:
+            self.add_marker(ENGINE_MARKERS[engine])
+
+    def setup(self) -> None:
+        """The cell runs here, because only a failure in set-up is an error to pytest."""
+        if self.config.getoption("setuponly", False):
+            return
+        try:
+            stored = self.config.stash[_RUNNING].run(self.cell, self._coming())
+        except ReproError as error:
+            _fail(str(error))
+        self._stored, result = stored, stored.result
+        self.user_properties += [
+            ("repro_verdict", result.verdict),
+            ("repro_expected", result.expected or ""),
+            ("repro_emulated", result.emulated),
+            (RESULT_PROPERTY, str(stored.folder or "")),
+        ]
+        if result.verdict == "error":
+            _fail(_account(stored))
+        if result.verdict in ("skipped", "not-applicable"):
+            pytest.skip(_headline(stored))
+
+    def runtest(self) -> None:
+        stored = self._stored
+        if stored.result.surprise:
+            _fail(
+                f"{_SURPRISES[stored.result.verdict]}: expected {stored.result.expected}. {_account(stored)}"
+            )
+        if stored.result.verdict != "passed":
+            pytest.xfail(_headline(stored))
+            _fail(_account(stored))  # Reached with --runxfail.
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, str(self.cell)
+
+    def _coming(self) -> Iterator[Cell]:
+        if hasattr(self.config, "workerinput"):  # An xdist worker knows only its next item.
+            yield from filter(None, [self.next_cell])
+        else:
+            later = self.session.items[self.session.items.index(self) + 1 :]
+            yield from (item.cell for item in later if isinstance(item, CellItem))
+
+
+class _Hooks:
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        """Bring cells of one environment together. Other tests keep their places."""
+        ours = [(place, item) for place, item in enumerate(items) if isinstance(item, CellItem)]
+        for (place, _), index in zip(ours, run_order([item.cell for _, item in ours]), strict=True):
+            items[place] = ours[index][1]
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
+        if isinstance(item, CellItem) and isinstance(nextitem, CellItem):
+            item.next_cell = nextitem.cell
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        """A skip is the scenario's, not this file's."""
+        report = yield
+        if isinstance(item, CellItem) and isinstance(report.longrepr, tuple):
+            report.longrepr = str(item.path), 1, report.longrepr[2]
+        return report
+
+
+def _headline(stored: StoredResult) -> str:
+    result = stored.result
+    remarks = "; ".join(
+        filter(None, ["emulated" * result.emulated, "flaky: " * result.flaky + result.counts])
+    )
+    return plain(f"{result.verdict}{f' ({remarks})' * bool(remarks)}: {result.reason}").plain
+
+
+def _account(stored: StoredResult) -> str:
+    lines = [_headline(stored)]
+    if stored.result.deciding and (sighting := stored.result.deciding.sighting):
+        lines += [f"{sighting.step}.log, from line {sighting.line}:", textwrap.indent(sighting.text, "    ")]
+    if stored.folder:
+        lines.append(f"Result: {stored.folder}")
+    return "\n".join(lines)
+
+
+def _fail(message: str) -> NoReturn:
+    raise pytest.fail.Exception(plain(message).plain, pytrace=False) from None

@@ -1,0 +1,70 @@
+"""What the cells of one pytest process share."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property
+
+import pytest
+
+from harness.cli.progress import TerminalProgress
+from harness.errors import SetupError
+from harness.plugin.closing import results_folder
+from harness.results import ResultStore, StoredResult, read_results
+from harness.run import Bench, Cell, Earlier, run_cell
+from harness.run.expansion import expand_target
+from harness.run.schedule import LookAhead
+from harness.run.selection import check_releases
+from harness.scenario import Scenario
+from harness.versions import Target
+
+
+class Running:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+
+    def cells_of(self, scenario: Scenario) -> list[Cell]:
+        """Every variant at every target. Nothing about this machine has a say, so that xdist's agree."""
+        option = self._config.getoption
+        kind = option("repro_hardware")
+        return [
+            Cell(scenario, name, target, attempts=option("repro_attempts"), backend=option("repro_backend"))
+            for name, variant in scenario.variants.items()
+            if kind is None or (variant.hardware.needs_devices and variant.hardware.kind == kind)
+            for target in self._at or scenario.document.versions.targets
+        ]
+
+    def run(self, cell: Cell, coming: Iterable[Cell]) -> StoredResult:
+        """Raises UsageError where `repro run` would refuse the cell."""
+        with suppress(SetupError):  # An index out of reach is the cell's own error, when it runs.
+            cell = check_releases(cell, self._bench, from_file=not self._at)
+        return run_cell(
+            cell,
+            self._bench,
+            self._store,
+            earlier=self._earlier,
+            on_running=lambda: self._ahead.start(cell, coming),
+        )
+
+    @cached_property
+    def _bench(self) -> Bench:
+        return Bench(TerminalProgress(live=False))
+
+    @cached_property
+    def _at(self) -> list[Target]:
+        texts = self._config.getoption("repro_at")
+        return list(dict.fromkeys(item for text in texts for item in expand_target(text, self._bench.index)))
+
+    @cached_property
+    def _store(self) -> ResultStore:
+        store = ResultStore(results_folder(self._config), self._bench.redactor)
+        store.check()
+        return store
+
+    @cached_property
+    def _earlier(self) -> Earlier:
+        resume = self._config.getoption("repro_resume")
+        return Earlier(read_results([self._store.root]).results if resume else ())
+
+    @cached_property
+    def _ahead(self) -> LookAhead:
+        return LookAhead(self._bench, self._earlier)
