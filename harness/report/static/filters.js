@@ -1,6 +1,6 @@
 "use strict";
 
-// The pages are whole without this file. It adds the filters, the copy buttons and where boxes are scrolled to.
+// The search box and the filters, which live in the address. Needs `tables` from columns.js.
 
 function setUpFilters(form) {
   const fields = [...form.elements].filter((field) => field.name);
@@ -14,7 +14,7 @@ function setUpFilters(form) {
   }));
   // A filter that picks cells frames them through one rule, which costs nothing for rows out of view.
   const framing = new CSSStyleSheet();
-  document.adoptedStyleSheets = [framing];
+  document.adoptedStyleSheets = [...document.adoptedStyleSheets, framing];
   let framed = "";
 
   function apply() {
@@ -22,6 +22,7 @@ function setUpFilters(form) {
     const words = chosen.q.toLowerCase().split(/\s+/).filter(Boolean);
     const classes = [chosen.verdict, chosen.surprises && "surprise"].filter(Boolean);
     const cells = classes.length ? `td.${classes.join(".")}` : "";
+    const wasCompact = document.body.matches(".compact");
     document.body.classList.toggle("compact", Boolean(chosen.compact));
     let shown = 0;
     let all = 0;
@@ -45,8 +46,10 @@ function setUpFilters(form) {
     framed = cells;
     document.getElementById("shown").value = `${shown} of ${all} row${all === 1 ? "" : "s"}`;
     document.getElementById("nothing").hidden = shown > 0;
-    if (cells) {
-      for (const { section } of engines) reveal(section.querySelector(`tr:not(.filtered) ${cells}`));
+    for (const table of tables) {
+      const found = cells && table.grid.querySelector(`tr:not(.filtered) ${cells}`);
+      if (found) table.reveal(found.cellIndex);
+      else if (wasCompact !== Boolean(chosen.compact)) table.reveal(table.newestRelease);
     }
   }
 
@@ -80,46 +83,4 @@ function setUpFilters(form) {
   readAddress();
 }
 
-// Scroll a table sideways until a cell's column is in view.
-function reveal(cell) {
-  const grid = cell?.closest(".grid");
-  if (!grid) return;
-  const headings = grid.querySelector("thead tr").cells;
-  const column = headings[cell.cellIndex].getBoundingClientRect();
-  const right = grid.getBoundingClientRect().left + grid.clientLeft + grid.clientWidth;
-  if (column.right > right || column.left < headings[0].getBoundingClientRect().right) {
-    grid.scrollLeft += column.right - right;
-  }
-}
-
-function addCopyButton(block) {
-  const button = Object.assign(document.createElement("button"), { type: "button", textContent: "Copy" });
-  const box = Object.assign(document.createElement("div"), { className: "copyable" });
-  button.ariaLive = "polite";
-  button.addEventListener("click", async () => {
-    try {
-      await navigator.clipboard.writeText(block.textContent);
-      button.textContent = "Copied";
-    } catch {
-      getSelection().selectAllChildren(block); // A page served over plain HTTP has no clipboard.
-      button.textContent = document.execCommand("copy") ? "Copied" : "Selected";
-    }
-  });
-  block.replaceWith(box);
-  box.append(block, button);
-}
-
-// A traceback's last line says the most.
-function showEnds(parent) {
-  for (const block of parent.querySelectorAll("pre.at-end")) block.scrollTop = block.scrollHeight;
-}
-
-document.querySelectorAll("pre.command").forEach(addCopyButton);
-showEnds(document);
-document.addEventListener("toggle", (event) => showEnds(event.target), true);
-for (const grid of document.querySelectorAll(".grid")) {
-  reveal([...grid.querySelectorAll("thead th:not(.aside, .lead)")].at(-1)); // The newest release.
-}
-for (const nights of document.querySelectorAll(".nights")) nights.scrollLeft = nights.scrollWidth;
-const filters = document.getElementById("filters");
-if (filters) setUpFilters(filters);
+setUpFilters(document.getElementById("filters"));
