@@ -6,14 +6,16 @@ from pathlib import Path
 import platformdirs
 
 PACKAGE = Path(__file__).resolve().parent
+# A wheel carries the data within the package; a checkout has it at its root.
+_SHIPPED = PACKAGE / "shipped" if (PACKAGE / "shipped").is_dir() else PACKAGE.parent
 
 
 def shipped_scenarios() -> Path:
-    return PACKAGE.parent / "scenarios"
+    return _SHIPPED / "scenarios"
 
 
 def shipped_images() -> Path:
-    return PACKAGE.parent / "images"
+    return _SHIPPED / "images"
 
 
 def images() -> Path:
