@@ -143,18 +143,18 @@ FAILING = {
 FILES = {"body.txt": "{ not json", "old.json": "{}"}
 
 
-@pytest.mark.parametrize("name", PASSING)
-def test_steps_run_as_written(module_project, name):
-    cell = module_project.run_text(PASSING[name], files=FILES).cell
-    assert cell["verdict"] == "passed", cell["reason"]
+def test_steps_run_as_written(project):
+    cells = project.run_each(PASSING, FILES)
+    assert {name: cell["verdict"] for name, cell in cells.items()} == dict.fromkeys(PASSING, "passed")
 
 
-@pytest.mark.parametrize("name", FAILING)
-def test_trouble_ends_the_cell_and_is_named(module_project, name):
-    text, verdict, reason = FAILING[name]
-    cell = module_project.run_text(text + expecting(verdict)).cell
-    assert cell["verdict"] == verdict
-    assert reason in cell["reason"]
+def test_trouble_ends_the_cell_and_is_named(project):
+    cells = project.run_each(
+        {name: text + expecting(verdict) for name, (text, verdict, _) in FAILING.items()}
+    )
+    for name, (_, verdict, reason) in FAILING.items():
+        assert cells[name]["verdict"] == verdict, name
+        assert reason in cells[name]["reason"], name
 
 
 CROWD = scenario_text(

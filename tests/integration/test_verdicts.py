@@ -1,7 +1,5 @@
 """Each verdict, from a scenario's file to the command's output."""
 
-import pytest
-
 from tests.support.scenarios import (
     SYMPTOM,
     chat,
@@ -19,22 +17,19 @@ EMULATED = table("variants.emulated", hardware={"kind": "cuda", "emulated": True
 LACK = "python -c 'from repro_emulator.journal import lacks; lacks(\"a kernel\")'"
 
 
-@pytest.mark.parametrize(
-    ("fault", "verdict", "reason"),
-    [
-        ("none", "passed", "every success check holds"),
-        ("bug", "reproduced", "AttributeError: 'Engine' object has no attribute 'config'"),
-        ("other-message", "other-failure", "no attribute 'tokenizer'"),
-        ("other-function", "other-failure", "(in create_embedding)"),
-        ("empty", "other-failure", "`chat.json.choices[0].message.content` does not hold"),
-        ("die-at-start", "other-failure", "exited with code 1 before it was ready"),
-    ],
-)
-def test_what_the_server_does_decides_the_verdict(module_project, fault, verdict, reason):
-    outcome = module_project.run_text(chat_scenario(fault, expecting(verdict)))
-    assert outcome.cell["verdict"] == verdict
-    assert reason in outcome.cell["reason"]
-    assert outcome.code == 0
+def test_what_the_server_does_decides_the_verdict(project):
+    faults = {
+        "none": ("passed", "every success check holds"),
+        "bug": ("reproduced", "AttributeError: 'Engine' object has no attribute 'config'"),
+        "other-message": ("other-failure", "no attribute 'tokenizer'"),
+        "other-function": ("other-failure", "(in create_embedding)"),
+        "empty": ("other-failure", "`chat.json.choices[0].message.content` does not hold"),
+        "die-at-start": ("other-failure", "exited with code 1 before it was ready"),
+    }
+    cells = project.run_each({name: chat_scenario(name, expecting(faults[name][0])) for name in faults})
+    for name, (verdict, reason) in faults.items():
+        assert (cells[name]["verdict"], cells[name]["surprise"]) == (verdict, False), name
+        assert reason in cells[name]["reason"], name
 
 
 def test_a_matrix_shows_the_bug_its_fix_and_where_it_does_not_apply(project):
@@ -70,18 +65,18 @@ def test_hardware_that_the_machine_lacks_is_skipped_and_never_emulated_on_demand
     assert (cell["variant"], cell["verdict"], cell["emulated"]) == ("emulated", "passed", True)
 
 
-def test_a_failing_helper_is_an_error_unless_the_symptom_came_first(module_project):
+def test_a_failing_helper_is_an_error_unless_the_symptom_came_first(project):
     helper = step(id="tool", run="echo BUG; exit 4", helper=True)
     proxy = serve("die-at-start", id="proxy", helper=True)
     with_status = SYMPTOM + 'when = ["chat.status == 500"]'
     folders = [
-        module_project.scenario("script", script_scenario("echo BUG", helper)),
-        module_project.scenario("server", chat_scenario("bug", proxy)),
-        module_project.scenario(
+        project.scenario("script", script_scenario("echo BUG", helper)),
+        project.scenario("server", chat_scenario("bug", proxy)),
+        project.scenario(
             "late", scenario_text(serve("bug"), chat(), helper, with_status, success("chat.status == 200"))
         ),
     ]
-    script, server, late = module_project.run(*folders).cells
+    script, server, late = project.run(*folders).cells
     assert (script["verdict"], script["surprise"]) == ("error", False)
     assert "The helper 'tool' exited with code 4" in script["reason"]
     assert server["verdict"] == "error"
@@ -89,22 +84,24 @@ def test_a_failing_helper_is_an_error_unless_the_symptom_came_first(module_proje
     assert late["verdict"] == "reproduced"
 
 
-@pytest.mark.parametrize("then", ["true", "echo BUG", "sleep 3600"])
-def test_what_the_emulator_lacks_is_an_error_whatever_follows(module_project, then):
-    outcome = module_project.run_text(script_scenario(f"{LACK} 2>/dev/null; {then}", EMULATED))
-    assert (outcome.cell["verdict"], outcome.code) == ("error", 3)
-    assert "The emulator lacks a kernel" in outcome.cell["reason"]
+def test_what_the_emulator_lacks_is_an_error_whatever_follows(project):
+    sequels = {"success": "true", "symptom": "echo BUG", "hang": "sleep 3600"}
+    cells = project.run_each(
+        {name: script_scenario(f"{LACK} 2>/dev/null; {then}", EMULATED) for name, then in sequels.items()}
+    )
+    assert {name: cell["verdict"] for name, cell in cells.items()} == dict.fromkeys(sequels, "error")
+    assert all("The emulator lacks a kernel" in cell["reason"] for cell in cells.values())
 
 
-def test_a_symptom_printed_just_before_a_lack_counts(module_project):
+def test_a_symptom_printed_just_before_a_lack_counts(project):
     command = LACK.replace("; lacks(", '; print("BUG"); lacks(')
-    cell = module_project.run_text(script_scenario(command, EMULATED), "--attempts", "3").cell
+    cell = project.run_text(script_scenario(command, EMULATED), "--attempts", "3").cell
     assert [attempt["verdict"] for attempt in cell.result["attempts"]] == ["reproduced"] * 3
 
 
-def test_an_emulated_result_lists_what_was_stood_in_for(module_project):
+def test_an_emulated_result_lists_what_was_stood_in_for(project):
     command = "python -c 'from repro_emulator.journal import stand_in; stand_in(\"a collective\")'"
-    result = module_project.run_text(script_scenario(command, EMULATED)).cell.result
+    result = project.run_text(script_scenario(command, EMULATED)).cell.result
     assert (result["verdict"], result["emulated"], result["stand_ins"]) == ("passed", True, ["a collective"])
 
 

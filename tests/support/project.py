@@ -188,6 +188,11 @@ class Project:
         """Write one scenario, and run it."""
         return self.run(self.scenario("900-test", text, files), *arguments)
 
+    def run_each(self, texts: Mapping[str, str], files: Mapping[str, str] | None = None) -> dict[str, Cell]:
+        """Write scenarios by id and run them in one command, which is quicker than one each."""
+        outcome = self.run(*(self.scenario(name, text, files) for name, text in texts.items()))
+        return {cell["scenario"]: cell for cell in outcome.cells}
+
     @property
     def environments(self) -> list[Path]:
         return sorted((self.cache / "environments").glob("*"))
