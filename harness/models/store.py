@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.digests import digest_files
+from harness.digests import digest_files, digest_value
 from harness.errors import SetupError, suggest
-from harness.models import hub, tiny
+from harness.models import hub, shrunk, tiny
 from harness.progress import Progress
 
 if TYPE_CHECKING:
     from harness.cache import Cache
 
 _TINY = "tiny:"
+_SHRUNK = "tiny:./"
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(@[\w./-]+)?", re.ASCII)
 
 
@@ -31,7 +32,9 @@ class Model:
 
 def check_model(source: str, scenario_folder: Path) -> None:
     """Raise ValueError if no machine could have this model."""
-    if is_generated(source):
+    if source.startswith(_SHRUNK):
+        shrunk.read_config(scenario_folder / source.removeprefix(_SHRUNK))
+    elif is_generated(source):
         if (name := source.removeprefix(_TINY)) not in tiny.NAMES:
             raise ValueError(f"there is no tiny model {name!r}. {suggest(name, tiny.NAMES)}")
     elif local_folder(source, scenario_folder) is None and not _HUB_ID.fullmatch(source):
@@ -47,7 +50,17 @@ class Models:
 
     @contextmanager
     def open(self, source: str, scenario_folder: Path) -> Iterator[Model]:
-        if is_generated(source):
+        if source.startswith(_SHRUNK):
+            config = shrunk.read_config(scenario_folder / source.removeprefix(_SHRUNK))
+            here = Path(__file__).parent
+            revision = digest_value(
+                [config, digest_files(here, [*here.glob("tiny*.py"), here / "shrunk.py"])]
+            )
+            with self.cache.entry(
+                "models", f"shrunk-{revision}", lambda entry: shrunk.generate(config, entry / "model")
+            ) as entry:
+                yield Model(source, entry / "model", revision, entry)
+        elif is_generated(source):
             name = source.removeprefix(_TINY)
             here = Path(__file__).parent
             revision = digest_files(here, here.glob("tiny*.py"))

@@ -1,0 +1,92 @@
+"""Shrink a model's own config, so that a tiny model takes the same path through an engine."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from harness.models.tiny_tokenizer import BEGIN_ID, END_ID, VOCABULARY
+
+Config = dict[str, Any]
+
+CONFIG_MODULE = "configuration_tiny"
+_HEADS = 2
+_LAYERS = 2
+_LONGEST_CONTEXT = 4096
+_NAMES = {
+    "hidden": ("hidden_size", "n_embd", "d_model"),
+    "heads": ("num_attention_heads", "n_head", "n_heads"),
+    "layers": ("num_hidden_layers", "n_layer", "n_layers", "num_layers"),
+}
+_AT_MOST = {
+    **dict.fromkeys(("intermediate_size", "ffn_dim", "ffn_hidden_size", "n_inner"), 256),
+    **dict.fromkeys(("moe_intermediate_size", "shared_expert_intermediate_size", "q_lora_rank"), 128),
+    **dict.fromkeys(("n_routed_experts", "num_experts", "num_local_experts"), 4),
+    **dict.fromkeys(("num_experts_per_tok", "experts_per_token"), 2),
+    **dict.fromkeys(("n_shared_experts", "n_group", "topk_group", "first_k_dense_replace"), 1),
+    **dict.fromkeys(("max_position_embeddings", "n_positions", "seq_length"), _LONGEST_CONTEXT),
+    "max_window_layers": _LAYERS,
+}
+_LEFT_OUT = ("quantization_config", "compression_config", "auto_map", "_name_or_path", "dtype")
+
+
+def shrink(config: object) -> Config:
+    """Shrinking twice changes nothing more. Raises ValueError with the reason if it cannot be done."""
+    if not isinstance(config, dict) or not _is_name(config.get("model_type"), r"[\w-]+"):
+        raise ValueError("it has no model_type")
+    if parts := [key for key in ("vision_config", "audio_config", "text_config") if key in config]:
+        raise ValueError(f"it has several parts ({parts[0]})")
+    hidden, heads, layers = (_size(config, role) for role in _NAMES)
+    head_size = hidden // heads
+    if not 0 < head_size <= 512:
+        raise ValueError("its attention heads have no usual size")
+    # Kernels are written for certain sizes of head, so heads get fewer but no smaller.
+    sizes = {
+        "hidden": head_size * min(heads, _HEADS),
+        "heads": min(heads, _HEADS),
+        "layers": min(layers, _LAYERS),
+    }
+    tiny = {key: value for key, value in config.items() if key not in _LEFT_OUT}
+    for key, value in tiny.items():
+        if key in _AT_MOST and type(value) is int:
+            tiny[key] = min(value, _AT_MOST[key])
+        elif isinstance(value, list) and len(value) == layers > _LAYERS and "layer" in key:
+            other = next((item for item in value if item != value[0]), value[0])
+            tiny[key] = [value[0], other]  # One layer of each kind.
+        elif key.endswith("_token_id") and value is not None:
+            tiny[key] = END_ID
+    tiny |= {key: sizes[role] for role, keys in _NAMES.items() for key in keys if key in config}
+    if type(shared := config.get("num_key_value_heads")) is int:
+        tiny["num_key_value_heads"] = sizes["heads"] if shared == heads else 1
+    if config.get("word_embed_proj_dim") == hidden:
+        tiny["word_embed_proj_dim"] = sizes["hidden"]
+    if name := remote_class(config):
+        tiny["auto_map"] = {"AutoConfig": f"{CONFIG_MODULE}.{name}"}
+    return tiny | {
+        "vocab_size": len(VOCABULARY),
+        "bos_token_id": BEGIN_ID,
+        "eos_token_id": END_ID,
+        "torch_dtype": "float16",
+    }
+
+
+def remote_class(config: Mapping[str, Any]) -> str | None:
+    """The config class that the model brings. Its code is never fetched: an empty class stands in."""
+    classes = config.get("auto_map")
+    name = str(classes.get("AutoConfig", "")).rpartition(".")[2] if isinstance(classes, dict) else ""
+    return name if _is_name(name, r"[A-Za-z]\w*Config") else None
+
+
+def to_text(config: Config) -> str:
+    return json.dumps(config, indent=1) + "\n"
+
+
+def _size(config: Config, role: str) -> int:
+    size = next((config[key] for key in _NAMES[role] if key in config), None)
+    if type(size) is not int or size < 1:
+        raise ValueError(f"it has no {_NAMES[role][0]}")
+    return size
+
+
+def _is_name(value: object, pattern: str) -> bool:
+    return isinstance(value, str) and len(value) < 100 and re.fullmatch(pattern, value, re.ASCII) is not None
