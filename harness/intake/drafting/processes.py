@@ -1,0 +1,148 @@
+"""The `serve` and `run` steps for a report's commands."""
+
+import json
+import random
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from harness.intake import marks
+from harness.intake.drafting.emulation import Emulation, with_flags
+from harness.intake.drafting.localising import Localiser
+from harness.intake.drafting.notes import VARIANTS, Notes, quote
+from harness.intake.drafting.selection import Selection
+from harness.intake.drafting.steps import Step
+from harness.intake.finding import machine
+from harness.intake.finding.command import Command
+
+_SERVED_NAME = "m"
+_CONVERSATIONS = "conversations.json"
+_WORDS = ("the", "old", "road", "will", "go", "over", "a", "green", "hill", "and", "river", "to", "sea")
+
+
+def name_servers(selection: Selection) -> dict[str, Command]:
+    roles = [machine.transfer_role(server) or "server" for server in selection.servers]
+    seen = Counter[str]()
+    named = {}
+    for role, server in zip(roles, selection.servers, strict=True):
+        seen[role] += 1
+        named[role if roles.count(role) == 1 else f"{role}_{seen[role]}"] = server
+    return named | dict(zip(["router"], selection.routers, strict=False))
+
+
+def ids_by_port(servers: Mapping[str, Command]) -> dict[int, str]:
+    ports = ((server.outer_port or server.port, name) for name, server in reversed([*servers.items()]))
+    return {port: name for port, name in ports if port}
+
+
+def served_name(server: Command) -> str:
+    name = server.value("--served-model-name")
+    return name if name and not marks.variables_in(name) else _SERVED_NAME
+
+
+def step_env(command: Command) -> dict[str, object]:
+    env = {
+        name: value
+        for name, value in command.env.items()
+        if not machine.is_visibility(name) and not marks.variables_in(value)
+    }
+    return {"env": env} if env else {}
+
+
+@dataclass(frozen=True)
+class Processes:
+    localiser: Localiser
+    emulation: Emulation
+    notes: Notes
+
+    def servers(self, named: Mapping[str, Command]) -> list[Step]:
+        reported = [self._listening(server) for server in named.values()]
+        emulated = [
+            replace(server, flags=tuple(self.emulation.adapt(server.flags)))
+            if server.role == "server"
+            else server
+            for server in reported
+        ]
+        shares = zip(machine.share_devices(reported), machine.share_devices(emulated), strict=True)
+        steps = []
+        for name, real, tiny, share in zip(named, reported, emulated, shares, strict=True):
+            step = Step({"id": name}, devices=(max(share[0], default=-1) + 1, max(share[1], default=-1) + 1))
+            if len(named) > 1 and share[0] == share[1]:
+                step.keys["devices"] = share[0]
+            elif len(named) > 1:
+                step.keys["devices"], step.vars[f"{name}_devices"] = marks.template(f"{name}_devices"), share
+            var = f"{name}_flags" if len(named) > 1 else "flags"
+            step.keys |= {**step_env(real), "serve": step.command(real.head, real.flags, tiny.flags, var)}
+            steps.append(step)
+        return steps
+
+    def _listening(self, server: Command) -> Command:
+        wanted = {"--port": marks.template("port")}
+        if server.role == "server" and server.program and server.program.takes_served_name:
+            has_name = served_name(server) == server.value("--served-model-name")
+            wanted |= {} if has_name else {"--served-model-name": _SERVED_NAME}
+        if server.role == "server" and server.model is None:
+            wanted["--model"] = marks.template("model")
+        return replace(server, flags=tuple(with_flags(self.localiser.flags(server), wanted)))
+
+    def client(self, name: str, command: Command, servers: Mapping[str, Command]) -> Step:
+        flags, wanted = self.localiser.flags(command), {}
+        server = self.localiser.servers.get(command.port or 0)
+        if not command.has("--base-url"):
+            if server is None:
+                self.notes.say("command", f"No server of the report has {quote(command)}'s port.", VARIANTS)
+            wanted["--port"] = marks.template(f"ports.{server}" if server else "port")
+        if servers:  # It would take the model's name for the tokenizer's.
+            asked = servers[server] if server else next(iter(servers.values()))
+            wanted |= {"--model": served_name(asked), "--tokenizer": marks.template("model")}
+        return self._program(name, replace(command, flags=tuple(with_flags(flags, wanted))))
+
+    def offline(self, command: Command) -> Step:
+        head = ("python", self.localiser.file(command.script)) if command.script else command.head
+        name = "benchmark" if command.program else "script"
+        return self._program(name, replace(command, head=head, flags=tuple(self.localiser.flags(command))))
+
+    def _program(self, name: str, command: Command) -> Step:
+        step, program = Step({"id": name, **step_env(command)}), command.program
+        wanted = {flag: value.replace("STEP", name) for flag, value in program.add.items()} if program else {}
+        if program and program.downloads_conversations and _uses_conversations(command):
+            wanted["--dataset-path"], step.files[_CONVERSATIONS] = _CONVERSATIONS, _conversations()
+            self.notes.say(
+                "file", f"The benchmark would download ShareGPT. {_CONVERSATIONS} stands in for it."
+            )
+        reported = with_flags(command.flags, wanted)
+        emulated = self.emulation.adapt(reported) if command.role == "offline" else reported
+        emulated = with_flags(emulated, program.emulated if program else {})
+        var = "flags" if command.role == "offline" else f"{name}_flags"
+        step.keys["run"] = step.command(command.head, reported, emulated, var)
+        step.devices = (
+            machine.devices_needed(command),
+            machine.devices_needed(replace(command, flags=tuple(emulated))),
+        )
+        if program and program.success:
+            step.keys["result"] = f"{name}.json"
+            step.success = [check.replace("STEP", name) for check in program.success]
+        else:
+            step.success = [f"{name}.exit_code == 0"]
+            self.notes.miss(
+                "success", f"An exit code of 0 proves little. Say what a healthy `{name}` prints."
+            )
+        return step
+
+
+def _uses_conversations(command: Command) -> bool:
+    default = "sharegpt" if command.engine == "sglang" else None
+    dataset = command.value("--dataset-name") or default
+    # SGLang's random prompts are cut from ShareGPT too.
+    return not command.has("--dataset-path") and (
+        dataset == "sharegpt" or (dataset == "random" and bool(default))
+    )
+
+
+def _conversations(count: int = 64, words: Sequence[str] = _WORDS) -> str:
+    choose = random.Random(0).choices
+    turns = (
+        [{"from": who, "value": " ".join(choose(words, k=6))} for who in ("human", "gpt")]
+        for _ in range(count)
+    )
+    return "[\n" + ",\n".join(json.dumps({"conversations": pair}) for pair in turns) + "\n]\n"

@@ -1,0 +1,85 @@
+"""Decide which of a report's commands belong to one run. Reporters also quote what they tried instead."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from harness.intake import marks
+from harness.intake.drafting.notes import VARIANTS, Notes, quote
+from harness.intake.finding import Findings, machine
+from harness.intake.finding.command import Command, Flag
+from harness.intake.finding.scripts import Script
+from harness.intake.knowledge import Knowledge
+
+_MOST_SERVERS = 4
+_MOST_CLIENTS = 2
+
+
+@dataclass(frozen=True)
+class Selection:
+    servers: Sequence[Command] = ()
+    routers: Sequence[Command] = ()
+    clients: Sequence[Command] = ()
+    offline: Command | None = None
+    script: Script | None = None
+    """With it, `offline` is how the report starts it."""
+
+
+def select_commands(findings: Findings, knowledge: Knowledge, notes: Notes) -> Selection:
+    commands, script = findings.commands, findings.script
+    files = [frame.file for frame in findings.symptom.frames] if findings.symptom else []
+    servers = _together([command for command in commands if command.role == "server"])
+    offline = [command for command in commands if command.role in ("offline", None)]
+    offline.sort(key=lambda command: (not _is_in(command, files), command.role is None))
+    failed_offline = any(file.endswith("entrypoints/llm.py") for file in files)
+    if script and (failed_offline or not servers):
+        selection = Selection(offline=next((item for item in offline if item.script), None), script=script)
+    elif offline and (failed_offline or not servers):
+        selection = Selection(offline=offline[0])
+    else:
+        own = [command for command in commands if not command.script]
+        selection = Selection(
+            servers=servers or _stand_in_server(findings, knowledge, notes),
+            routers=[command for command in own if command.role == "router"][:1] if servers else (),
+            clients=[command for command in own if command.role == "client"][:_MOST_CLIENTS],
+        )
+        if script:
+            notes.say(
+                "command", "Left out: the report's script, which starts an engine of its own.", VARIANTS
+            )
+    used = [*selection.servers, *selection.routers, *selection.clients, selection.offline]
+    for command in (command for command in commands if command not in used):
+        if command.script and selection.servers:
+            notes.miss(
+                "file", f"The report runs {quote(command.script)} but does not hold it. It is left out."
+            )
+        else:
+            notes.say("command", f"Left out, as an alternative to what runs: {quote(command)}.", VARIANTS)
+    if findings.unread_commands:
+        notes.miss("command", "A command has an unclosed quote or is too long. Compare with the report.")
+    if any(command.has("--nnodes") or command.has("--headless") for command in selection.servers):
+        notes.say("command", "The report spans several machines, and a cell has one.", VARIANTS)
+    return selection
+
+
+def _is_in(command: Command, files: Sequence[str]) -> bool:
+    name = (command.script or command.head[-1].replace(".", "/") + ".py").rpartition("/")[2]
+    return any(file.rpartition("/")[2] == name for file in files)
+
+
+def _together(servers: Sequence[Command]) -> list[Command]:
+    """Two servers on one port are alternatives, unless they are the halves of a pair."""
+    distinct: dict[object, Command] = {}
+    for server in servers:
+        distinct.setdefault((server.outer_port or server.port, machine.transfer_role(server)), server)
+    return list(distinct.values())[:_MOST_SERVERS]
+
+
+def _stand_in_server(findings: Findings, knowledge: Knowledge, notes: Notes) -> list[Command]:
+    if findings.engine is None:
+        notes.miss("command", "The report has no command that starts an engine. Add steps.")
+        return []
+    notes.miss("command", "The report has no command that starts the engine. This is its plainest server.")
+    module = "sglang.launch_server" if findings.engine == "sglang" else "vllm.entrypoints.openai.api_server"
+    flag = "--model-path" if findings.engine == "sglang" else "--model"
+    command = Command(("python", "-m", module), (Flag("--model", (flag, marks.template("model"))),), None)
+    return [replace(command, program=knowledge.program(command.head))]

@@ -1,0 +1,146 @@
+"""Walk through a report as a shell would, and gather its commands without running any."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from harness.intake.finding.command import LONGEST_ARGUMENTS, Command, make_command
+from harness.intake.finding.containers import Container, find_manifests, from_docker_run
+from harness.intake.finding.shell import read_words
+from harness.intake.finding.wrapping import read_command
+from harness.intake.knowledge import Knowledge
+from harness.intake.reading.secrets import MASK, SECRET_NAME
+
+_GAP = r"(?:\s|\\){1,80}+"
+_START = re.compile(
+    rf"""
+      (?<![\w.-])(?P<program>
+          python[\d.]{{0,6}}{_GAP}(?:-[uBO]{_GAP})?(?:-m{_GAP}(?:vllm|sglang)|[^\s\\]{{1,300}}\.py\b)
+        | (?:vllm|sglang){_GAP}(?:serve|bench|run-batch)\s
+        | (?:docker|podman|nerdctl)[ ](?:container[ ])?run\s
+        | curl(?:\.exe)?[ ]
+      )
+    | (?:(?<![\w-])(?P<export>export[ ]++)
+       | (?:^|(?<=[$\#;&`][ ])|(?<=`))[ \t]{{0,80}}+(?:(?:env|sudo|nohup)[ ])?)
+      (?P<assignment>)(?=[A-Za-z_]\w{{0,80}}+=)
+    """,
+    re.VERBOSE | re.MULTILINE | re.ASCII,
+)
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL | re.ASCII)
+_FIRST_PROGRAM = re.compile(r"(?:.*/)?(?:python[\d.]*|vllm|sglang|docker|podman|nerdctl|curl(?:\.exe)?)")
+# collect_env lists these as bare assignments, and they did hold for the engine.
+_ENGINE_VARIABLE = re.compile(r"(?:VLLM|SGLANG|SGL)_")
+_MOST_STARTS = 3000
+_MOST_FOUND = 24
+_MOST_VARIABLES = 40
+
+
+@dataclass
+class Session:
+    commands: list[Command] = field(default_factory=list)
+    curls: list[list[str]] = field(default_factory=list)
+    """The arguments of each `curl`."""
+    unread: int = 0
+    """Launch commands that are damaged, or too many."""
+
+
+def find_commands(text: str, knowledge: Knowledge) -> Session:
+    reader = _Reader(knowledge)
+    lines = text.split("\n")
+    done = 0
+    for span, container in find_manifests(lines):
+        reader.read("\n".join(lines[done : span.start]))
+        done = span.stop if reader.enter(container) else max(done, span.start)
+    reader.read("\n".join(lines[done:]))
+    return reader.session
+
+
+class _Reader:
+    def __init__(self, knowledge: Knowledge, *, in_container: bool = False) -> None:
+        self.knowledge = knowledge
+        self.in_container = in_container
+        self.session = Session()
+        self.variables: dict[str, str] = {}
+        self.exported: dict[str, str] = {}
+
+    def read(self, text: str) -> None:
+        position = 0
+        for _ in range(_MOST_STARTS):
+            if not (found := _START.search(text, position)):
+                return
+            start = found.start("program") if found["program"] else found.end()
+            words, end = read_words(text, start, self.variables)
+            if any(map(_FIRST_PROGRAM.fullmatch, words)):
+                words, end = read_command(text, start, self.variables, self.knowledge.flags)
+            position = max(end, start + 1)
+            commented_out = re.fullmatch(
+                r"[ \t]+# ?|# ", text[max(0, start - 40) : start].rpartition("\n")[2]
+            )
+            if commented_out and found["export"]:
+                continue
+            before = len(self.session.commands)
+            self.run(words, exports=bool(found["export"]))
+            # In prose a quote may close around a command. After a flag or an equals sign, one opens.
+            if len(self.session.commands) > before and re.match(r"""[ =]['"]\S""", text[end - 1 : end + 2]):
+                self.session.unread += 1
+
+    def run(self, words: list[str], *, exports: bool = False) -> None:
+        first = next(
+            (index for index, word in enumerate(words) if _FIRST_PROGRAM.fullmatch(word)), len(words)
+        )
+        first += next((i for i, word in enumerate(words[first:]) if not _ASSIGNMENT.fullmatch(word)), 0)
+        assigned = {found[1]: found[2] for word in words[:first] if (found := _ASSIGNMENT.fullmatch(word))}
+        words = words[first:]
+        if not words:
+            self.variables |= assigned
+            self.exported |= self._portable(
+                {name: value for name, value in assigned.items() if exports or _ENGINE_VARIABLE.match(name)}
+            )
+        elif words[0].startswith("curl"):
+            if len(self.session.curls) < _MOST_FOUND:
+                self.session.curls.append(words[1:])
+        elif "run" in words[1:3] and words[0].endswith(("docker", "podman", "nerdctl")):
+            if not self.in_container:
+                self.enter(from_docker_run(words[words.index("run") + 1 :], self.variables | assigned))
+        elif command := make_command(words, self._portable(self.exported | assigned), self.knowledge):
+            self.add(command)
+        elif sum(map(len, words)) > LONGEST_ARGUMENTS:
+            self.session.unread += 1
+
+    def enter(self, container: Container) -> bool:
+        """Gather what a container starts, and say whether there is anything."""
+        inner = _Reader(self.knowledge, in_container=True)
+        inner.variables, inner.exported = dict(container.env), self._portable(container.env)
+        words = container.command
+        if script := next(_shell_scripts(words), None):
+            inner.read(script)
+        else:
+            inner.run(words)
+        for command in inner.session.commands:
+            self.add(replace(command, mounts=container.mounts, outer_port=container.outer_port(command.port)))
+        if not inner.session.commands:  # Its shell is where the next commands are typed.
+            self.exported |= inner.exported
+        return bool(inner.session.commands)
+
+    def add(self, command: Command) -> None:
+        if len(self.session.commands) >= _MOST_FOUND:
+            self.session.unread += 1
+        elif command not in self.session.commands:
+            self.session.commands.append(command)
+
+    def _portable(self, env: Mapping[str, str]) -> dict[str, str]:
+        kept = [
+            (name, value)
+            for name, value in env.items()
+            if not (self.knowledge.flags.local_variables.search(name) or SECRET_NAME.search(name))
+            and not (MASK in value or "{{" in value or value.startswith(("/", "~")) or len(value) > 500)
+        ]
+        return dict(kept[-_MOST_VARIABLES:])
+
+
+def _shell_scripts(words: list[str]) -> Iterator[str]:
+    for position, word in enumerate(words[:4]):
+        if re.fullmatch(r"-[lex]*c[ex]*", word):
+            yield " ".join(words[position + 1 :])
+    if len(words) == 1:
+        yield words[0]

@@ -1,0 +1,102 @@
+"""Everything that a report says, gathered from its parts."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from harness.intake import marks
+from harness.intake.finding import builds, machine, model_names
+from harness.intake.finding.builds import Build
+from harness.intake.finding.command import Command
+from harness.intake.finding.commands import find_commands
+from harness.intake.finding.python_code import find_code
+from harness.intake.finding.requests import Request, find_requests, logged_path
+from harness.intake.finding.scripts import Script, find_script
+from harness.intake.finding.symptom import Symptom, find_quoted_exception, find_symptom
+from harness.intake.knowledge import Knowledge
+from harness.intake.reading import Report
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Findings:
+    report: Report
+    engine: str | None
+    builds: dict[str, Build | None]
+    """For each package of the target."""
+    log_day: tuple[int | None, int, int] | None
+    kind: machine.Kind | None
+    visible_count: int | None
+    model: str | None
+    """As the report names it."""
+    hub_id: str | None
+    commands: Sequence[Command]
+    unread_commands: int
+    script: Script | None
+    requests: Sequence[Request]
+    logged_path: str | None
+    symptom: Symptom | None
+
+
+def examine(report: Report, knowledge: Knowledge) -> Findings:
+    """Each thing comes from the first post that has it, so a comment never overrides the reporter."""
+
+    def first(find: Callable[[str], T | None]) -> T | None:
+        return next(filter(None, map(find, report.posts)), None)
+
+    sessions = [find_commands(post, knowledge) for post in report.posts]
+    code = [find_code(post) for post in report.posts]
+    starts = ((session, find_script(pieces)) for session, pieces in zip(sessions, code, strict=True))
+    session, script = next(((s, script) for s, script in starts if s.commands or script), (sessions[0], None))
+    requests = map(find_requests, report.posts, (each.curls for each in sessions), code)
+    symptom, kind = first(find_symptom) or first(find_quoted_exception), first(machine.find_kind)
+
+    engine = _engine(report, session.commands, script, symptom)
+    if engine == "vllm" and (kind == "ascend" or "/vllm-ascend/" in (report.url or "")):
+        engine, kind = "vllm-ascend", "ascend"
+    packages = ["vllm", engine] if engine == "vllm-ascend" else [engine] if engine else []
+    found = {name: first(lambda post: builds.find_build(post, name)) for name in packages}  # noqa: B023
+    if engine and not any(found.values()):
+        found[engine] = builds.find_bare_version(report.posts[0])
+
+    by_role = sorted(session.commands, key=lambda command: command.role not in ("server", "offline"))
+    named = [script.model if script else None, *(command.model for command in by_role)]
+    model = next((name for name in named if name and not model_names.is_blank(name)), None)
+    model = model or first(lambda post: model_names.find_model(post, knowledge.families))
+    mounts = {inside: outside for command in session.commands for inside, outside in command.mounts.items()}
+    return Findings(
+        report=report,
+        engine=engine,
+        builds=found,
+        log_day=first(builds.find_log_day),
+        kind=kind,
+        visible_count=first(machine.find_visible_count),
+        model=model and marks.shown(model),
+        hub_id=model and model_names.hub_id(model, knowledge.families, mounts),
+        commands=session.commands,
+        unread_commands=session.unread,
+        script=script,
+        requests=next(filter(None, requests), []),
+        logged_path=first(logged_path),
+        symptom=symptom,
+    )
+
+
+def _engine(
+    report: Report, commands: Sequence[Command], script: Script | None, symptom: Symptom | None
+) -> str | None:
+    """SGLang imports vLLM and lists its version, and either's benchmark may load the other's server."""
+    files = [frame.file for frame in symptom.frames] if symptom else []
+    mentions = Counter(re.findall(r"vllm|sglang", report.text.lower()))
+    clues = [
+        *(name for name in ("sglang", "vllm") for file in files if re.search(rf"(?:^|/){name}[/_]", file)),
+        *(command.engine for command in commands if command.role != "client"),
+        script.engine if script else None,
+        *re.findall(r"/(vllm|sglang)(?:-ascend)?/issues/", report.url or ""),
+        "sglang" if re.search(r"^sglang: \d", report.text, re.MULTILINE) else None,
+        *(name for name, _ in mentions.most_common(1)),
+    ]
+    return next(filter(None, clues), None)

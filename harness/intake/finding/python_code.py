@@ -1,0 +1,141 @@
+"""Find Python in a report, and read the values in it. Nothing is executed."""
+
+import ast
+import re
+import textwrap
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from harness.intake.reading.cleaning import FENCE
+
+_CALL = re.compile(r"\b(?:LLM|Engine|EngineArgs|AsyncEngineArgs|\w{0,12}\.create|(?:requests|httpx)\.post)\(")
+_IMPORT = re.compile(r"\s*+(?:import [\w.]++(?:$|,| as )|from [\w.]++ import )")
+_FRAME = re.compile(r'File "[^"]*+", line \d')
+_MOST_LINES = 400
+_LONGEST_SCRIPT = 100_000
+_MOST_TRIES = 12
+_MOST_NODES = 20_000
+
+
+class NotLiteralError(Exception):
+    """The value is only known by running the script."""
+
+
+@dataclass(frozen=True)
+class Code:
+    text: str
+    tree: ast.Module
+    whole: bool
+    """False if it breaks off, as where indentation was lost."""
+
+    @cached_property
+    def calls(self) -> list[tuple[str, ast.Call]]:
+        """Each call with the dotted name of what it calls, in the order of the text."""
+        calls = [node for node in ast.walk(self.tree) if isinstance(node, ast.Call)]
+        return [(_dotted(call.func), call) for call in sorted(calls, key=lambda c: (c.lineno, c.col_offset))]
+
+    @cached_property
+    def _assigned(self) -> dict[str, list[ast.expr]]:
+        assigned: dict[str, list[ast.expr]] = {}
+        for node in ast.walk(self.tree):
+            if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
+                assigned.setdefault(node.targets[0].id, []).append(node.value)
+        return assigned
+
+    def value(self, node: ast.expr) -> object:
+        """Give JSON data. Names count if they are assigned once."""
+        try:
+            return self._value(node, iter(range(_MOST_NODES)))
+        except RecursionError:
+            raise NotLiteralError from None
+
+    def _value(self, node: ast.expr | None, budget: Iterator[int]) -> object:
+        if next(budget, None) is None:
+            raise NotLiteralError
+        match node:
+            case ast.Constant(str() | int() | float() | None as value):
+                return value
+            case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as number)):
+                return -number
+            case ast.Name(name) if len(self._assigned.get(name, ())) == 1:
+                return self._value(self._assigned[name][0], budget)
+            case ast.List(items) | ast.Tuple(items):
+                return [self._value(item, budget) for item in items]
+            case ast.Dict(keys, items):
+                pairs = zip(keys, items, strict=True)
+                return {str(self._value(key, budget)): self._value(item, budget) for key, item in pairs}
+            case ast.Call(ast.Attribute(ast.Name("json"), "dumps"), [item]):
+                return self._value(item, budget)
+        raise NotLiteralError
+
+
+def find_code(text: str) -> list[Code]:
+    """The pieces of Python that start an engine or send a request."""
+    lines = text.split("\n")
+    found: list[Code] = []
+    done = tries = 0
+    for number, line in enumerate(lines):
+        if number < done or not _CALL.search(line) or (number and _FRAME.search(lines[number - 1])):
+            continue
+        if (tries := tries + 1) > _MOST_TRIES:
+            break
+        for start in _starts(lines, number, done):
+            if parsed := _longest_code(lines, start, number):
+                code, done = parsed
+                found.append(code)
+                break
+    return found
+
+
+def _starts(lines: Sequence[str], number: int, earliest: int) -> list[int]:
+    top = number
+    while top > max(earliest, number - _MOST_LINES) and lines[top - 1] != FENCE:
+        top -= 1
+    imports = [each for each in range(top, number) if _IMPORT.match(lines[each])]
+    runs = [each for each in imports if each - 1 not in imports]
+    paragraph = max((each + 1 for each in range(top, number) if not lines[each].strip()), default=top)
+    return list(dict.fromkeys([top] * (lines[top - 1] == FENCE) + [*runs[:3], paragraph, number]))
+
+
+def _longest_code(lines: Sequence[str], start: int, needed: int) -> tuple[Code, int] | None:
+    stop = needed + 1
+    while stop < min(len(lines), needed + _MOST_LINES) and lines[stop] != FENCE:
+        stop += 1
+    whole = True
+    indent = len(lines[start]) - len(lines[start].lstrip())
+    if indent:  # Prose after an indented block stands further left.
+        stop = next((each for each in range(needed + 1, stop) if lines[each][:indent].strip()), stop)
+    for _ in range(_MOST_TRIES):
+        text = textwrap.dedent("\n".join(lines[start:stop])[:_LONGEST_SCRIPT]).rstrip() + "\n"
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                tree = ast.parse(text)
+        except SyntaxError as error:
+            whole &= not isinstance(error, IndentationError)
+            stop = min(stop - 1, start + (error.lineno or 1) - 1)
+        except (ValueError, RecursionError, MemoryError):
+            return None
+        else:
+            prose = next((node for node in tree.body if _is_prose(node)), None)
+            if prose is None:
+                return Code(text, tree, whole), stop
+            stop = start + prose.lineno - 1
+        if stop <= needed:
+            return None
+    return None
+
+
+def _is_prose(node: ast.stmt) -> bool:
+    """`Output` and `Error: boom` are valid Python too."""
+    is_word = isinstance(node, ast.Expr) and isinstance(node.value, ast.Name | ast.Compare | ast.BoolOp)
+    return is_word or (isinstance(node, ast.AnnAssign) and node.value is None)
+
+
+def _dotted(node: ast.expr) -> str:
+    names = []
+    while isinstance(node, ast.Attribute):
+        names.append(node.attr)
+        node = node.value
+    return ".".join([node.id if isinstance(node, ast.Name) else "", *reversed(names)])

@@ -1,0 +1,118 @@
+"""What import knows about the engines' programs, flags and models, read from images/intake/."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal, TypeVar
+
+from pydantic import Field
+
+from harness import locations, tomlfile
+from harness.scenario.fields import Pattern, Words
+from harness.versions import RangeField
+
+T = TypeVar("T", bound=tomlfile.Table)
+Role = Literal["server", "router", "client", "offline"]
+
+
+class Program(tomlfile.Table):
+    engine: str
+    spelled: list[str]
+    role: Role
+    model_first: bool = False
+    """Whether the model may be given with no flag."""
+    takes_served_name: bool = True
+    port: int | None = None
+    add: dict[str, str] = Field(default_factory=dict)
+    """Flags that make it write the evidence that `success` reads."""
+    success: list[str] = Field(default_factory=list)
+    """Expressions, with STEP for its id."""
+    downloads_conversations: bool = False
+    emulated: dict[str, str] = Field(default_factory=dict)
+    """Flags that make its work short."""
+
+
+class Flags(tomlfile.Table):
+    aliases: dict[str, str]
+    switch: Pattern
+    """Flags that take no value."""
+    several: list[str]
+    """Flags that take several values."""
+    others: list[str]
+    """Further names, to mend one that a line break cut."""
+    local: list[str]
+    """Flags that only make sense on the reporter's machine."""
+    models: dict[str, str]
+    local_variables: Pattern
+
+    def canonical(self, spelling: str) -> str:
+        name = spelling.partition("=")[0].replace("_", "-")
+        return self.aliases.get(name, name)
+
+    @property
+    def names(self) -> set[str]:
+        return {*self.aliases, *self.aliases.values(), *self.several, *self.others, *self.local, *self.models}
+
+
+class _Programs(tomlfile.Table):
+    format: Literal[1]
+    programs: list[Program]
+    flags: Flags
+
+
+class Adaptation(tomlfile.Table):
+    why: Words
+    when: list[RangeField]
+    kind: Literal["cuda", "ascend"] | None = None
+    set: dict[str, str] = Field(default_factory=dict)
+    drop: list[str] = Field(default_factory=list)
+    at_most: dict[str, int] = Field(default_factory=dict)
+    env: dict[str, str] = Field(default_factory=dict)
+    may_hide_bug: bool = False
+    """Whether a pass means little once this has changed something that the report asked for."""
+
+
+class _Adaptations(tomlfile.Table):
+    format: Literal[1]
+    adaptations: list[Adaptation]
+
+
+class Family(tomlfile.Table):
+    names: Pattern
+    publisher: str
+    model_type: str
+
+
+class _Families(tomlfile.Table):
+    format: Literal[1]
+    families: list[Family]
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    programs: Sequence[Program]
+    flags: Flags
+    adaptations: Sequence[Adaptation]
+    families: Sequence[Family]
+
+    def program(self, words: Sequence[str]) -> Program | None:
+        name = re.sub(r"^python -m |^python (?:\S*/)?", "", " ".join(words))
+        return next((program for program in self.programs if name in program.spelled), None)
+
+
+@cache
+def load_knowledge() -> Knowledge:
+    programs = _load("programs.toml", _Programs)
+    return Knowledge(
+        programs.programs,
+        programs.flags,
+        _load("emulated.toml", _Adaptations).adaptations,
+        _load("models.toml", _Families).families,
+    )
+
+
+def _load(name: str, model: type[T]) -> T:
+    own = locations.images() / "intake" / name
+    file = own if own.is_file() else locations.shipped_images() / "intake" / name
+    return tomlfile.parse(tomlfile.read_text(file), model, file)
