@@ -13,8 +13,13 @@ from .hooks import ImportHooks
 
 KINDS = ("cuda", "ascend")
 
-# Both compilers would emit code for a device that is not there; the plain Python runs instead.
-_NO_COMPILERS = {"TORCHDYNAMO_DISABLE": "1", "PYTORCH_JIT": "0"}
+_VARIABLES = {
+    # Both compilers would emit code for a device that is not there; the plain Python runs instead.
+    "TORCHDYNAMO_DISABLE": "1",
+    "PYTORCH_JIT": "0",
+    # On a busy machine, threads that spin waiting for each other make small operators many times slower.
+    "OMP_NUM_THREADS": "1",
+}
 
 
 def install() -> None:
@@ -25,6 +30,6 @@ def install() -> None:
     if kind not in KINDS:
         raise ValueError(f"REPRO_EMULATOR_KIND must be one of {', '.join(KINDS)}, not {kind!r}")
     table = import_module(f".{kind}", __name__)
-    for name, value in {**_NO_COMPILERS, **table.VARIABLES}.items():
+    for name, value in {**_VARIABLES, **table.VARIABLES}.items():
         os.environ.setdefault(name, value)
     ImportHooks(table.__name__, table.PATCHED, table.REPLACED, table.ONLY_BESIDE).install()

@@ -13,6 +13,7 @@ PATCHED = {
     "ctypes": ".nvml:patch_ctypes",
     "torch": ".torch_cuda:patch",
     "triton": ".triton_interpreter:patch",
+    "vllm.triton_utils.libentry": ".triton_interpreter:patch_launch_cache",
     "xformers.ops.fmha": ".attention_libraries:patch_xformers",
     "vllm_flash_attn.flash_attn_interface": ".attention_libraries:patch_flash_attention",
     "vllm.vllm_flash_attn.flash_attn_interface": ".attention_libraries:patch_flash_attention",
@@ -35,6 +36,8 @@ REPLACED = {
     "deep_gemm.*": "..missing:hollow",
     "flashinfer": "..missing:hollow",
     "flashinfer.*": "..missing:hollow",
+    "pyairports": "..missing:hollow",
+    "pyairports.airports": ".airports:fill",
 }
 
 # SGLang imports these whether it uses them or not. vLLM would take their presence as a reason to use them.

@@ -57,6 +57,11 @@ def patch(triton: ModuleType) -> None:
     executor.__call__ = checked_launch
 
 
+def patch_launch_cache(module: ModuleType) -> None:
+    """Some releases of vLLM wrap kernels in a cache of compiled code, of which there is none."""
+    vars(module)["libentry"] = lambda: lambda kernel: kernel
+
+
 def _refusing_jit(function: Any = None, **options: object) -> Any:
     if function is None:
         return _refusing_jit
