@@ -58,14 +58,14 @@ class CellPages:
     ) -> None:
         flags = cell.flags if run is cell.shown else None
         command, lock_file = rerun_command(run), self._lock_file(run)
-        key = key_of(
+        shown = (
             design(),
             (run.folder.name, cell.column.day, command, lock_file),
             flags and [(flag.sentence, flag.run and flag.run.id) for flag in flags],
             [other.id for other in (*earlier, *later)],
             [(heading, other.id) for heading, other in neighbours],
         )
-        if self._folder.claim(run.page) == key:
+        if self._folder.claim(run.page) == key_of(shown, self._folder.copied_logs(run.id)):
             return
         details = self._details(run)
         before = next((other for other in earlier if other.result.lock), None)
@@ -77,7 +77,7 @@ class CellPages:
         is_whole = not details.missing and all(item.count is not None for item in comparisons)
         page = render_page(
             "cell.html",
-            key if is_whole else INCOMPLETE,
+            key_of(shown, self._folder.copied_logs(run.id)) if is_whole else INCOMPLETE,
             row=row,
             setup=setup_of(run),
             column=cell.column,
@@ -127,9 +127,7 @@ class CellPages:
                 continue
             with log:
                 shown = excerpt(log)
-                copy = None if shown.end is None else f"logs/{run.id}-{index}.txt"
-                if copy:
-                    self._folder.copy_log(copy, log)
+                copy = None if shown.end is None else self._folder.copy_log(run.id, index, log)
             details.logs.append((step, shown, copy))
         return details
 

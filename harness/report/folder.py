@@ -41,6 +41,9 @@ class SiteFolder:
         self._partial = root / ".repro-partial"  # One name, so that a killed build leaves nothing for long.
         self._wanted: set[str] = set()
         self._made: set[Path] = set()
+        self._logs: dict[str, list[str]] = {}
+        for match in filter(None, map(_COPIED_LOG.fullmatch, self._names("logs"))):
+            self._logs.setdefault(match[1], []).append(f"logs/{match[0]}")
 
     def claim(self, name: str) -> str | None:
         """Keep a file in this build, and give its present key. Someone else's raises ForeignFileError."""
@@ -58,21 +61,23 @@ class SiteFolder:
         """Write a claimed file. The text begins with the mark."""
         self._place(name, lambda stream: stream.write(showable_bytes(text)))
 
-    def copy_log(self, name: str, log: BinaryIO) -> None:
-        """A log is copied as it is, with no mark: it belongs to the page whose id its name starts with."""
+    def copy_log(self, run_id: str, number: int, log: BinaryIO) -> str:
+        """Give the copy's name. It has no mark: it belongs to the page whose id its name starts with."""
+        name = f"logs/{run_id}-{number}.txt"
         if not os.path.lexists(f"{self._root}/{name}"):
             log.seek(0)
             self._place(name, lambda stream: shutil.copyfileobj(log, stream))
+            self._logs.setdefault(run_id, []).append(name)
+        return name
+
+    def copied_logs(self, run_id: str) -> list[str]:
+        return sorted(self._logs.get(run_id, ()))
 
     def remove_unclaimed(self, *folders: str) -> None:
-        removed = set()
         for name in (f"{folder}/{name}" for folder in folders for name in self._names(folder)):
             if name not in self._wanted and _is_ours(f"{self._root}/{name}"):
-                Path(self._root, name).unlink()
-                removed.add(name)
-        for name in self._names("logs"):
-            if (match := _COPIED_LOG.fullmatch(name)) and f"cells/{match[1]}.html" in removed:
-                Path(self._root, "logs", name).unlink()
+                for file in (*self.copied_logs(Path(name).stem), name):
+                    Path(self._root, file).unlink(missing_ok=True)
 
     def _names(self, folder: str) -> list[str]:
         try:

@@ -252,3 +252,31 @@ def add_showcase(made: MadeResults) -> None:
     cpu = {"scenario": "004-weights", "title": "Dummy weights", "variant": "default", "hardware": Hardware()}
     made.add("sglang==0.4.4", "other-failure", night=9, **cpu)
     made.add("sglang==0.4.4.post1", "error", night=9, **cpu)
+
+
+MARKUP = '<img src=x onerror="window.harmed=1"><script>window.harmed=1</script>]]>--></pre>'
+UNRULY = (
+    f"{MARKUP} | `a` [b](javascript:c) *d* @someone #12 {{{{ 7*7 }}}} \x00\x1b[2J\x85\u202e\uffff 你好\n# e"
+)
+"""Text that some format or other would take for its own."""
+
+
+def add_unruly(made: MadeResults) -> Path:
+    """A surprise with foreign text in every field that can hold some."""
+    made.add_search([Probe(point=UNRULY, verdict="passed")], scenario=f"../{UNRULY}"[:60], summary=UNRULY)
+    return made.add(
+        f"vllm@{UNRULY}",
+        "reproduced",
+        scenario=f"../{UNRULY}"[:60],
+        variant=UNRULY,
+        title=UNRULY,
+        reason=UNRULY,
+        url="javascript:window.harmed=1",
+        expected="passed",
+        notes=[UNRULY],
+        stand_ins=[UNRULY],
+        device_model=UNRULY,
+        seen=[(UNRULY, UNRULY), (f"chat.json[{UNRULY}]", "3")],
+        log=UNRULY.encode() + b"\xff\xfe broken\n",
+        responses=[Response(status=500, text=UNRULY, problem=UNRULY)],
+    )
