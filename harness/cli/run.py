@@ -1,5 +1,6 @@
 """`repro run`."""
 
+from contextlib import ExitStack
 from typing import Annotated, Literal
 
 import typer
@@ -26,8 +27,18 @@ def run(
     image: options.Image = None,
     base_image: options.BaseImage = None,
     workers: Annotated[
-        int, typer.Option("-n", "--workers", min=1, metavar="WORKERS", help="Run this many cells at once.")
-    ] = 1,
+        int | None,
+        typer.Option(
+            "-n",
+            "--workers",
+            min=1,
+            metavar="WORKERS",
+            help="Run this many cells at once. Default: 1, or with --ray as many as the nodes hold.",
+        ),
+    ] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster: HOST:PORT, or auto.")
+    ] = None,
     resume: Annotated[
         bool, typer.Option("--resume", help="Run only cells that have no result yet, or ended in error.")
     ] = False,
@@ -44,11 +55,12 @@ def run(
     """Run scenarios on pinned releases, store the results and write the matrix."""
     from harness.cli.outcome import present
     from harness.cli.progress import TerminalProgress
+    from harness.cluster import join_cluster
     from harness.results import ResultStore, read_results
     from harness.run import Bench, Earlier, Selection, run_cells, select_cells
 
     scenarios = options.load_scenarios(selectors)
-    bench = Bench(TerminalProgress(side_by_side=workers > 1))
+    bench = Bench(TerminalProgress(side_by_side=ray is not None or (workers or 1) > 1))
     selection = Selection(
         at=options.parse_targets(at, bench),
         matrix=matrix,
@@ -61,9 +73,15 @@ def run(
         base_image=base_image,
         shard=options.parse_shard(shard),
     )
-    cells = select_cells(scenarios, selection, bench)
     store = ResultStore(results.absolute(), bench.redactor)
-    store.check()
-    earlier = Earlier(read_results([store.root]).results if resume else ())
-    finishing = run_cells(cells, bench, store, workers=workers, earlier=earlier)
-    raise typer.Exit(present(finishing, store, bench.progress, as_json=as_json, git_bisect=git_bisect))
+    with ExitStack() as stack:
+        cluster = None if ray is None else stack.enter_context(join_cluster(ray, bench))
+        cells = select_cells(scenarios, selection, cluster.bench if cluster else bench)
+        store.check()
+        stored = read_results([store.root]).results if resume else []
+        if cluster:
+            finishing = cluster.run_cells(cells, store, most=workers, earlier=stored)
+        else:
+            finishing = run_cells(cells, bench, store, workers=workers or 1, earlier=Earlier(stored))
+        code = present(finishing, store, bench.progress, as_json=as_json, git_bisect=git_bisect)
+    raise typer.Exit(code)

@@ -1,0 +1,86 @@
+"""Join a Ray cluster for the length of a run."""
+
+import copy
+import logging
+import os
+import shutil
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+# Ray reads these as it is imported. Under `uv run`, it would otherwise upload the working folder.
+os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
+
+import ray
+
+from harness import locations
+from harness.cluster.courier import Courier
+from harness.cluster.dispatch import Dispatch
+from harness.cluster.nodes import ClusterMachine
+from harness.cluster.roster import Roster, last_line
+from harness.errors import SetupError
+from harness.files import owned_folder
+from harness.results import ResultStore, StoredResult
+from harness.run import Bench, Cell, Earlier
+from harness.run.schedule import Finishing
+
+
+class Cluster:
+    def __init__(self, roster: Roster, bench: Bench) -> None:
+        self._roster = roster
+        self.bench = copy.copy(bench)
+        """For choosing cells: its machine is the whole cluster."""
+        self.bench.machine = ClusterMachine(list(roster.nodes))
+
+    def run_cells(
+        self, cells: Sequence[Cell], store: ResultStore, *, most: int | None, earlier: Sequence[StoredResult]
+    ) -> Finishing:
+        courier = Courier(self.bench, store, earlier)
+        return Dispatch(self._roster, courier, self.bench, store, Earlier(earlier)).run(cells, most)
+
+
+@contextmanager
+def connect(address: str, bench: Bench) -> Iterator[Cluster]:
+    """Leaving the context ends the cells that still run, and so does the death of this process."""
+    try:
+        with bench.progress.task(f"Joining the Ray cluster at {address}"):
+            with owned_folder(bench.scratch, "upload-") as folder:
+                _initialise(address, _copy_ourselves(folder / "copy"))
+            roster = Roster(bench.progress)
+            roster.gather()
+        if not roster.nodes:
+            raise SetupError("No node of the cluster can run cells. See that one offers CPUs: `ray status`.")
+        bench.progress.note(f"Nodes: {', '.join(node.name for node in roster.nodes)}")
+        yield Cluster(roster, bench)
+    except ray.exceptions.RayError as error:
+        raise SetupError(f"The cluster failed ({last_line(error)}). Mend it, and pass --resume.") from error
+    finally:
+        ray.shutdown()
+
+
+def _copy_ourselves(folder: Path) -> Path:
+    """Our code and data travel too, so that no node can judge by another version of them."""
+    left_out = shutil.ignore_patterns("__pycache__", "shipped")
+    shutil.copytree(locations.PACKAGE, folder / locations.PACKAGE.name, ignore=left_out)
+    shutil.copytree(locations.shipped_images(), folder / "images")
+    return folder
+
+
+def _initialise(address: str, ourselves: Path) -> None:
+    on_termination = signal.getsignal(signal.SIGTERM)
+    try:
+        ray.init(
+            address=address,
+            runtime_env={"working_dir": str(ourselves)},
+            log_to_driver=False,
+            logging_level=logging.ERROR,
+        )
+    except (ray.exceptions.RayError, ConnectionError, RuntimeError, ValueError) as error:
+        raise SetupError(
+            f"The Ray cluster at {address} cannot be joined: {str(error).strip()}\n"
+            "Run on one of its nodes, with its versions of Ray and Python, and its token."
+        ) from error
+    finally:
+        signal.signal(signal.SIGTERM, on_termination)  # Ray puts in a handler of its own.

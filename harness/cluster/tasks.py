@@ -1,0 +1,107 @@
+"""What runs on a node. Each task has a process of its own, whose end ends the cell's sandbox."""
+
+import dataclasses
+import os
+import platform
+import queue
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import ray
+
+from harness import locations
+from harness.cluster.nodes import RESOURCES
+from harness.cluster.parcels import Parcel, pack, unpack
+from harness.files import owned_folder
+from harness.hardware import Machine
+from harness.hardware.devices import Inventory
+from harness.progress import Progress
+from harness.results import ResultStore, StoredResult
+from harness.run import Bench, Cell, Earlier, run_cell
+from harness.scenario import load_scenario
+
+
+@dataclass(frozen=True)
+class Errand:
+    """A cell on its way to a node. Folders are references to their parcels."""
+
+    scenario_id: str
+    scenario: Sequence[Any]
+    images: Sequence[Any] | None
+    """The recipes and locks, unless they are the shipped ones."""
+    fields: Mapping[str, Any]
+    """All of the cell but its scenario."""
+    earlier: Sequence[StoredResult]
+
+    @classmethod
+    def of(
+        cls,
+        cell: Cell,
+        scenario: Sequence[Any],
+        images: Sequence[Any] | None,
+        earlier: Sequence[StoredResult],
+    ) -> Self:
+        names = (field.name for field in dataclasses.fields(cell) if field.name != "scenario")
+        return cls(cell.scenario.id, scenario, images, {name: getattr(cell, name) for name in names}, earlier)
+
+
+@dataclass(frozen=True)
+class Remark:
+    kind: Literal["note", "warn", "detail"]
+    text: str
+
+
+def survey() -> tuple[str, dict[str, Inventory]]:
+    machine = Machine()
+    return platform.node(), {kind: machine.inventory(kind) for kind in RESOURCES}
+
+
+def run_errand(errand: Errand) -> Iterator[Remark | Parcel | StoredResult]:
+    """Give progress, then the result's folder, and last the result. Without that last, nothing counts."""
+    with owned_folder(locations.cache() / "work", "errand-") as folder:
+        os.environ.pop("REPRO_IMAGES", None)
+        if errand.images is not None:
+            os.environ["REPRO_IMAGES"] = str(unpack(map(ray.get, errand.images), folder / "images"))
+        copy = unpack(map(ray.get, errand.scenario), folder / "scenarios" / errand.scenario_id)
+        cell = Cell(load_scenario(copy), **errand.fields)
+        relay = _Relay()
+        bench = Bench(relay)
+
+        def work() -> None:
+            try:
+                store = ResultStore(folder / "results", bench.redactor)
+                relay.said.put(run_cell(cell, bench, store, earlier=Earlier(errand.earlier)))
+            except BaseException as error:
+                relay.said.put(error)
+
+        threading.Thread(target=work, daemon=True).start()
+        while isinstance(said := relay.said.get(), Remark):
+            yield dataclasses.replace(said, text=bench.redactor.text(said.text))
+        if isinstance(said, BaseException):
+            raise said
+        if said.folder and not said.reused:
+            yield from pack(said.folder)
+    yield said
+
+
+class _Relay(Progress):
+    def __init__(self) -> None:
+        self.said: queue.SimpleQueue[Remark | StoredResult | BaseException] = queue.SimpleQueue()
+
+    def note(self, text: str) -> None:
+        self.said.put(Remark("note", text))
+
+    def warn(self, text: str) -> None:
+        self.said.put(Remark("warn", text))
+
+    def detail(self, text: str) -> None:
+        if self.said.empty():
+            self.said.put(Remark("detail", text))
+
+    @contextmanager
+    def task(self, title: str) -> Iterator[None]:
+        self.note(title)
+        yield

@@ -1,0 +1,16 @@
+"""Tests on a real Ray cluster. They need the extra `ray`, and a network of nothing but loopback."""
+
+import importlib.util
+
+import pytest
+
+from tests.cluster.nodes import Cluster, on_loopback_only
+from tests.support.project import Project
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    if not on_loopback_only() or not importlib.util.find_spec("ray"):
+        pytest.skip("run these with `nox -s cluster`, which makes a network namespace for Ray")
+    with Project(tmp_path_factory.mktemp("cluster")) as project, Cluster(project) as made:
+        yield made

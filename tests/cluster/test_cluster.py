@@ -1,0 +1,142 @@
+import signal
+import uuid
+
+import pytest
+
+from tests.cluster.nodes import ADDRESS
+from tests.support.machine import processes_with
+from tests.support.project import eventually
+from tests.support.scenarios import chat_scenario, expecting, script_scenario, table
+
+
+def variant(name, **hardware):
+    return table(f"variants.{name}", hardware=hardware)
+
+
+def stored(folder):
+    return sorted(folder.glob("cells/*/result.json"))
+
+
+def held_scenario(project, name, *parts):
+    """A scenario whose cell waits for a file, with a word by which to find its process."""
+    word, gate = uuid.uuid4().hex, project.root / f"gate-{name}"
+    text = script_scenario(f"until [ -e {gate} ]; do sleep 0.1; done; echo {word}", *parts)
+    return project.scenario(name, text), word, gate
+
+
+def test_files_travel_out_and_results_come_back(cluster, tmp_path):
+    project = cluster.project
+    project.index.publish("engine==1.0")
+    project.recipes('[[recipes]]\nwhy = "A test."\nwhen = ["engine"]\nenv = { FROM_RECIPE = "yes" }')
+    script = "#!/bin/sh\necho $FROM_RECIPE; head -c 9000000 /dev/zero | tr '\\0' x; echo; env\n"
+    versions = table("versions", reported="engine==1.0")
+    folders = [
+        project.scenario("100-files", script_scenario("tools/say", versions), {"tools/say": script}),
+        project.scenario("101-bug", chat_scenario("bug", expecting("reproduced"))),
+        project.scenario("102-fine", chat_scenario()),
+    ]
+    (folders[0] / "tools/say").chmod(0o755)
+
+    outcome = cluster.run(*folders, "--results", tmp_path)
+
+    assert (outcome.code, outcome.verdicts) == (0, ["passed", "reproduced", "passed"])
+    assert {cell.result["machine"]["host"] for cell in outcome.cells} == {"head", "second", "npu"}
+    first, long_line, variables = outcome.cells[0].log().split("\n", 2)
+    assert (first, long_line == "x" * 9_000_000) == ("yes", True)
+    assert "RAY_" not in variables
+    assert outcome.cells[0].pins == ["engine==1.0"]
+    assert not project.environments
+
+    again = cluster.run(*folders, "--results", tmp_path, "--resume")
+    assert [cell["path"] for cell in again.cells] == [cell["path"] for cell in outcome.cells]
+    assert len(stored(tmp_path)) == 3
+
+
+def test_a_cell_cannot_reach_our_ray(cluster, tmp_path):
+    knock = f"import socket, sys; sys.exit(socket.socket().connect_ex(('127.0.0.1', {ADDRESS[-4:]})) == 0)"
+    folder = cluster.project.scenario("110-knock", script_scenario("python knock.py"), {"knock.py": knock})
+    assert cluster.run(folder, "--results", tmp_path).verdicts == ["passed"]
+
+
+def test_variants_are_chosen_for_the_cluster_and_what_no_node_holds_is_skipped(cluster, tmp_path):
+    show = "echo devices=$ASCEND_RT_VISIBLE_DEVICES"
+    variants = {
+        "120-one": [variant("gpu", kind="cuda"), variant("npu", kind="ascend"), variant("cpu", kind="cpu")],
+        "121-both": [variant("npu", kind="ascend", count=2)],
+        "122-too-many": [variant("npu", kind="ascend", count=3)],
+        "123-too-large": [variant("npu", kind="ascend", memory_gb=100)],
+        "124-gpu": [variant("gpu", kind="cuda")],
+    }
+    folders = [cluster.project.scenario(name, script_scenario(show, *variants[name])) for name in variants]
+
+    outcome = cluster.run(*folders, "--backend", "venv", "--results", tmp_path)
+
+    assert outcome.verdicts == ["passed", "passed", "skipped", "skipped", "skipped"]
+    one, both, too_many, *_ = outcome.cells
+    assert (one["variant"], one.result["machine"]["host"], one.result["device_model"]) == (
+        "npu",
+        "npu",
+        "910B3",
+    )
+    assert one.log() in ("devices=0\n", "devices=1\n")
+    assert both.log() == "devices=0,1\n"
+    assert "2 x 910B3" in too_many["reason"]
+
+
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGTERM, 130), (signal.SIGKILL, -9)])
+def test_the_end_of_the_command_ends_its_cells(cluster, tmp_path, number, code):
+    folder, word, _ = held_scenario(cluster.project, "130-held")
+    process = cluster.project.start("run", folder, "--ray", ADDRESS, "--results", tmp_path)
+    eventually(lambda: processes_with(word))
+
+    process.send_signal(number)
+
+    assert cluster.project.finish(process).code == code
+    eventually(lambda: not processes_with(word))
+    assert stored(tmp_path) == []
+
+
+def test_a_wrong_token_is_an_error_with_a_next_step(cluster, tmp_path, monkeypatch):
+    (tmp_path / "token").write_text("0" * 64)
+    monkeypatch.setitem(cluster.project.variables, "RAY_AUTH_TOKEN_PATH", str(tmp_path / "token"))
+    outcome = cluster.run(cluster.project.scenario("135-token", script_scenario("true")))
+    assert outcome.code == 3
+    assert "cannot be joined" in outcome.err
+
+
+def test_a_cell_whose_node_dies_runs_again_elsewhere_and_is_recorded_once(cluster, tmp_path):
+    project = cluster.project
+    held = [held_scenario(project, f"14{number}-held") for number in range(3)]
+    process = project.start(
+        "run", *(item[0] for item in held), "--json", "--ray", ADDRESS, "--results", tmp_path
+    )
+    words = {cluster.node_of(eventually(lambda w=word: processes_with(w))[0]): word for _, word, _ in held}
+
+    cluster.kill("second")
+    eventually(lambda: not processes_with(words["second"]))
+    for _, _, gate in held:
+        gate.touch()
+    outcome = project.finish(process)
+
+    assert (outcome.code, outcome.verdicts) == (0, ["passed"] * 3)
+    assert len(stored(tmp_path)) == 3
+    (moved,) = [cell for cell in outcome.cells if words["second"] in cell.log()]
+    assert moved.result["machine"]["host"] != "second"
+    assert len(moved.result["attempts"]) == 1
+    assert "No result came back from the node second" in moved.result["notes"][0]
+
+
+def test_losing_the_only_node_that_holds_a_cell_is_an_error(cluster, tmp_path):
+    project = cluster.project
+    folder, word, _ = held_scenario(project, "150-held", variant("npu", kind="ascend"))
+    process = project.start(
+        "run", folder, "--json", "--backend=venv", "--ray", ADDRESS, "--results", tmp_path
+    )
+    eventually(lambda: processes_with(word))
+
+    cluster.kill("npu")
+    outcome = project.finish(process)
+
+    assert (outcome.code, outcome.verdicts) == (3, ["error"])
+    assert "No result came back from the node npu" in outcome.cell["reason"]
+    assert len(stored(tmp_path)) == 1
