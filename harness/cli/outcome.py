@@ -6,6 +6,7 @@ from contextlib import closing
 
 from rich.console import Console
 
+from harness.cli.progress import say
 from harness.cli.report import write_site
 from harness.cli.terminal import make_console, make_table, plain, print_json
 from harness.errors import ExitCode, ReproError
@@ -94,12 +95,12 @@ def show_result(console: Console, stored: StoredResult) -> None:
         f"a surprise: expected {result.expected}" * result.surprise,
     ]
     aside = f" ({'; '.join(filter(None, remarks))})" if any(remarks) else ""
-    console.print(plain(f"{result.scenario} [{result.variant}] {result.target}".strip(), "dim"))
-    console.print(plain(result.verdict, _STYLES.get(result.verdict, "")) + plain(f"{aside}: {result.reason}"))
+    say(console, plain(f"{result.scenario} [{result.variant}] {result.target}".strip(), "dim"))
+    say(console, plain(result.verdict, _STYLES.get(result.verdict, "")) + plain(f"{aside}: {result.reason}"))
     if result.deciding and (sighting := result.deciding.sighting):
-        console.print(plain(f"  {sighting.step}.log, from line {sighting.line}:", "dim"))
-        console.print(plain(textwrap.indent(sighting.text, "    ")))
-    console.print()
+        say(console, plain(f"  {sighting.step}.log, from line {sighting.line}:", "dim"))
+        say(console, plain(textwrap.indent(sighting.text, "    ")))
+    say(console)
 
 
 def show_table(console: Console, results: Sequence[Result]) -> None:

@@ -6,14 +6,25 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
+from rich.console import Console
 from rich.live import Live
 from rich.spinner import Spinner
+from rich.text import Text
 
 from harness.cli.terminal import make_console, plain
 from harness.progress import Progress
 
 _SECONDS_BETWEEN_LINES = 10
 _WORTH_A_TIME = 2
+
+
+def say(console: Console, *parts: Text) -> None:
+    """Print one line. Laying it out takes rich a millisecond, which only a terminal has any use for."""
+    if console.is_terminal:
+        console.print(*parts, sep="")
+    else:
+        console.file.write("".join(part.plain for part in parts) + "\n")
+        console.file.flush()
 
 
 class _Voice(threading.local):
@@ -38,10 +49,10 @@ class TerminalProgress(Progress):
         self._warned: set[str] = set()
 
     def heading(self, text: str) -> None:
-        self._console.print(plain(text, "bold"))
+        say(self._console, plain(text, "bold"))
 
     def note(self, text: str) -> None:
-        self._console.print(plain(f"  {self._voice.tag}{text}"))
+        say(self._console, plain(f"  {self._voice.tag}{text}"))
         self._last_line = time.monotonic()
 
     def warn(self, text: str) -> None:
