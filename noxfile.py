@@ -1,7 +1,10 @@
 """The project's tasks. `nox -l` lists them."""
 
+import datetime
 import hashlib
 import os
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 from typing import NoReturn
@@ -17,6 +20,8 @@ CI_CELLS = (
     ["--variant", "emulated", "000", "001", "002", "003", "004"],
     ["--variant", "emulated", "001", "--at", "vllm==0.9.1 vllm-ascend==0.9.1rc1"],
 )
+NIGHTS_KEPT = 14
+NIGHTS = Path("reports/nights")
 
 
 def install(session: nox.Session, *extras: str) -> None:
@@ -80,3 +85,92 @@ def engines(session: nox.Session) -> None:
     """The slow tests on real engines: the emulator's kernels, its greedy tokens, the reported commands."""
     install(session, "test")
     session.run("pytest", "tests/engines", *session.posargs)
+
+
+@nox.session
+def cluster(session: nox.Session) -> None:
+    """The tests on three Ray nodes, in a network namespace that has only loopback."""
+    install(session, "ray", "test")
+    session.run("python", "tests/cluster/loopback.py", "pytest", "tests/cluster", *session.posargs)
+
+
+@nox.session
+def docker(session: nox.Session) -> None:
+    """The tests that need a Docker engine."""
+    install(session, "test")
+    session.run("pytest", "tests/docker", *session.posargs)
+
+
+@nox.session
+def browser(session: nox.Session) -> None:
+    """The tests of the report's pages, which need Chromium on PATH."""
+    install(session, "browser", "test")
+    session.run("pytest", "tests/browser", *session.posargs)
+
+
+@nox.session(python=False)
+def workflows(session: nox.Session) -> None:
+    """actionlint, which has to be on PATH, on the GitHub workflows."""
+    session.run("actionlint", *session.posargs, external=True)
+
+
+@nox.session
+def benchmark(session: nox.Session) -> None:
+    """One of benchmarks/, as in: nox -s benchmark -- soak --runs 20"""
+    install(session, "benchmark", "test")
+    name, *arguments = session.posargs or ["cells"]
+    session.run("python", "-m", f"benchmarks.{name}", *arguments)
+
+
+@nox.session
+def nightly(session: nox.Session) -> None:
+    """One runner's part of the matrix, as in: nox -s nightly -- --hardware cuda"""
+    install(session)
+    # A surprise does not fail the job night after night. `changes` reports it, on the night that it appears.
+    session.run("repro", "run", "--matrix", *session.posargs, success_codes=[0, 1])
+
+
+@nox.session(python=False)
+def await_runners(session: nox.Session) -> None:
+    """Within a GitHub workflow, wait for the jobs that run cells."""
+    summarise(session, sys.executable, ".github/await_runners.py", *session.posargs)
+
+
+@nox.session
+def publish(session: nox.Session) -> None:
+    """File reports/tonight among the earlier nights, and build reports/site from them all."""
+    install(session)
+    tonight = Path("reports/tonight")
+    for folder in (tonight, NIGHTS):
+        folder.mkdir(parents=True, exist_ok=True)
+    night = tonight.rename(NIGHTS / f"{datetime.datetime.now(datetime.UTC):%Y%m%dT%H%M%S.%fZ}")
+    (night / "night").touch()  # A cache may drop an empty folder, and a night with no results is news.
+    for old in sorted(NIGHTS.iterdir())[:-NIGHTS_KEPT]:
+        shutil.rmtree(old)
+    session.run("repro", "report", NIGHTS, "--out", "reports/site")
+
+
+@nox.session
+def changes(session: nox.Session) -> None:
+    """After `publish`: sum up what changed since the night before, and tonight's matrix. News fails it."""
+    install(session)
+    if not (nights := sorted(NIGHTS.glob("*"))):
+        session.error("There is no night yet. Run `nox -s publish` first.")
+    old, new = [Path(session.create_tmp()), *nights][-2:]
+    program = Path(session.bin, "repro")
+    link = ["--site-url", url] if (url := os.environ.get("SITE_URL")) else []
+    try:
+        summarise(session, program, "diff", old, new, "--format", "markdown")
+    finally:
+        summarise(session, program, "report", new, "--format", "markdown", *link)
+
+
+def summarise(session: nox.Session, *command: str | Path) -> None:
+    """Show what a command prints, and add it to the job's summary if there is one."""
+    finished = subprocess.run(command, stdout=subprocess.PIPE, encoding="utf-8")
+    print(finished.stdout, flush=True)
+    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with Path(summary).open("a", encoding="utf-8") as stream:
+            stream.write(finished.stdout + "\n")
+    if finished.returncode:
+        session.error(f"{Path(command[0]).name} {command[1]} exited with {finished.returncode}")
