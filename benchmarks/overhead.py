@@ -1,0 +1,49 @@
+"""A warm cell against its commands run bare: `python -m benchmarks.overhead`."""
+
+import sys
+
+from benchmarks.measuring import REPRO, describe_machine, holds, measure, median, temporary_project
+from tests.support.scenarios import chat_scenario, table
+
+ROUNDS = 9
+BARE = """
+import http.client, socket, subprocess, sys, time
+
+with socket.create_server(("127.0.0.1", 0)) as probe:
+    port = probe.getsockname()[1]
+server = subprocess.Popen([sys.executable, sys.argv[1], str(port)])
+try:
+    while True:
+        connection = http.client.HTTPConnection("127.0.0.1", port)
+        try:
+            connection.request("GET", "/health")
+            connection.getresponse().read()
+            break
+        except ConnectionError:
+            time.sleep(0.005)
+    connection.request("POST", "/v1/chat/completions", '{"model": "m"}')
+    assert connection.getresponse().status == 200
+finally:
+    server.kill()
+    server.wait()
+"""
+
+
+def main() -> int:
+    print(describe_machine(), flush=True)
+    with temporary_project() as project:
+        project.index.publish("engine==1.0")
+        text = chat_scenario("none", table("versions", reported="engine==1.0"))
+        folder = project.scenario("900-chat", text)
+        command = [*REPRO, "run", folder]
+        measure(command, project)
+        bare_command = [project.environments[0] / "venv/bin/python", "-c", BARE, folder / "server.py"]
+        pairs = [(measure(bare_command, project), measure(command, project)) for _ in range(ROUNDS)]
+    bare, cell = map(median, zip(*pairs, strict=True))
+    print(f"Start a server, send a request  {bare}\nThe same through `repro run`    {cell}")
+    added = cell.seconds - bare.seconds
+    return int(not holds(f"a warm cell adds at most 1 s: {added:.2f} s", added <= 1))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
