@@ -17,6 +17,7 @@ PREFIX = "/opt/repro"
 """The virtual environment within our images."""
 # Releases on one torch share these, and they are four fifths of an environment.
 _SHARED = re.compile(r"torch|torch-npu|triton|nvidia-.+-cu\d+|nvidia-cu.+")
+_USUAL_MODELS = {"ascend": "910B"}  # With no device at hand, as for an export.
 
 
 def is_shared(package: str) -> bool:
@@ -33,9 +34,9 @@ class ImageRule(tomlfile.Table):
     """Why the release cannot be installed from the index for this device."""
 
     def name_for(self, target: Target, device: Device, model: str | None, python: str) -> str | None:
-        """With no device at hand, as for an export, any model matches."""
+        model = model or _USUAL_MODELS.get(device, "")
         matching = next((item for item in self.when if item.matches(target.versions)), None)
-        if matching is None or device not in self.devices or (model and not re.search(self.models, model)):
+        if matching is None or device not in self.devices or not re.search(self.models, model):
             return None
         version = target.versions[matching.names[0]] if matching.names else ""
         return self.image.format(python=".".join(python.split(".")[:2]), version=version)

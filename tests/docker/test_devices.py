@@ -1,0 +1,94 @@
+"""Variants with real devices, as far as they go on a machine that has none."""
+
+import os
+import shutil
+
+import pytest
+
+from tests.support import REPOSITORY
+from tests.support.devices import fake_nvml
+from tests.support.scenarios import script_scenario, table
+
+GPU = table("variants.real", hardware={"kind": "cuda"})
+
+
+@pytest.fixture
+def with_gpu(project):
+    fake_nvml(project, count=1)
+    project.index.publish("engine==1.0")
+    project.index.publish("engine==2.0")
+    return project
+
+
+@pytest.fixture
+def official(project, base, api):
+    """An image with engine 1.0 and an entrypoint that would never end, which both releases' tags name."""
+    repository = f"repro-matrix-test-official-{os.urandom(4).hex()}"
+    install = (
+        "import pathlib, site; folder = pathlib.Path(site.getsitepackages()[0], 'engine-1.0.dist-info'); "
+        "folder.mkdir(parents=True); (folder / 'METADATA').write_text('Name: engine\\nVersion: 1.0')"
+    )
+    container = api.create_container(base, ["python3", "-c", install], network_disabled=True)["Id"]
+    api.start(container)
+    api.wait(container)
+    api.commit(
+        container, repository, "v1.0", changes=['ENTRYPOINT ["sleep", "3600"]', "ENV TOOLKIT=/opt/kit"]
+    )
+    api.remove_container(container)
+    api.tag(f"{repository}:v1.0", repository, "v2.0")
+    shutil.copytree(REPOSITORY / "images/docker", project.images / "docker")
+    everywhere = {"when": ["engine"], "devices": ["cpu"]}
+    (project.images / "docker/images.toml").write_text(
+        table("[bases]", **everywhere, image=base)
+        + "\n"
+        + table("[official]", **everywhere, image=repository + ":v{version}", default=True)
+    )
+    for version in ("1.0", "2.0"):
+        project.index.publish(f"engine=={version}")
+    yield repository
+    for version in ("1.0", "2.0"):
+        api.remove_image(f"{repository}:v{version}")
+
+
+def test_real_devices_choose_docker_and_a_missing_nvidia_runtime_is_an_error(with_gpu, base, api, containers):
+    if "nvidia" in api.info()["Runtimes"] or shutil.which("nvidia-container-runtime-hook"):
+        pytest.skip("this machine has NVIDIA's runtime")
+    shutil.copytree(REPOSITORY / "images/docker", with_gpu.images / "docker")
+    (with_gpu.images / "docker/images.toml").write_text(
+        table("[bases]", when=["*"], devices=["cuda"], image=base)
+    )
+
+    outcome = with_gpu.run_text(script_scenario("true", GPU))
+
+    assert (outcome.code, outcome.cell["verdict"], outcome.cell["backend"]) == (3, "error", "docker")
+    assert "Install the NVIDIA Container Toolkit" in outcome.cell["reason"]
+    assert containers() == []
+
+
+def test_a_cell_runs_in_the_official_image(project, official):
+    text = script_scenario(
+        "python -c 'print(1 + 1)'; echo $TOOLKIT", table("versions", reported="engine==1.0")
+    )
+
+    outcome = project.run_text(text, "--backend=docker")
+
+    assert (outcome.verdicts, outcome.cell.log()) == (["passed"], "2\n/opt/kit\n")
+    assert outcome.cell.result["image"]["name"] == f"{official}:v1.0"
+    assert outcome.cell.pins == ["engine==1.0"]
+    assert project.environments == []
+
+
+def test_an_official_image_with_other_versions_is_never_judged(project, official):
+    text = script_scenario(
+        "python -c 'import engine; print(engine.VERSION)'", table("versions", reported="engine==2.0")
+    )
+
+    asked_for, by_default = (
+        project.run_text(text, "--image=official").cell,
+        project.run_text(text, "--backend=docker").cell,
+    )
+
+    assert asked_for["verdict"] == "error"
+    assert "has engine 1.0, and the cell needs engine==2.0" in asked_for["reason"]
+    assert (by_default["verdict"], by_default.log()) == ("passed", "2.0\n")
+    assert "built from the lock instead" in by_default.result["notes"][0]

@@ -1,0 +1,130 @@
+"""`repro gc`, `repro shell` and `repro export`, without Docker."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.machine import processes_with
+from tests.support.project import PATIENCE
+from tests.support.scenarios import chat_scenario, scenario_text, script_scenario, step, success, table
+
+
+def test_gc_shows_the_cache_and_then_frees_it(project):
+    project.index.publish("engine==1.0", files={"large.txt": os.urandom(1_000_000).hex()})
+    project.run_text(script_scenario("true"), "--at=engine==1.0")
+    (stranger := project.cache / "environments/not-ours").mkdir()
+
+    shown, freed = project.repro("gc", "--dry-run", "--json").json, project.repro("gc")
+
+    assert [(entry["label"], entry["freed"]) for entry in shown["entries"]] == [("engine==1.0", False)]
+    assert shown["bytes_after"] > 2_000_000
+    assert (freed.code, "freed" in freed.out) == (0, True)
+    assert project.environments == [stranger]
+    assert not list(project.cache.rglob("large.txt"))
+
+
+def test_a_shell_has_the_cells_environment_and_its_printed_commands_work(project):
+    project.index.publish("engine==1.0")
+    parts = table("versions", reported="engine==1.0"), table("environment", env={"SHARED": "a b"})
+    steps = (
+        step(id="one", run='echo "$SHARED, $OWN" # a remark', env={"OWN": "it's"}),
+        step(id="two", run="ls"),
+    )
+    folder = project.scenario("one", scenario_text(*parts, *steps, success("true")))
+    commands = project.repro("shell", folder).out
+    (typed := project.root / "typed").write_text(
+        f"{commands}\npython -c 'import engine; print(engine.VERSION)'\nexit 4"
+    )
+    project.prefix = ["sh", "-c", '"$@" < "$0"', str(typed)]
+
+    outcome = project.repro("shell", folder)
+
+    assert (outcome.code, outcome.out.splitlines()[-3:]) == (4, ["a b, it's", "scenario.toml", "1.0"])
+
+
+def test_a_shell_on_a_terminal_takes_ctrl_c_and_leaves_nothing_behind(project):
+    word, (ours, theirs) = os.urandom(6).hex(), os.openpty()
+    command = [sys.executable, "-m", "harness", "shell", project.scenario("one", script_scenario("true"))]
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+
+    def expect(text):
+        seen = b""
+        while text not in seen:
+            seen += os.read(ours, 4096)
+
+    with subprocess.Popen(command, cwd=project.folder, env=project.environ, **streams) as shell:
+        os.close(theirs)
+        expect(b"(repro) $ ")
+        sleeper = "python -c 'import time; print(6 * 7000); time.sleep(3600)'"
+        os.write(ours, f"{sleeper} {word} > /dev/null & {sleeper}\n".encode())
+        expect(b"42000\r\n")
+        os.write(ours, b"\x03")
+        expect(b"(repro) $ ")
+        os.write(ours, b"exit 9\n")
+        assert shell.wait(PATIENCE) == 9
+    os.close(ours)
+    assert processes_with(word) == []
+
+
+def run_exported(project, text):
+    folder = project.scenario("one", text)
+    assert project.repro("export", folder, "--out=out").code == 0
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    script = [sys.executable, "-I", "../reproduce.py"]
+    return subprocess.run(
+        script, cwd=project.folder / "out/scenario", env={"PATH": path}, capture_output=True, text=True
+    )
+
+
+def test_users_text_stays_text_in_an_export(project):
+    nasty = "'''\"\"\" ``` \\ {% x %} 中文"
+    text = script_scenario('printf "%s\\n" "$TEXT"', table("environment", env={"TEXT": nasty}))
+
+    done = run_exported(project, text.replace("A test", "```"))
+
+    assert (done.returncode, f"script | {nasty}\n" in done.stdout) == (0, True)
+    assert "````text\n```\n" in (project.folder / "out/README.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("raised", "code"), [("AttributeError('no config')", 1), ("AttributeError('other')", 2)]
+)
+def test_an_exported_script_tells_the_symptom_from_another_failure(project, raised, code):
+    symptom = table("symptom", exception="AttributeError", message="no config", function="<module>")
+    text = scenario_text(step(run=f'python -c "raise {raised}"'), symptom, success("true"))
+
+    assert run_exported(project, text).returncode == code
+
+
+def test_an_export_of_a_real_variant_says_how_to_pass_devices_and_model(project):
+    project.index.publish("engine==1.0")
+    variant = table("variants.real", hardware={"kind": "cuda", "count": 2}, model="org/large")
+    folder = project.scenario("one", chat_scenario("bug", table("versions", reported="engine==1.0"), variant))
+
+    assert project.repro("export", folder, "--variant=real").code == 0
+
+    out = project.folder / "reproduce-one"
+    assert sorted(path.name for path in out.iterdir()) == [
+        "Dockerfile",
+        "README.md",
+        "repro_matrix.pth",
+        "reproduce.py",
+        "requirements.txt",
+        "scenario",
+    ]
+    assert all(words in (out / "README.md").read_text() for words in ("--gpus=2", "hf download org/large"))
+    assert "engine==1.0 --hash=sha256:" in (out / "requirements.txt").read_text()
+
+
+def test_an_export_never_overwrites(project):
+    folder = project.scenario("one", script_scenario("true"))
+    shutil.copytree(folder, project.folder / "out")
+
+    outcome = project.repro("export", folder, "--out=out")
+
+    assert (outcome.code, "exists already" in outcome.err) == (2, True)
+    assert [path.name for path in (project.folder / "out").iterdir()] == ["scenario.toml"]

@@ -1,0 +1,23 @@
+"""images/locks holds the lock of every shipped cell, and no other."""
+
+import platform
+
+from harness import locations
+from harness.run import Bench
+from harness.run.shipping import locks_to_ship
+from harness.scenario import load_scenario
+from tests.support import REPOSITORY
+
+LOCKS = sorted((locations.shipped_images() / "locks").iterdir())
+
+
+def test_the_locks_are_those_that_the_scenarios_need(monkeypatch, tmp_path):
+    monkeypatch.setenv("REPRO_CACHE", str(tmp_path))
+    monkeypatch.delenv("REPRO_IMAGES", raising=False)
+    monkeypatch.setattr(platform, "machine", lambda: "x86_64")
+    monkeypatch.setattr("harness.run.shipping.check_releases", lambda *_, **__: None)
+    scenarios = [load_scenario(file.parent) for file in REPOSITORY.glob("scenarios/*/scenario.toml")]
+
+    needed = {request.file_name for _, request in locks_to_ship(scenarios, (), None, Bench())}
+
+    assert {file.name for file in LOCKS} == needed, "Run `repro lock`, and delete the locks that it replaces."
