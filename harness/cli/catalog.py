@@ -1,4 +1,4 @@
-"""`repro list` and `repro check`."""
+"""`repro list`, `repro check` and `repro schema`."""
 
 from typing import TYPE_CHECKING
 
@@ -67,6 +67,14 @@ def check(selectors: options.Selectors = None) -> None:
         else:
             make_console().print(plain(f"{scenario.id}: ok"))
     raise typer.Exit(code)
+
+
+def schema() -> None:
+    """Print the JSON Schema of scenario.toml, for an editor to check against."""
+    from harness.cli.terminal import print_json
+    from harness.scenario.format import Document
+
+    print_json({**Document.model_json_schema(), "title": "Repro Matrix scenario"})
 
 
 def _check_releases(scenario: "Scenario", bench: "Bench") -> None:

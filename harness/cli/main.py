@@ -9,15 +9,23 @@ from typing import Annotated, NoReturn
 import typer
 
 import harness
-from harness.cli import catalog, lock, report, run
+from harness.cli import bisect, catalog, diff, intake, lock, machine, one_cell, report, run
 from harness.errors import ExitCode, ReproError, explain_os_error
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command("run")(run.run)
 app.command("report")(report.report)
+app.command("bisect")(bisect.bisect)
+app.command("diff")(diff.diff)
+app.command("import")(intake.import_report)
 app.command("list")(catalog.list_scenarios)
 app.command("check")(catalog.check)
+app.command("schema")(catalog.schema)
 app.command("lock")(lock.lock)
+app.command("doctor")(machine.doctor)
+app.command("gc")(machine.gc)
+app.command("shell")(one_cell.shell)
+app.command("export")(one_cell.export)
 
 
 def _show_version(wanted: bool) -> None:

@@ -12,7 +12,12 @@ if TYPE_CHECKING:
     from harness.run import Bench, Cell
 
 Selector = Annotated[
-    str, typer.Argument(metavar="ID|PATH", help="A scenario, by id, leading number or folder.")
+    str,
+    typer.Argument(
+        metavar="ID|PATH",
+        help="A scenario, by id, leading number or folder.",
+        autocompletion=options.complete_scenario,
+    ),
 ]
 At = Annotated[str | None, typer.Option("--at", metavar="TARGET", help="Default: the reported target.")]
 

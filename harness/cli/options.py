@@ -20,9 +20,20 @@ if TYPE_CHECKING:
 
 DEFAULT_RESULTS = Path("reports")
 
+
+def complete_scenario(incomplete: str) -> list[str]:
+    from harness.scenario.catalog import known_folders
+
+    return [name for name in known_folders() if name.startswith(incomplete)]
+
+
 Selectors = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[ID|PATH]...", help="Scenarios, by id, leading number or folder. Default: all."),
+    typer.Argument(
+        metavar="[ID|PATH]...",
+        help="Scenarios, by id, leading number or folder. Default: all.",
+        autocompletion=complete_scenario,
+    ),
 ]
 At = Annotated[
     list[str] | None,
