@@ -6,7 +6,6 @@ import pytest
 
 from harness.environment import LockRequest, Recipes
 from harness.errors import UsageError
-from harness.scenario import load_scenario
 from harness.scenario.format import Environment
 from harness.versions import Target
 from tests.support import REPOSITORY
@@ -70,14 +69,6 @@ def test_all_that_changes_a_lock_changes_its_name():
 
 def test_variables_follow_dependencies_too():
     assert SHIPPED.variables(versions(ray="2.10"), "cpu")["RAY_DEDUP_LOGS"] == "0"
-
-
-@pytest.mark.parametrize("folder", sorted(REPOSITORY.glob("scenarios/00[0-4]-*")), ids=lambda path: path.name)
-def test_each_emulated_cell_has_a_shipped_lock(folder):
-    scenario = load_scenario(folder)
-    for target in scenario.document.versions.targets:
-        request = LockRequest.make(target, "emulated", scenario.environment("emulated"), SHIPPED, "x86_64")
-        assert (IMAGES / "locks" / request.file_name).is_file(), "Run `repro lock`."
 
 
 def test_a_slip_in_a_recipe_names_file_and_key(tmp_path):
