@@ -61,7 +61,7 @@ class CellPages:
         shown = (
             design(),
             (run.folder.name, cell.column.day, command, lock_file),
-            flags and [(flag.sentence, flag.run and flag.run.id) for flag in flags],
+            None if flags is None else [(flag.sentence, flag.run and flag.run.id) for flag in flags],
             [other.id for other in (*earlier, *later)],
             [(heading, other.id) for heading, other in neighbours],
         )
@@ -142,9 +142,9 @@ def _with_neighbours(row: Row) -> Iterator[tuple[Cell, list[tuple[str, Run]]]]:
             neighbours.append(("this release with its own day's dependencies", releases[place].shown))
         elif cell.shown.result.lock and place is not None:
             for older in releases[max(0, place - 1) : place]:
-                neighbours.append((f"{older.column.label}, the nearest older target run", older.shown))
+                neighbours.append((f"{older.column.label}, the older neighbour", older.shown))
             # The newer one's page has that comparison, so it is repeated only where it may explain something.
             for newer in releases[place + 1 : place + 2]:
                 if place == 0 or newer.verdict != cell.verdict:
-                    neighbours.append((f"{newer.column.label}, the nearest newer target run", newer.shown))
+                    neighbours.append((f"{newer.column.label}, the newer neighbour", newer.shown))
         yield cell, neighbours

@@ -15,6 +15,8 @@ Day = datetime.date | Literal["own", "nightly"]
 """A day that was chosen; the release's own; or that of each run, as `latest` takes it."""
 
 _PART = re.compile(r"(?:^|\s)([A-Za-z0-9][\w.-]*)(\[[\w.,-]*\])?(==|@)")
+_REPOSITORY = re.compile(r"^git\+.*@(?=[^@]+$)")
+_PARENT_FOLDERS = re.compile(r"^file://.*(?=/[^/]+$)")
 _COMMIT = re.compile(r"\b([0-9a-f]{10})[0-9a-f]{30}\b")
 
 
@@ -28,7 +30,10 @@ class Column:
         """Each package with its version or `@REF`. A plugin comes before the engine that it extends."""
         _, *pieces = _PART.split(self.target)
         parts = [
-            (name, "@" * (sign == "@") + _COMMIT.sub(r"\1", value.strip()) + (extras or ""))
+            (
+                name,
+                "@" * (sign == "@") + _brief(value.strip()) + (extras or ""),
+            )
             for name, extras, sign, value in zip(*(pieces[start::4] for start in range(4)), strict=True)
         ]
         names = [name for name, _ in parts]
@@ -72,6 +77,11 @@ class Column:
     @cached_property
     def order(self) -> tuple[bool, bool, tuple[Version, ...], str, str]:
         return not self.is_release, self.versions is None, self.versions or (), self.target, str(self.day)
+
+
+def _brief(origin: str) -> str:
+    """A revision without its repository, or a checkout's own folder. A cell's page has the whole target."""
+    return _COMMIT.sub(r"\1", _PARENT_FOLDERS.sub("…", _REPOSITORY.sub("", origin)))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -42,7 +42,8 @@ def _course(cells: Sequence[Cell], releases: Releases) -> str:
         return f"flaky: {both}" if is_flaky else both
     course = ", ".join(_change(*pair, releases) for pair in changes)
     first = list(itertools.takewhile(lambda cell: cell.verdict == "reproduced", decided))
-    return f"{_where('reproduced', first)}; {course}" if first else course
+    is_named_already = len(first) == 1 and not releases.are_neighbours(*(cell.column for cell in changes[0]))
+    return f"{_where('reproduced', first)}; {course}" if first and not is_named_already else course
 
 
 def _change(older: Cell, newer: Cell, releases: Releases) -> str:

@@ -30,7 +30,7 @@ def marks(made):
 
 
 def test_releases_come_in_version_order_and_everything_else_after_them(made):
-    made.add("vllm@" + "ab12" * 10)
+    made.add("vllm@git+https://example.org/vllm@" + "ab12" * 10)
     made.add("vllm==0.9.0", as_of=DAY)
     made.add_row(dict.fromkeys(["0.10.0", "0.9.0.post1", "0.9.0", "0.9.0rc1"], P))
     (table,) = read_matrix([made.root]).tables
@@ -45,14 +45,14 @@ def test_each_set_of_packages_has_a_table(made):
         "vllm==1",
         "sglang==1",
         "vllm==2 vllm-ascend==1",
-        "vllm==1 vllm-ascend@/a b",
+        "vllm==1 vllm-ascend@file:///src/fix",
     ):
         made.add(target)
     tables = read_matrix([made.root]).tables
     assert [(table.engine, [column.label for column in table.columns]) for table in tables] == [
         ("sglang", ["1"]),
         ("vllm", ["1"]),
-        ("vllm-ascend + vllm", ["1 (vllm 2)", "@/a b (vllm 1)"]),
+        ("vllm-ascend + vllm", ["1 (vllm 2)", "@…/fix (vllm 1)"]),
         ("No target", ["Python alone"]),
         ("Other targets", ["what is this"]),
     ]

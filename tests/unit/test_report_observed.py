@@ -61,7 +61,7 @@ def test_a_release_that_only_another_scenario_ran_lies_between(made):
 def test_a_release_that_the_scenario_names_lies_between(made):
     text = SCENARIO + '[versions]\naffected = ["vllm>=0.4.0,<0.4.4.post4"]\n'
     made.add_row({"0.4.4": R, "0.4.5": P}, scenario_text=text)
-    assert observed(made) == "reproduced on 0.4.4; fixed between 0.4.4 and 0.4.5"
+    assert observed(made) == "fixed between 0.4.4 and 0.4.5"
 
 
 @pytest.mark.parametrize(("status", "words"), [("found", "in 0.5.0"), ("range", "between 0.4.3 and 0.5.0")])

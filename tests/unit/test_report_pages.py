@@ -127,6 +127,22 @@ def test_a_scenario_page(made):
     assert texts(soup, "#bisections td a") == ["vllm==0.4.0", "vllm==0.4.1", "vllm==0.4.2"]
 
 
+def test_a_bisection_that_found_nothing_names_no_culprit(made):
+    made.add(**REAL)
+    doubts = {
+        "reason": "Too few runs.",
+        "warnings": ["Two boundaries."],
+        "rate": 0.3,
+        "candidates": ["a", "b"],
+    }
+    made.add_search(status="inconclusive", emulated=False, device_model="NVIDIA H100", **doubts)
+    soup = page(made, "scenarios/001-chat.html")
+    assert texts(soup, "#bisections h3") == ["The bug, over releases: inconclusive real NVIDIA H100"]
+    reason, warning, facts = texts(soup, "#bisections p")
+    assert (reason, warning) == ("Too few runs.", "Warning: Two boundaries.")
+    assert facts.endswith("an estimated 30% of runs. Still possible: a, b.")
+
+
 def test_only_measured_numbers_are_plotted(made):
     text = SCENARIO + "[variants.emulated.vars]\nlimits = { most = 3 }\n"
     others = [
