@@ -7,19 +7,29 @@ import datetime
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from packaging.version import Version
 
 from harness.digests import digest_value
+
+if TYPE_CHECKING:
+    from harness.environment.commits.build import CommitBuild
 
 FORMAT = 1
 _HEADER = re.compile(r"# ([a-z-]+): ?(.*)")
 _PACKAGE = re.compile(
     r"([\w.-]+)==(\S+)((?: --hash=\w+:[0-9a-f]+)*)  # (\d+) bytes(?:, built from sdist with (.*))?"
 )
+
+
+@dataclass(frozen=True)
+class LockedCommit:
+    hash: str
+    manner: str
+    """A digest of how it is built."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,8 @@ class LockedPackage:
     """Of the download, or 0 where the index does not say."""
     build_env: Mapping[str, str] | None = None
     """Set if the package is built from its sdist, with these variables."""
+    commit: LockedCommit | None = None
+    """Set if the package is built from a commit, and so is on no index."""
 
     @property
     def pin(self) -> str:
@@ -41,6 +53,8 @@ class LockedPackage:
         return self.pin + "".join(f" --hash={item}" for item in self.hashes)
 
     def line(self) -> str:
+        if self.commit:  # A comment, so that pip does not look for a release.
+            return f"# commit: {self.pin} {self.commit.hash} {self.commit.manner}"
         built = (
             ""
             if self.build_env is None
@@ -58,6 +72,14 @@ class Lock:
     packages: tuple[LockedPackage, ...]
     provisional_on: datetime.date | None = None
     """Set if the lock was resolved before its day was over, when more could still be uploaded."""
+    build: "CommitBuild | None" = field(default=None, compare=False, repr=False)
+    """How to get the wheel of its commit, if it has one. This is never written: a lock holds no URLs."""
+
+    @property
+    def without_commit(self) -> Self:
+        """What commits with the same requirements share."""
+        packages = tuple(package for package in self.packages if package.commit is None)
+        return replace(self, target=f"the requirements of {self.target}", packages=packages, build=None)
 
     @cached_property
     def versions(self) -> dict[str, Version]:
@@ -71,7 +93,8 @@ class Lock:
     def digest(self) -> str:
         """The same for any two locks that install the same things."""
         contents = [(package.requirement, package.build_env) for package in self.packages]
-        return digest_value([self.python, self.architecture, contents])
+        commits = [package.line() for package in self.packages if package.commit]
+        return digest_value([self.python, self.architecture, contents, *commits])
 
     def text(self) -> str:
         header = {
@@ -96,6 +119,8 @@ class Lock:
         if header.get("format") != str(FORMAT):
             raise ValueError(f"it has format {header.get('format')}, and this release reads format {FORMAT}")
         packages = tuple(_parse_package(line) for line in lines if not line.startswith("#"))
+        if "commit" in header:
+            packages = tuple(sorted((*packages, _parse_commit(header["commit"])), key=lambda item: item.name))
         if not {"target", "python", "architecture"} <= set(header) or header.get("packages") != str(
             len(packages)
         ):
@@ -107,6 +132,13 @@ class Lock:
         return cls(
             header["target"], header["python"], header["architecture"], as_of, packages, provisional_on
         )
+
+
+def _parse_commit(text: str) -> LockedPackage:
+    match = re.fullmatch(r"([\w.-]+)==(\S+) (\w+) (\w+)", text)
+    if not match:
+        raise ValueError("the line of its commit is damaged")
+    return LockedPackage(match[1], Version(match[2]), (), 0, commit=LockedCommit(match[3], match[4]))
 
 
 def _parse_package(line: str) -> LockedPackage:

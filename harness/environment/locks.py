@@ -1,12 +1,13 @@
 """Find the lock for a request: among the shipped ones, then in the cache, and only then from the index."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from harness.environment.commits.locking import CommitLocks
 from harness.environment.lock import Lock
 from harness.environment.request import LockRequest
 from harness.environment.resolver import Resolver, today
-from harness.errors import SetupError
+from harness.errors import SetupError, UsageError
 from harness.files import hold, write_whole
 from harness.progress import Progress
 
@@ -17,8 +18,15 @@ class Locks:
     cached: Path
     resolver: Resolver
     progress: Progress
+    commits: CommitLocks | None = None
 
     def get(self, request: LockRequest) -> Lock:
+        lock = self._find(request)
+        if self.commits and request.target.unreleased:
+            return replace(lock, build=self.commits.build_for(request))
+        return lock
+
+    def _find(self, request: LockRequest) -> Lock:
         if lock := self.stored(request):
             return lock
         path = self.cached / request.file_name
@@ -29,7 +37,7 @@ class Locks:
 
     def stored(self, request: LockRequest) -> Lock | None:
         """The lock, if it can be had without the network."""
-        if not request.target.pins and not request.add:
+        if not request.target.pins and not request.add and not request.requires:
             return Lock("", request.python, request.architecture, None, ())
         shipped = self.shipped / request.file_name
         try:
@@ -47,6 +55,8 @@ class Locks:
 
     def ship(self, request: LockRequest, *, refresh: bool) -> Path | None:
         """Write the lock among the shipped ones and give its path, unless it can still change."""
+        if request.target.unreleased:
+            raise UsageError("The lock of a commit or a checkout is not shipped. Name releases with --at.")
         path = self.shipped / request.file_name
         lock = self._resolve(request) if refresh else self.get(request)
         if lock.provisional_on or not lock.packages:
@@ -55,6 +65,8 @@ class Locks:
         return path
 
     def _resolve(self, request: LockRequest) -> Lock:
+        if self.commits and request.target.unreleased:
+            return self.commits.resolve(request, self.get)
         with self.progress.task(f"Resolving {request.target or 'the requirements'}"):
             return self.resolver.resolve(request)
 

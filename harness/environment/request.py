@@ -13,6 +13,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, canonicalize_version
 
 from harness.digests import digest_value
+from harness.environment.commits.rules import BuildRule
 from harness.environment.recipes import Device, Recipe, Recipes, SdistBuild
 from harness.errors import UsageError
 from harness.scenario.format import Environment
@@ -30,6 +31,10 @@ class LockRequest:
     override: tuple[str, ...]
     leave_out: tuple[str, ...]
     from_sdist: Mapping[str, SdistBuild]
+    commit_rule: BuildRule | None = None
+    """How the target's commit is built, if it has one."""
+    requires: tuple[str, ...] = ()
+    """What a commit asks for. Unlike `add`, none of it ignores the date."""
 
     @classmethod
     def make(
@@ -43,11 +48,15 @@ class LockRequest:
         """Combine a scenario's wishes with the recipes. What the user pins wins over any recipe."""
         matching = recipes.matching(target.versions, device)
         _check_needs(target, matching)
-        pinned = {
-            name_of(text): text for text in (*environment.add, *map(str, target.pins)) if is_exact(text)
-        }
+        releases = (str(pin) for pin in target.pins if not pin.origin)
+        pinned = {name_of(text): text for text in (*environment.add, *releases) if is_exact(text)}
         overrides = {name_of(text): text for recipe in matching for text in recipe.override}
-        added = (text for recipe in matching for text in recipe.add if name_of(text) not in pinned)
+        added = (
+            text
+            for recipe in matching
+            for text in recipe.add
+            if name_of(text) not in {*pinned, *target.names}
+        )
         left_out = {canonicalize_name(name) for recipe in matching for name in recipe.leave_out}
         pythons = (environment.python, *(recipe.python for recipe in reversed(matching)))
         return cls(
@@ -65,6 +74,15 @@ class LockRequest:
                 if name in target.names
             },
         )
+
+    def building_commit(self, rule: BuildRule) -> Self:
+        """A recipe that builds the package from its sdist builds its commits in the same way."""
+        from_sdist = dict(self.from_sdist)
+        if build := from_sdist.pop(rule.package, None):
+            rule = rule.model_copy(
+                update={"env": build.env, "requirements": build.requirements, "wheels": None}
+            )
+        return dataclasses.replace(self, from_sdist=from_sdist, commit_rule=rule)
 
     @property
     def exact_names(self) -> set[str]:
@@ -84,7 +102,12 @@ class LockRequest:
         pins = [(pin.name, canonicalize_version(str(pin.version)), pin.extras) for pin in self.target.pins]
         builds = {name: (build.requirements, build.env) for name, build in self.from_sdist.items()}
         day = self.as_of and self.as_of.isoformat()
-        return digest_value([pins, self.python, day, self.add, self.override, self.leave_out, builds])
+        parts: list[object] = [pins, self.python, day, self.add, self.override, self.leave_out, builds]
+        if self.requires:
+            parts.append(self.requires)
+        if (pin := self.target.unreleased) and pin.origin and self.commit_rule:
+            parts += [pin.origin.commit, pin.origin.subdirectory, self.commit_rule.model_dump()]
+        return digest_value(parts)
 
 
 def name_of(requirement: str) -> str:

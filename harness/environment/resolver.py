@@ -51,6 +51,7 @@ class Resolver:
             wanted = [
                 *(str(pin) for pin in request.target.pins if pin.name not in request.from_sdist),
                 *request.add,
+                *request.requires,
             ]
             packages = []
             for name, build in request.from_sdist.items():

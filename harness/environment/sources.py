@@ -11,6 +11,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from harness.cache import Cache
+from harness.environment.commits.project import Project
 from harness.errors import SetupError
 from harness.index import Index
 from harness.progress import Progress
@@ -48,6 +49,17 @@ class Sources:
                     f"Check your index settings, then remove {folder} and run `repro lock --refresh`."
                 )
             yield Source(folder / "tree", digest, int(size))
+
+    @contextmanager
+    def open_commit(self, project: Project) -> Iterator[Path]:
+        """Give the project's folder as it is in that commit."""
+
+        def check_out(folder: Path) -> None:
+            project.clone.check_out(project.commit, folder / "tree")
+            shutil.rmtree(folder / "tree" / ".git")
+
+        with self.cache.entry("sources", f"commit-{project.commit}", check_out) as folder:
+            yield folder / "tree" / project.subdirectory
 
 
 def _unpack(archive: Path, tree: Path) -> None:

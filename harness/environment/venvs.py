@@ -1,20 +1,26 @@
 """Install a lock into a virtual environment in the cache."""
 
+import json
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness import emulator
 from harness.cache import Cache
 from harness.digests import digest_value
+from harness.environment.commits.wheels import CommitWheels
 from harness.environment.lock import Lock, LockedPackage
 from harness.environment.resolver import python_request
+from harness.environment.sharing import link_venv, share_bytecode
 from harness.environment.sources import Sources
+from harness.errors import SetupError
 from harness.index import Uv
 from harness.progress import Progress, format_bytes
 
+_OWN_NAMES = "own.json"
 STARTUP_FILE = "repro_matrix.pth"
 # Lines reach the log as they would a terminal. PYTHONUNBUFFERED would tear those of several processes apart.
 STARTUP_LINES = (
@@ -25,6 +31,8 @@ STARTUP_LINES = (
 @dataclass(frozen=True)
 class Venv:
     folder: Path
+    shared: Path | None = None
+    """The folder of the environment whose files and bytecode it shares, if it is a commit's."""
 
     @property
     def prefix(self) -> Path:
@@ -37,7 +45,12 @@ class Venv:
     @property
     def bytecode(self) -> Path:
         """The one part that cells may write. Compiling all of torch ahead would take minutes."""
-        return self.folder / "bytecode"
+        return (self.shared or self.folder) / "bytecode"
+
+    @property
+    def site_packages(self) -> Path:
+        (folder,) = self.prefix.glob("lib/*/site-packages")
+        return folder
 
     @property
     def python_version(self) -> str:
@@ -54,16 +67,44 @@ class Venvs:
 
     @contextmanager
     def open(self, lock: Lock) -> Iterator[Venv]:
+        if not any(package.commit for package in lock.packages):
+            with self._entry(lock, lambda folder: self._build(lock, Venv(folder)), lock.sizes) as folder:
+                yield Venv(folder)
+            return
+        with (
+            self.open(lock.without_commit) as shared,
+            self._entry(lock, lambda folder: self._add_commit(lock, shared, Venv(folder)), None) as folder,
+        ):
+            venv, own = Venv(folder, shared.folder), set(json.loads((folder / _OWN_NAMES).read_bytes()))
+            share_bytecode(venv.bytecode, shared.site_packages, venv.site_packages, own)
+            yield venv
+
+    def _entry(
+        self, lock: Lock, build: Callable[[Path], None], sizes: Mapping[str, int] | None
+    ) -> AbstractContextManager[Path]:
         key = digest_value([lock.digest, STARTUP_LINES, str(self.cache.root)])  # A moved venv does not work.
-        with self.cache.entry(
+        return self.cache.entry(
             "environments",
             key,
-            lambda folder: self._build(lock, Venv(folder)),
-            lock.sizes,
+            build,
+            sizes,
             label=lock.target or "no packages",
             is_intact=lambda folder: Venv(folder).python.exists(),  # The Python that it links to may be gone.
-        ) as folder:
-            yield Venv(folder)
+        )
+
+    def _add_commit(self, lock: Lock, shared: Venv, venv: Venv) -> None:
+        if lock.build is None:
+            raise SetupError(f"A stored lock does not say where {lock.target} is. Name it with --at.")
+        with (
+            CommitWheels(self.cache, self.uv, self.progress).open(lock.build) as wheel,
+            self.progress.task(f"Installing {lock.build}"),
+        ):
+            link_venv(shared.prefix, venv.prefix)
+            # Past uv's cache, which would keep a copy of every commit that no eviction knows of.
+            self._install(venv, ["--no-cache", "--link-mode=copy", wheel], str(lock.build))
+            with zipfile.ZipFile(wheel) as archive:
+                own = {name.partition("/")[0] for name in archive.namelist()}
+        (venv.folder / _OWN_NAMES).write_text(json.dumps(sorted(own)))
 
     def _build(self, lock: Lock, venv: Venv) -> None:
         size = format_bytes(sum(package.size for package in lock.packages))
@@ -83,8 +124,7 @@ class Venvs:
         for package in lock.packages:
             if package.build_env is not None:
                 self._install_from_sdist(venv, lock, package)
-        (site_packages,) = venv.prefix.glob("lib/*/site-packages")
-        (site_packages / STARTUP_FILE).write_text(STARTUP_LINES)
+        (venv.site_packages / STARTUP_FILE).write_text(STARTUP_LINES)
         venv.bytecode.mkdir()
 
     def _install(self, venv: Venv, arguments: list[str | Path], what: str) -> None:

@@ -8,16 +8,22 @@ from harness import locations
 from harness.backends import VenvBackend
 from harness.cache import Cache, budget_from_environment
 from harness.environment import LockRequest, Locks, Recipes, Sources
+from harness.environment.commits.clones import Clones
+from harness.environment.commits.locating import Locator
+from harness.environment.commits.locking import CommitLocks
+from harness.environment.commits.rules import BuildRules
+from harness.environment.commits.wheels import CommitWheels
 from harness.environment.images import ImageCatalog
 from harness.environment.resolver import Resolver, today
 from harness.environment.venvs import Venvs
-from harness.errors import SetupError
+from harness.errors import SetupError, UsageError
 from harness.hardware import Leases, Machine
 from harness.index import Index, IndexSettings, Uv
 from harness.models import Models
 from harness.progress import Progress
 from harness.redaction import Redactor
 from harness.run.cell import Cell
+from harness.scenario.expectation import subjects
 from harness.timing import Clock
 from harness.versions import Target
 
@@ -40,7 +46,9 @@ class Bench:
         self.sources = Sources(self.cache, self.index, progress)
         self.models = Models(self.cache, progress)
         resolver = Resolver(self.index, uv, self.sources, self.scratch)
-        self.locks = Locks(images / "locks", root / "locks", resolver, progress)
+        self.clones = Clones(self.cache, progress)
+        self._commits = CommitLocks(self.clones, CommitWheels(self.cache, uv, progress), self.index)
+        self.locks = Locks(images / "locks", root / "locks", resolver, progress, self._commits)
         self.venvs = Venvs(self.cache, uv, self.sources, progress)
         self.venv_backend = VenvBackend(self.venvs, self.scratch)
         self.clock = Clock()
@@ -50,6 +58,10 @@ class Bench:
     @cached_property
     def images(self) -> ImageCatalog:
         return ImageCatalog.load(locations.images())
+
+    @cached_property
+    def build_rules(self) -> BuildRules:
+        return BuildRules.load(locations.images())
 
     # The Docker SDK is slow to import, so these three load it only when they are asked for.
 
@@ -79,14 +91,43 @@ class Bench:
             return False
 
     def pin_latest(self, cell: Cell) -> Cell:
-        """Replace `latest` by a version. It takes today's dependencies, so that a nightly sees drift."""
+        """Replace `latest` by a version, and a revision or a checkout by a commit. Nothing is built.
+
+        `latest` takes today's dependencies, so that a nightly sees drift.
+        """
+        cell = self._pin_commit(cell)
         if not cell.target.follows_latest:
             return cell
         pins = (
-            pin if pin.version else replace(pin, version=self.index.latest(pin.name).version)
+            pin if pin.version or pin.origin else replace(pin, version=self.index.latest(pin.name).version)
             for pin in cell.target.pins
         )
         return replace(cell, target=Target(tuple(pins)), as_of=cell.environment.as_of or today())
 
+    def with_version(self, cell: Cell) -> Cell:
+        """Give the cell's commit a version. It is built for that only if no file and no tag tells it."""
+        cell = self._pin_commit(cell)
+        if (pin := cell.target.unreleased) is None or pin.version:
+            return cell
+        version = self._commits.built_version(self._request(cell, ""))
+        return replace(cell, target=cell.target.with_pins(replace(pin, version=version)))
+
     def lock_request(self, cell: Cell, architecture: str = "") -> LockRequest:
-        return LockRequest.make(cell.target, cell.device, cell.environment, self.recipes, architecture)
+        return self._request(self.with_version(cell), architecture)
+
+    def _request(self, cell: Cell, architecture: str) -> LockRequest:
+        request = LockRequest.make(cell.target, cell.device, cell.environment, self.recipes, architecture)
+        pin = cell.target.unreleased
+        return request.building_commit(self.build_rules.find(pin.name, cell.device)) if pin else request
+
+    def _pin_commit(self, cell: Cell) -> Cell:
+        if (pin := cell.target.unreleased) is None:
+            return cell
+        others = cell.target.without(pin.name)
+        locator = Locator(self.clones, self.build_rules, self.cache.root)
+        located = locator.locate(pin, subjects(cell.scenario) - set(others.names))
+        if located.name in others.names:
+            raise UsageError(
+                f"The target names {located.name} twice: {located} is that package. Leave one out."
+            )
+        return replace(cell, target=others.with_pins(located))

@@ -17,10 +17,7 @@ def expand_target(text: str, index: Index) -> list[Target]:
         words = split_requirements(text)
         if not words:
             raise ValueError("the target is empty. Write it as name==version.")
-        return [
-            Target.parse(" ".join(pins))
-            for pins in itertools.product(*(_pins(word, index) for word in words))
-        ]
+        return [Target.of_words(pins) for pins in itertools.product(*(_pins(word, index) for word in words))]
     except (ValueError, UsageError) as error:
         raise UsageError(f"--at: {error}") from None
 

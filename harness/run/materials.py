@@ -1,7 +1,7 @@
 """What a cell works with besides its environment: the scenario's files, models and sources."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -40,6 +40,9 @@ class Materials:
             name: stack.enter_context(bench.models.open(model, cell.scenario.folder))
             for name, model in cell.scenario.variants[cell.variant].all_models.items()
         }
+        # An official image's lock has no hashes, and no recipe has left anything out of it.
+        is_ours = any(package.hashes or package.commit for package in lock.packages)
+        self._withheld = bench.lock_request(cell).leave_out if is_ours else ()
         self.plan(cell, itertools.count(8000))  # Fetches the sources that the steps name.
 
     @property
@@ -48,7 +51,9 @@ class Materials:
 
     def plan(self, cell: Cell, ports: Iterator[int], spell: Callable[[Path], str] = str) -> Plan:
         models = {name: spell(model.path) for name, model in self.models.items()}
-        return plan_cell(cell, self.lock, models, lambda name: spell(self._source(name)), ports)
+        return plan_cell(
+            cell, self.lock, models, lambda name: spell(self._source(name)), ports, self._withheld
+        )
 
     def _source(self, name: str) -> Path:
         if name not in self.sources:
@@ -60,11 +65,18 @@ def open_source(name: str, lock: Lock, bench: Bench, stack: ExitStack) -> Path:
     package = next((item for item in lock.packages if item.name == canonicalize_name(name)), None)
     if package is None:
         raise SetupError(f"source({name!r}): that package is not installed. Name one of the target's.")
+    if package.commit and lock.build:
+        return stack.enter_context(bench.sources.open_commit(lock.build.project))
     return stack.enter_context(bench.sources.open(package.name, package.version, package.hashes)).tree
 
 
 def plan_cell(
-    cell: Cell, lock: Lock, models: dict[str, str], source: Callable[[str], str], ports: Iterator[int]
+    cell: Cell,
+    lock: Lock,
+    models: dict[str, str],
+    source: Callable[[str], str],
+    ports: Iterator[int],
+    withheld: Sequence[str] = (),
 ) -> Plan:
     """`models` are paths, under the names that templates know them by."""
     facts = Facts(
@@ -74,5 +86,6 @@ def plan_cell(
         models={name.removeprefix("models."): path for name, path in models.items() if name != "model"},
         packages=lock.versions,
         free_ports=ports,
+        withheld=withheld,
     )
     return make_plan(cell.scenario, cell.variant, facts)

@@ -39,7 +39,9 @@ def choose_backend(cell: Cell, bench: Bench) -> Literal["venv", "docker"]:
 def place(cell: Cell, bench: Bench) -> Placement:
     """Find the cell's lock. Nothing is built, though an official image is pulled to see what it holds."""
     model = bench.machine.device_model(cell.hardware)
-    name, rule = bench.images.official(cell.target, cell.device, model) or (None, None)
+    cell = bench.with_version(cell)
+    official = None if cell.target.unreleased else bench.images.official(cell.target, cell.device, model)
+    name, rule = official or (None, None)
     backend, note = choose_backend(cell, bench), None
     by_default = rule and rule.default and not (cell.image or cell.base_image or cell.as_of)
     if backend == "docker" and (cell.image == "official" or by_default):

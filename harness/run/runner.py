@@ -53,6 +53,18 @@ def run_cell(
         )
 
 
+def intended_result(cell: Cell, bench: Bench, results: Path) -> Result:
+    """All that is known of a cell before it runs, by which stored results are matched. Raises ReproError."""
+    run = _CellRun(cell, bench, Earlier(), None)
+    with ExitStack() as stack:
+        digest = snapshot_digest(snapshot_scenario(cell.scenario, bench, results, stack))
+    placement = place(cell, bench)
+    run.lock = placement.lock
+    model = bench.machine.device_model(cell.hardware)
+    run.facts |= {"scenario_digest": digest, "backend": placement.backend, "device_model": model}
+    return run.result("error", "")
+
+
 class _CellRun:
     def __init__(
         self, cell: Cell, bench: Bench, earlier: Earlier, on_running: Callable[[], None] | None
@@ -79,7 +91,9 @@ class _CellRun:
                 if idle := self.reason_not_to_run(draft):
                     return self.earlier.find(idle, attempts=0) or idle
                 placement = self.place(draft)
-                if stored := self.earlier.find(self.result("error", ""), self.cell.attempts_wanted):
+                if stored := self.earlier.find(
+                    self.result("error", ""), self.cell.attempts_wanted, self.cell
+                ):
                     return stored
                 # Models and sources come before the environment: they fail sooner, and cost less when they
                 # do.
@@ -97,6 +111,13 @@ class _CellRun:
         lacking = self.cell.ruled_out or self.bench.machine.why_not_held(self.cell.hardware)
         try:
             self.cell = self.bench.pin_latest(self.cell)
+            if lacking and self.cell.target.unreleased:  # It is not worth a build to learn more.
+                return self.result("skipped", lacking)
+            self.cell = self.bench.with_version(self.cell)
+            if (pin := self.cell.target.unreleased) and pin.version:
+                self.notes.append(
+                    f"In ranges of versions, the commit counts as {pin.name} {pin.version.public}."
+                )
             versions = self.cell.target.versions
             if expectation.applicability_needs_lock(self.cell.scenario, versions):
                 # A cell that cannot run is not worth pulling an image for.
@@ -111,7 +132,7 @@ class _CellRun:
                 return self.result("skipped", lacking)
             raise
         if outside := expectation.why_not_applicable(self.cell.scenario, versions):
-            return self.result("not-applicable", outside)
+            return self.result("not-applicable", " ".join([outside, *self.notes[-1:] * bool(pin)]))
         return self.result("skipped", lacking) if lacking else None
 
     def place(self, draft: Draft) -> Placement:
@@ -178,6 +199,10 @@ class _CellRun:
 
     def expected(self) -> Verdict | None:
         cell = self.cell
+        # One probe of a bug that needs several attempts may well pass.
+        is_partial = not cell.confirm_surprise and cell.attempts_wanted < cell.scenario.document.attempts
+        if cell.target.unreleased or is_partial:
+            return None
         versions = self.lock.versions if self.lock else cell.target.versions
         if self.lock is None and expectation.expectation_needs_lock(cell.scenario, cell.variant, versions):
             return None

@@ -41,8 +41,8 @@ class Selection:
 
 def select_cells(scenarios: Sequence[Scenario], selection: Selection, bench: Bench) -> list[Cell]:
     listed = []
-    for scenario in _having_variant(scenarios, selection.variant):
-        variant, ruled_out = _choose_variant(scenario, selection, bench)
+    for scenario in having_variant(scenarios, selection.variant):
+        variant, ruled_out = choose_variant(scenario, selection, bench)
         for target in dict.fromkeys(_targets(scenario, selection)):
             cell = Cell(scenario, variant, target, selection.as_of, selection.attempts, ruled_out)
             listed.append(
@@ -74,9 +74,10 @@ def check_releases(cell: Cell, bench: Bench, *, from_file: bool = True) -> Cell:
     key = "reported" if cell.target == scenario.document.versions.reported else "matrix"
     with _blaming(f"{scenario.file}: versions.{key}" if from_file else "--at"):
         cell = bench.pin_latest(cell)
-        if bench.locks.stored(bench.lock_request(cell)):
+        needs_build = (pin := cell.target.unreleased) and pin.version is None
+        if not needs_build and bench.locks.stored(bench.lock_request(cell)):
             return cell  # A lock vouches for its releases, with no network.
-        for name, version in cell.target.versions.items():
+        for name, version in cell.target.releases.items():
             bench.index.release(name, version)
     with _blaming(f"{scenario.file}: environment.add"):
         for text in cell.environment.add:
@@ -106,7 +107,7 @@ def _targets(scenario: Scenario, selection: Selection) -> list[Target]:
     return [*listed, *selection.at] if selection.matrix else list(selection.at) or listed[:1]
 
 
-def _having_variant(scenarios: Sequence[Scenario], variant: str | None) -> Sequence[Scenario]:
+def having_variant(scenarios: Sequence[Scenario], variant: str | None) -> Sequence[Scenario]:
     having = [scenario for scenario in scenarios if variant is None or variant in scenario.variants]
     if variant is not None and not having:
         where = f"{scenarios[0].file} has no" if len(scenarios) == 1 else "No scenario has a"
@@ -115,7 +116,7 @@ def _having_variant(scenarios: Sequence[Scenario], variant: str | None) -> Seque
     return having
 
 
-def _choose_variant(scenario: Scenario, selection: Selection, bench: Bench) -> tuple[str, str | None]:
+def choose_variant(scenario: Scenario, selection: Selection, bench: Bench) -> tuple[str, str | None]:
     """Give the first variant that the machine can hold, or else the one to show as skipped."""
     named = [selection.variant] if selection.variant else list(scenario.variants)
     hardware = {name: scenario.variants[name].hardware for name in named}

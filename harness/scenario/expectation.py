@@ -16,7 +16,7 @@ def why_not_applicable(scenario: Scenario, versions: Mapping[str, Version]) -> s
     applies = scenario.document.versions.applies
     if applies is not None and not any_matches(applies, versions):
         return f"The scenario applies to {' or '.join(map(str, applies)) or 'nothing'} only."
-    if absent := sorted(_subjects(scenario) - set(versions)):
+    if absent := sorted(subjects(scenario) - set(versions)):
         return f"The scenario is about {' and '.join(absent)}, which this target does not install."
     return None
 
@@ -26,9 +26,7 @@ def applicability_needs_lock(scenario: Scenario, pinned: Mapping[str, Version]) 
     applies = scenario.document.versions.applies
     if applies is not None and all(item.excludes(pinned) for item in applies):
         return False
-    return not _subjects(scenario) <= set(pinned) or (
-        applies is not None and not any_matches(applies, pinned)
-    )
+    return not subjects(scenario) <= set(pinned) or (applies is not None and not any_matches(applies, pinned))
 
 
 def expected_verdict(scenario: Scenario, variant: str, versions: Mapping[str, Version]) -> Expected:
@@ -47,6 +45,6 @@ def _affected(scenario: Scenario, variant: str) -> list[Range]:
     return scenario.document.versions.affected if own is None else own
 
 
-def _subjects(scenario: Scenario) -> set[str]:
+def subjects(scenario: Scenario) -> set[str]:
     """The packages that every listed target has. Without them the steps could only fail."""
     return set.intersection(*(set(target.names) for target in scenario.document.versions.targets))

@@ -1,0 +1,179 @@
+"""Our own bare clones, in the cache. A user's repository is only ever read."""
+
+import datetime
+import re
+import threading
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
+
+from harness.cache import Cache
+from harness.digests import digest_value
+from harness.environment.commits.git import GitError, ask, git
+from harness.errors import SetupError, UsageError
+from harness.files import hold
+from harness.progress import Progress
+from harness.versions import Origin
+
+_HASH = re.compile(r"[0-9a-f]{40}")
+_TAGS = "+refs/tags/*:refs/tags/*"
+
+
+class Clone:
+    def __init__(self, folder: Path, origin: Origin, checkout: Path | None, progress: Progress) -> None:
+        self.folder = folder
+        self.origin = origin
+        self.checkout = checkout
+        """The user's own repository, if it is a local one."""
+        self._progress = progress
+        self._is_fresh = False
+        self._trees: dict[str, dict[str, str]] = {}
+
+    def commit(self, revision: str) -> str:
+        """Give the revision's hash, once the clone has it. Raises UsageError if there is no such commit."""
+        found = self._local(self.checkout, revision) if self.checkout else self._remote(revision)
+        if found is None:
+            raise UsageError(
+                f"{self.origin.public_url} has no revision {revision!r}. Name a commit, branch or tag."
+            )
+        return found
+
+    def has(self, commit: str) -> bool:
+        with suppress(UsageError):
+            return bool(self.commit(commit))
+        return False
+
+    def holds(self, commit: str) -> bool:
+        """Whether the clone has it already."""
+        return _look_up(self.folder, commit) is not None
+
+    def lines(self, *arguments: str) -> list[str]:
+        return git(self.folder, *arguments).splitlines()
+
+    def show(self, commit: str, format: str) -> str:
+        text = git(self.folder, "log", "-1", "--encoding=UTF-8", f"--format={format}", commit, "--")
+        return text.encode(errors="replace").decode().removesuffix("\n")
+
+    def day(self, commit: str) -> datetime.date:
+        return datetime.datetime.fromtimestamp(int(self.show(commit, "%ct")), datetime.UTC).date()
+
+    def depth(self, commit: str) -> int:
+        return int(git(self.folder, "rev-list", "--count", commit))
+
+    def is_ancestor(self, older: str, newer: str) -> bool:
+        return ask(self.folder, "merge-base", "--is-ancestor", older, newer) is not None
+
+    def merge_base(self, one: str, other: str) -> str | None:
+        return ask(self.folder, "merge-base", one, other)
+
+    def last_release(self, commit: str) -> Version | None:
+        """The highest version among the tags that lead to the commit."""
+        versions = []
+        for tag in self.lines(
+            "for-each-ref", f"--merged={commit}", "--format=%(refname:strip=2)", "refs/tags"
+        ):
+            with suppress(InvalidVersion):
+                versions += [Version(tag)] * ("." in tag)
+        return max(versions, default=None)
+
+    def files(self, commit: str) -> dict[str, str]:
+        """Each path, with its mode and its content's hash."""
+        if commit not in self._trees:
+            entries = git(self.folder, "ls-tree", "-r", "-z", commit).split("\0")[:-1]
+            self._trees[commit] = {path: what for what, _, path in (item.partition("\t") for item in entries)}
+        return self._trees[commit]
+
+    def read(self, commit: str, path: str) -> str | None:
+        return (
+            git(self.folder, "cat-file", "blob", f"{commit}:{path}") if path in self.files(commit) else None
+        )
+
+    def check_out(self, commit: str, tree: Path) -> None:
+        """With the history and its tags, from which many builds take their version."""
+        git(tree.parent, "clone", "--quiet", "--shared", "--no-checkout", self.folder, tree)
+        git(tree, "fetch", "--quiet", "--update-shallow", "origin", commit)
+        git(tree, "checkout", "--quiet", "--detach", commit)
+
+    def _local(self, checkout: Path, revision: str) -> str | None:
+        commit = _look_up(checkout, revision)
+        if commit and not (self._is_fresh and _look_up(self.folder, commit)):
+            self._fetch(checkout.as_uri(), _TAGS, f"+{commit}:refs/kept/{commit}")
+        return commit
+
+    def _remote(self, revision: str) -> str | None:
+        if _HASH.fullmatch(revision) and _look_up(self.folder, revision):
+            return revision  # It cannot have moved, so a warm run needs no network.
+        if not self._is_fresh:
+            self._fetch(self.origin.url, _TAGS, "+refs/heads/*:refs/heads/*")
+        name = re.split(r"[~^]", revision)[0]
+        if commit := name != "HEAD" and _look_up(self.folder, revision):
+            return commit
+        if not re.fullmatch(r"\w[\w./-]*", name):
+            return None
+        asked = f"refs/asked/{digest_value(name)}"
+        try:  # HEAD, a pull request's ref, or a commit on no branch.
+            self._fetch(self.origin.url, f"+{name}:{asked}", prune=False)
+        except SetupError:
+            return None
+        return _look_up(self.folder, asked + revision.removeprefix(name))
+
+    def _fetch(self, url: str, *refs: str, prune: bool = True) -> None:
+        # The URL goes into no file of the clone: it may hold credentials.
+        options = ["--quiet", "--update-shallow", "--no-write-fetch-head", *["--prune"] * prune]
+        with hold(self.folder.with_name("fetch")), self._progress.task(f"Fetching {self.origin.public_url}"):
+            try:
+                git(self.folder, "fetch", *options, "--", url, *refs)
+            except GitError as error:
+                raise SetupError(
+                    f"Could not fetch {self.origin.public_url}. Check the address, the network and your "
+                    f"credentials.\n{error}"
+                ) from None
+        self._is_fresh = True
+
+
+class Clones:
+    """A clone is kept from eviction for as long as this object lasts."""
+
+    def __init__(self, cache: Cache, progress: Progress) -> None:
+        self._cache = cache
+        self._progress = progress
+        self._open: dict[str, Clone] = {}
+        self._held = ExitStack()
+        self._lock = threading.Lock()
+
+    def open(self, origin: Origin, *, may_be_plain: bool = False) -> Clone:
+        """Raises UsageError for a path that leads to no repository, unless a plain folder will do."""
+        checkout = origin.folder and find_checkout(origin.folder)
+        if origin.folder and not checkout and not may_be_plain:
+            raise UsageError(f"{origin.folder} is not a git repository. Name a checkout, or its URL.")
+        url = checkout.as_uri() if checkout else origin.public_url
+        with self._lock:
+            if url not in self._open:
+                entry = self._cache.entry("sources", f"git-{digest_value(url)}", _initialise, label=url)
+                folder = self._held.enter_context(entry) / "clone.git"
+                self._open[url] = Clone(folder, origin, checkout, self._progress)
+            return self._open[url]
+
+
+def find_checkout(folder: Path) -> Path | None:
+    """The top of the repository that a folder belongs to. One that it ignores does not belong to it."""
+    if not folder.is_dir():
+        raise UsageError(f"{folder} is not a folder. Name a checkout, or write a URL as git+URL@REV.")
+    try:
+        if git(folder, "rev-parse", "--is-inside-work-tree").strip() != "true":
+            return Path(git(folder, "rev-parse", "--absolute-git-dir").removesuffix("\n"))
+    except GitError as error:
+        if "not a git repository" in str(error):
+            return None
+        raise SetupError(f"Git cannot read {folder}:\n{error}") from None
+    top = Path(git(folder, "rev-parse", "--show-toplevel").removesuffix("\n"))
+    return top if top == folder or ask(folder, "check-ignore", "--quiet", ".") is None else None
+
+
+def _initialise(folder: Path) -> None:
+    git(folder, "init", "--quiet", "--bare", "--template=", "clone.git")
+
+
+def _look_up(repository: Path, revision: str) -> str | None:
+    return ask(repository, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
