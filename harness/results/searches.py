@@ -17,7 +17,7 @@ class Probe(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     point: str
-    """A release as `name==version`, a commit hash or a day."""
+    """A release as `name==version`, a commit hash, a day, or a dependency as `name==version`."""
     verdict: Verdict
     result: str | None = None
     """The name of the result's folder."""
@@ -44,6 +44,14 @@ class Search(BaseModel):
     candidates: list[str]
     confidence: float
     runs: int
+    """Those that this search started itself."""
+    reused: int = 0
+    """The stored runs that it used besides."""
+    reason: str = ""
+    rate: float | None = None
+    """How often the bug shows, by estimate, if it is intermittent."""
+    device_model: str | None = None
+    warnings: list[str] = Field(default_factory=list)
     probes: list[Probe] = Field(default_factory=list)
     summary: str = ""
     """Markdown, to paste upstream."""

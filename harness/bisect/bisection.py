@@ -1,0 +1,133 @@
+"""One bisection: a walk along its axis and, from two days, further ones down to a package and its release."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from harness.bisect.axis import Axis
+from harness.bisect.companions import Companions
+from harness.bisect.dependencies import DependencyAxis, moves_between
+from harness.bisect.finding import Finding
+from harness.bisect.question import Question
+from harness.bisect.releases import ReleaseAxis
+from harness.bisect.search import Rules
+from harness.bisect.trials import Trials
+from harness.bisect.walk import Course, Walk
+from harness.results import ResultStore, StoredResult
+from harness.results.searches import Probe
+from harness.run import Bench
+
+
+class Bisection:
+    def __init__(
+        self, question: Question, bench: Bench, store: ResultStore, known: Iterable[StoredResult]
+    ) -> None:
+        self.question = question
+        self.warnings: list[str] = []
+        self._bench = bench
+        self._walks: list[Walk] = []
+        self._finding: Finding | None = None
+        self._trials = Trials(bench, store, known)
+        self._course = Course(
+            self._trials,
+            bench.progress,
+            self._warn,
+            question.finds_fix,
+            question.most_runs,
+            question.look_ahead,
+        )
+
+    @property
+    def finding(self) -> Finding | None:
+        """As far as it has come: `run` may have been stopped."""
+        if self._finding or not self._walks:
+            return self._finding
+        unfinished = Finding.of(self._walks[-1])
+        return replace(unfinished, status="inconclusive", change=None)
+
+    @property
+    def probes(self) -> list[Probe]:
+        """Each run once, though a later walk may use it again."""
+        probes: list[Probe] = []
+        for walk in self._walks:
+            earlier = {probe.result for probe in probes} - {None}
+            probes += (probe for probe in walk.probes if probe.result not in earlier)
+        return probes
+
+    @property
+    def runs(self) -> int:
+        return len(self._trials.seconds)
+
+    def run(self) -> Finding:
+        for warning in self.question.warnings:
+            self._warn(warning)
+        walk = self._walk(self.question.axis)
+        finding = Finding.of(walk)
+        if self.question.kind == "dates" and finding.status != "inconclusive":
+            finding = self._narrow_to_package(walk, finding)
+        self._finding = finding
+        return finding
+
+    def _warn(self, text: str) -> None:
+        if text not in self.warnings:
+            self.warnings.append(text)
+            self._bench.progress.warn(text)
+
+    def _walk(self, axis: Axis) -> Walk:
+        seen = any(walk.tally.disagrees_with_itself for walk in self._walks)
+        rules = self.question.rules
+        walk = Walk(axis, Rules(rules.confidence, rules.intermittent or seen), self._course)
+        self._walks.append(walk)
+        walk.run()
+        return walk
+
+    def _narrow_to_package(self, days: Walk, finding: Finding) -> Finding:
+        older, newer = (days.axis.cell(point) for point in days.boundary)
+        moves = moves_between(*(self._bench.locks.get(self._bench.lock_request(c)) for c in (older, newer)))
+        between = f"{finding.before.point} and {finding.after.point}"
+        if not moves:
+            reason = f"No package's version differs between {between}, yet they behave differently."
+            return replace(finding, status="inconclusive", change=None, confidence=0, reason=reason)
+        self._bench.progress.note(f"Between {between}: {', '.join(map(str, moves))}.")
+        if not (changed := [move for move in moves if move.old and move.new]):
+            reason = f"Between {between}, packages only came or went: {', '.join(map(str, moves))}."
+            return replace(finding, status="range", reason=reason)
+        axis = DependencyAxis(changed, (older, newer))
+        walk = self._walk(axis)
+        if walk.standing.status == "range":
+            turned = axis.reversed_within(*walk.boundary)
+            if (second := self._walk(turned)).standing.status == "found":
+                axis, walk = turned, second
+        before, after = walk.boundary
+        if walk.standing.status == "found":
+            finding = self._narrow_to_release(axis, before)
+        else:
+            finding = Finding.of(walk)
+            together = "These packages could not be tried one at a time."
+            finding = replace(finding, reason=together if finding.status == "range" else finding.reason)
+            moved = axis.moves[before:after]
+            finding = replace(
+                finding,
+                before=replace(finding.before, point=" ".join(f"{move.name}=={move.old}" for move in moved)),
+                after=replace(finding.after, point=" ".join(f"{move.name}=={move.new}" for move in moved)),
+            )
+        if finding.change is None:
+            return finding
+        remarks = (*finding.change.remarks, f"It came with the dependencies between {between}.")
+        return replace(finding, change=replace(finding.change, remarks=remarks))
+
+    def _narrow_to_release(self, packages: DependencyAxis, before: int) -> Finding:
+        move = packages.moves[before]
+        assert move.old and move.new
+        index = self._bench.index
+        older, newer = packages.cell(before), packages.cell(before + 1)
+        old, new = index.release(move.name, move.old), index.release(move.name, move.new)
+        companions = Companions(packages.pinned(before).without(move.name))
+        axis = ReleaseAxis.between(old, new, (older, newer), companions, index)
+        # Only what the newer day could have installed.
+        inner = [
+            release
+            for release in axis.releases[1:-1]
+            if (move.new.is_prerelease or not release.version.is_prerelease)
+            and not (release.day and newer.as_of and release.day > newer.as_of)
+        ]
+        return Finding.of(self._walk(replace(axis, releases=[old, *inner, new])))
