@@ -77,7 +77,10 @@ def _show(summary: dict[str, Any], draft: "Draft", folder: Path) -> None:
         ("Hardware", hardware["kind"] and f"{hardware['count'] or '?'} x {hardware['kind']}"),
         *(("Command", command) for command in summary["commands"]),
         *(("Request", path) for path in summary["requests"]),
-        ("Symptom", exception and f"{exception}: {message or ''}{f' (in {function})' if function else ''}"),
+        (
+            "Symptom",
+            ": ".join(filter(None, (exception, message))) + (f" (in {function})" if function else ""),
+        ),
         *(("Note", note.text) for note in draft.notes if not note.missing),
         *(("Missing", note.text) for note in draft.notes if note.missing),
     ]

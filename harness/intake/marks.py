@@ -37,14 +37,14 @@ def unmarked(text: str) -> str:
 
 
 def shown(text: str) -> str:
-    return _VARIABLE.sub(r"$\1", text)
+    return _VARIABLE.sub(r"${\1}", text)
 
 
 def shell_word(word: str) -> str:
     """Quote a word so that the shell expands nothing in it but its marked variables."""
     pieces = [piece for piece in _ANY.split(word) if piece] or [""]
     return "".join(
-        _VARIABLE.sub(r'"${\1}"', piece) if _ANY.fullmatch(piece) else shlex.quote(piece) for piece in pieces
+        _VARIABLE.sub(r'"\g<0>"', piece) if _ANY.fullmatch(piece) else shlex.quote(piece) for piece in pieces
     )
 
 

@@ -155,6 +155,10 @@ def _symptom(findings: Findings, notes: Notes) -> dict[str, str]:
         text = "The report has no traceback of a cause. Add a [symptom] table with `log` or `when`."
         notes.miss("symptom", text)
         return {}
+    if findings.mixes_posts:
+        notes.say(
+            "symptom", "The error and the command are from different posts. Check that they are one bug."
+        )
     if found.function is None:
         notes.miss(
             "symptom", "The report has the exception but no frame. Add `function` once you see it.", ()

@@ -7,7 +7,7 @@ from importlib import resources
 
 from harness.intake import marks
 from harness.intake.drafting.emulation import Emulation
-from harness.intake.drafting.notes import Notes
+from harness.intake.drafting.notes import Notes, quote
 from harness.intake.drafting.processes import step_env
 from harness.intake.drafting.steps import Step
 from harness.intake.finding import machine
@@ -16,6 +16,8 @@ from harness.intake.finding.scripts import Script
 from harness.intake.knowledge import Flags
 
 _ANSWERING = re.compile(r"\w[\w.]*\.(?:generate|chat|embed|classify|score|beam_search)")
+_PATH = re.compile(r"(?:[~.]{0,2}/\w|https?://)\S*")
+_MOST_PATHS = 3
 _HEADER = "# From the report: read it before you run it. The calls of `variant` were added.\n"
 
 
@@ -62,7 +64,15 @@ def script_step(
         )
     elif not answers:
         notes.miss("request", "The script asks the engine nothing. Add that, unless the bug is in start-up.")
+    for path in _local_paths(script)[:_MOST_PATHS]:
+        notes.miss("file", f"script.py names {quote(path)}, which the report does not hold.")
     return step
+
+
+def _local_paths(script: Script) -> list[str]:
+    texts = (node.value for node in ast.walk(script.code.tree) if isinstance(node, ast.Constant))
+    paths = (text for text in texts if isinstance(text, str) and _PATH.fullmatch(text))
+    return [path for path in paths if path != script.model]
 
 
 def _as_flag(name: str, value: object, known: Flags) -> Flag:

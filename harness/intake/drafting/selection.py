@@ -54,6 +54,9 @@ def select_commands(findings: Findings, knowledge: Knowledge, notes: Notes) -> S
             )
         else:
             notes.say("command", f"Left out, as an alternative to what runs: {quote(command)}.", VARIANTS)
+    for command in filter(None, used):
+        for name in (name for name, value in command.env.items() if marks.variables_in(value)):
+            notes.miss("variable", f"The report does not give the value of {quote(name)}. It is left out.")
     if findings.unread_commands:
         notes.miss("command", "A command has an unclosed quote or is too long. Compare with the report.")
     if any(command.has("--nnodes") or command.has("--headless") for command in selection.servers):

@@ -39,6 +39,8 @@ class Findings:
     requests: Sequence[Request]
     logged_path: str | None
     symptom: Symptom | None
+    mixes_posts: bool
+    """The symptom and the command are from different posts, and so perhaps from different bugs."""
 
 
 def examine(report: Report, knowledge: Knowledge) -> Findings:
@@ -49,10 +51,13 @@ def examine(report: Report, knowledge: Knowledge) -> Findings:
 
     sessions = [find_commands(post, knowledge) for post in report.posts]
     code = [find_code(post) for post in report.posts]
-    starts = ((session, find_script(pieces)) for session, pieces in zip(sessions, code, strict=True))
-    session, script = next(((s, script) for s, script in starts if s.commands or script), (sessions[0], None))
+    scripts = [find_script(pieces) for pieces in code]
+    started = [number for number, script in enumerate(scripts) if script or sessions[number].commands] or [0]
+    session, script = sessions[started[0]], scripts[started[0]]
     requests = map(find_requests, report.posts, (each.curls for each in sessions), code)
-    symptom, kind = first(find_symptom) or first(find_quoted_exception), first(machine.find_kind)
+    symptoms = (find_symptom(post) or find_quoted_exception(post) for post in report.posts)
+    seen_in, symptom = next((pair for pair in enumerate(symptoms) if pair[1]), (started[0], None))
+    kind = first(machine.find_kind)
 
     engine = _engine(report, session.commands, script, symptom)
     if engine == "vllm" and (kind == "ascend" or "/vllm-ascend/" in (report.url or "")):
@@ -82,6 +87,7 @@ def examine(report: Report, knowledge: Knowledge) -> Findings:
         requests=next(filter(None, requests), []),
         logged_path=first(logged_path),
         symptom=symptom,
+        mixes_posts=seen_in != started[0],
     )
 
 

@@ -36,6 +36,11 @@ _START_UP = re.compile(
     r"load_model|load_weights|init_device|create_engine_config|from_(?:engine_args|vllm_config|cli_args)"
     r"|build_async_engine_client\w*|_initialize_kv_caches|profile_run|init_(?:cuda|device)_graphs|init_memory_pool"
 )
+# What any code may say, and names that any module may have.
+_COMMON_MESSAGE = re.compile(
+    r"'NoneType'|index out of range|by zero|values to unpack|out of memory|CUDA error|NCCL error|timed out"
+)
+_COMMON_FUNCTION = re.compile(r"__init__|forward|run|main|step|apply|execute_model|generate|load_weights")
 _EXCEPTION_LINE = re.compile(r"(?<![\w.])[\w.]{0,100}(?:Error|Exception): [^\n`]{1,500}")
 _LONGEST_MESSAGE = 200
 _SHORTEST_TELLING = 12
@@ -69,12 +74,13 @@ def find_symptom(text: str) -> Symptom | None:
     cause = min(causes, key=lambda item: ("WARN" in lines[item.line - 1][:200], item.line in handled))
     frame = _telling_frame(cause.frames)
     message, log = _describe(cause.message)
-    if frame and len(message or "") < _SHORTEST_TELLING and not log:
-        log = _source_line(cause, frame)
-    if not frame and not message:
-        return None
+    if not _is_telling(message):
+        if frame is None:
+            return None
+        if len(message or "") < _SHORTEST_TELLING or _COMMON_FUNCTION.fullmatch(frame.function):
+            log = _source_line(cause, frame) or log
     return Symptom(
-        _short_name(cause.exception), message, frame.function if frame else None, log, cause.frames
+        _short_name(cause.exception), message, frame.function[:200] if frame else None, log, cause.frames
     )
 
 
@@ -84,10 +90,13 @@ def find_quoted_exception(text: str) -> Symptom | None:
         found = read_exception(line[0].strip())
         if found and found.strength is Strength.STRONG:
             message, log = _describe(found.raised.message)
-            telling = len(message or "") >= _SHORTEST_TELLING
-            if telling and not _is_aftermath(found.raised.exception, found.raised.message):
+            if _is_telling(message) and not _is_aftermath(found.raised.exception, found.raised.message):
                 return Symptom(_short_name(found.raised.exception), message, None, log)
     return None
+
+
+def _is_telling(message: str | None) -> bool:
+    return message is not None and len(message) >= _SHORTEST_TELLING and not _COMMON_MESSAGE.search(message)
 
 
 def _is_aftermath(exception: str, message: str) -> bool:
@@ -121,9 +130,10 @@ def _describe(message: str) -> tuple[str | None, str | None]:
     worded = [part for part in parts if re.search(r"\w", part)]
     if not worded:
         return None, None
-    pattern = ".{1,300}?".join(_escape(part) for part in parts[:6]) if len(worded) > 1 else None
+    inner = parts[parts.index(worded[0]) :][:4]
+    pattern = ".{1,300}?".join(map(_escape, filter(None, inner))) if len(worded) > 1 else None
     longest = max(worded, key=len)
-    return (longest.strip(" ([:,") if len(parts) > 1 else longest.strip()), pattern
+    return (longest.lstrip(" )]':,.").rstrip(" ([':,") if len(parts) > 1 else longest.strip()), pattern
 
 
 def _source_line(traceback: Traceback, frame: Frame) -> str | None:

@@ -6,7 +6,7 @@ import re
 FENCE = "```"
 
 _COLOUR = re.compile(r"(?:\x1b|\u241b|\^\[)\[[0-9;?]{0,20}[A-Za-z]")
-_LINE_END = re.compile(r"\r*+\n|\r++|[\x0b\x0c\x85\u2028\u2029]")
+_LINE_END = re.compile(r"\r{1,2}\n|[\r\x0b\x0c\x85\u2028\u2029]")
 _ODD_SPACE = re.compile("[\u00a0\u2000-\u200a\u202f\u205f\u3000]")
 # The private characters are those that mark our own templates within a report's words.
 _INVISIBLE = re.compile(

@@ -1,0 +1,229 @@
+"""Drafts: valid whatever the report says, and with the report's text as data only."""
+
+import ast
+import json
+import shlex
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from harness.errors import UsageError
+from harness.intake import Lookups, examine, load_knowledge, make_draft, parse_report, save_draft
+from harness.scenario import Facts, load_scenario, make_plan
+from tests.support import REPOSITORY
+
+SAMPLES = {path.name: path.read_text() for path in (REPOSITORY / "tests/data/reports").iterdir()}
+SERVER = "vllm 0.9.1 on an A100\nvllm serve meta-llama/Llama-3.1-8B"
+REQUEST = """\ncurl localhost:8000/v1/completions -d '{"prompt": "Hi"}'"""
+CRASH = (
+    "\nTraceback (most recent call last):\n  File \"/x/vllm/a.py\", line 1, in pick\nKeyError: 'lost_weight'"
+)
+def facts():
+    return Facts(installed=lambda _: True, source=lambda name: f"/{name}", model="/m", models={"draft": "/d"})
+
+
+def draft(text):
+    return make_draft(examine(parse_report(text), load_knowledge()), Lookups(), load_knowledge())
+
+
+def scenario(text):
+    with tempfile.TemporaryDirectory() as parent:
+        return load_scenario(save_draft(draft(text), Path(parent)))
+
+
+def steps(text, variant="reported"):
+    return {step.id: step for step in make_plan(scenario(text), variant, facts()).steps}
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "model", "devices", "ids", "function"),
+    [
+        ("markdown.md", "vllm==0.9.1", "Qwen/Qwen2.5-7B-Instruct", "2 CUDA", "server chat", "gather_scores"),
+        ("compose.md", "vllm==0.8.5", "Qwen/Qwen3-Embedding-0.6B", "1 CUDA", "server embedding", None),
+        ("script.txt", "vllm==0.7.2", "HuggingFaceTB/SmolLM2-135M-Instruct", "1 CUDA", "script", "draw"),
+        (
+            "copied-page.txt",
+            "sglang==0.4.6.post2",
+            "mistralai/Mistral-7B-Instruct-v0.3",
+            "4 CUDA",
+            "server generate",
+            "longest_stop",
+        ),
+        (
+            "docker-ascend.md",
+            "vllm==0.9.2 vllm-ascend==0.9.2rc1",
+            "Qwen/Qwen3-30B-A3B",
+            "2 Ascend",
+            "server completion",
+            "place_experts",
+        ),
+        (
+            "kubernetes.md",
+            "sglang==0.4.6.post2",
+            "meta-llama/Llama-3.1-8B-Instruct",
+            "5 CUDA",
+            "needs prefill decode",
+            None,
+        ),
+    ],
+)
+def test_a_sample_gives_its_scenario(name, target, model, devices, ids, function):
+    made = scenario(SAMPLES[name])
+    assert str(made.document.versions.reported) == target
+    assert made.variants["reported"].model == model
+    assert str(made.variants["reported"].hardware).startswith(devices)
+    assert made.variants["emulated"].hardware.emulated
+    assert " ".join(made.step_ids).startswith(ids)
+    assert made.document.symptom.function == function
+    assert not any(secret in made.text for secret in ("hf_abc", "s3cr3t", "0123456789abc", "REDACTED"))
+
+
+def test_the_emulated_variant_keeps_the_flags_that_it_can():
+    text = f"{SERVER} -tp 8 --max-model-len=90000 --enable-lora -q awq --host 10.0.0.1"
+    reported, emulated = (steps(text, name)["server"].command for name in ("reported", "emulated"))
+    assert reported == (
+        "vllm serve /m --enable-lora --port 8000 --served-model-name m -tp 8 --max-model-len=90000 -q awq"
+    )
+    assert all(
+        flag in emulated for flag in ("--enable-lora", "-tp 2", "--max-model-len 64", "--enforce-eager")
+    )
+    assert "awq" not in emulated
+
+
+def test_a_whole_report_can_pass_in_both_variants():
+    assert "unfinished" not in scenario(SERVER + REQUEST + CRASH).text
+
+
+@pytest.mark.parametrize(
+    ("text", "variants"),
+    [
+        (SERVER + CRASH, ["reported", "emulated"]),
+        (SERVER + REQUEST, ["reported", "emulated"]),
+        (SERVER + "\npython proxy.py" + REQUEST + CRASH, ["reported", "emulated"]),
+        (SERVER + "\nvllm serve a/b --seed 1" + REQUEST + CRASH, ["reported", "emulated"]),
+        (SERVER.replace("0.9.1", "") + REQUEST + CRASH, ["reported", "emulated"]),
+        ("vllm 0.9.1\npython examples/a.py" + CRASH, ["reported", "emulated"]),
+        (SERVER + " --quantization fp8" + REQUEST + CRASH, ["emulated"]),
+        (SERVER.replace("meta-llama/Llama-3.1-8B", "a/b") + REQUEST + CRASH, ["emulated"]),
+    ],
+    ids=["request", "symptom", "proxy", "alternative", "version", "success", "quantised", "architecture"],
+)
+def test_a_gap_that_could_hide_the_bug_keeps_a_variant_from_passing(text, variants):
+    assert [name for name in ("reported", "emulated") if "unfinished_draft" in steps(text, name)] == variants
+
+
+def test_files_and_variables_that_the_report_lacks_are_checked_first():
+    made = steps(f"{SERVER} --chat-template /home/u/t.jinja --seed $SEED --speculative-model a/b")
+    assert made["needs"].helper
+    assert made["needs"].command == 'ls -d t.jinja && : "${SEED:?is not set}"'
+    assert '--chat-template t.jinja --seed "${SEED}" --speculative-model /d' in made["server"].command
+
+
+def test_a_script_of_the_engine_comes_from_its_source():
+    text = "vllm 0.9.1\npython demo.py" + CRASH.replace("vllm/a.py", "vllm/examples/offline/demo.py")
+    assert steps(text)["script"].command == "python /vllm/examples/offline/demo.py"
+
+
+def test_a_router_and_a_benchmark_find_their_servers():
+    text = """
+        python -m sglang.launch_server --model a/b --port 1001
+        python -m sglang.launch_server --model a/b --port 1002
+        python -m sglang_router.launch_router --worker-urls http://10.0.0.1:1001 http://box:1002 --port 1003
+        python -m sglang.bench_serving --port 1003
+    """
+    made = steps(text)
+    assert "http://127.0.0.1:8000 http://127.0.0.1:8001 --port 8002" in made["router"].command
+    assert "--port 8002" in made["benchmark"].command
+    assert [made[name].devices for name in ("server_1", "server_2", "router")] == [[0], [1], []]
+
+
+def test_a_script_changes_only_around_the_engines_calls():
+    code = draft(SAMPLES["script.txt"]).files["script.py"]
+    assert 'variant.engine(LLM)(NAME, max_model_len=8192, quantization="fp8")  # größer' in code
+    assert ast.unparse(ast.parse(code).body[-2].iter).startswith("variant.answer(llm.generate(")
+    given = json.loads(steps(SAMPLES["script.txt"], "emulated")["script"].env["VARIANT"])
+    assert (given["model"], given["drop"], given["set"]["enforce_eager"]) == ("/m", ["quantization"], True)
+
+
+def test_nothing_is_overwritten(tmp_path):
+    first = save_draft(draft(SERVER), tmp_path)
+    (first / "scenario.toml").write_text("mine")
+    assert save_draft(draft(SERVER), tmp_path) != first
+    with pytest.raises(UsageError, match="a scenario already"):
+        save_draft(draft(SERVER), first)
+    assert (first / "scenario.toml").read_text() == "mine"
+
+
+AWKWARD = [
+    "{{",
+    "}}",
+    "{",
+    "{{ 7*7 }}",
+    "{%",
+    '"',
+    '"""',
+    "'",
+    "\\",
+    " --",
+    " ",
+    "$(x)",
+    "$Y",
+    "#",
+    "é",
+    "\t",
+]
+TEXT = st.lists(st.sampled_from(AWKWARD), max_size=8).map("".join)
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | TEXT | st.text(max_size=5),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TEXT, inner, max_size=3),
+    max_leaves=6,
+)
+
+
+@settings(max_examples=60)
+@given(TEXT, JSON)
+def test_a_reports_words_arrive_unchanged(word, value):
+    body = {"model": "m", "prompt": value}
+    text = f"{SERVER} --chat-template-x {shlex.quote(f'a{word}z')} --dtype x\n{json.dumps(body)}"
+    made = steps(text)
+    assert shlex.split(made["server"].command)[4] == f"a{word}z"
+    assert json.loads(made["completion"].payload or draft(text).files["completion.json"]) == body
+
+
+LINES = sorted({line for text in SAMPLES.values() for line in text.split("\n")})
+PIECES = [
+    *AWKWARD,
+    "\n",
+    "\0",
+    "\ue002x\ue003",
+    "\\ue002",
+    "\\ud800",
+    "0",
+    "-1",
+    "9" * 30,
+    "²",
+    "../",
+    "=",
+    "<x>",
+]
+EDITS = st.tuples(st.floats(0, 1), st.integers(0, 12), st.sampled_from(PIECES) | st.sampled_from(LINES))
+
+
+@settings(max_examples=120)
+@given(st.sampled_from(sorted(SAMPLES)), st.lists(EDITS, max_size=25))
+def test_a_draft_is_valid_whatever_the_report_says(name, edits):
+    text = SAMPLES[name]
+    for place, length, piece in edits:
+        start = int(place * len(text))
+        text = text[:start] + piece + text[start + length :]
+    assert list(scenario(f"A title\n{text}").variants) == ["reported", "emulated"]
+
+
+@pytest.mark.parametrize(
+    "text", ["Hello.", "{}", "```", "vllm", "python x.py", "sglang serve a/b --tp 99999"]
+)
+def test_a_report_with_next_to_nothing_still_gives_a_draft_that_cannot_pass(text):
+    assert "unfinished_draft" in steps(text, "emulated")
