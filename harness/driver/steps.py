@@ -29,7 +29,8 @@ _GRACE = 1.0  # For the remaining steps together: most of them fail at once, and
 _LAST_PROBE_AFTER_DEATH = 0.3
 _SETTLING_AFTER_DEATH = 0.4
 
-_LAST_PROBE = 10.0  # A healthy server may be busy.
+_LAST_PROBE = 50.0  # A healthy server may be busy, or the host may be.
+_LAST_PROBE_AFTER_TROUBLE = 10.0
 _LAST_PROBE_RETRIES = 0.6
 _SETTLING = 0.8  # A traceback can follow the failed answer that it explains.
 _QUIET = 0.2
@@ -204,7 +205,8 @@ class Steps:
                 patience = _LAST_PROBE_AFTER_DEATH
             else:
                 busy = [server.step["timeout"] for server in silent if server.is_probing]
-                patience = min(_LAST_PROBE, max([_LAST_PROBE_RETRIES, *busy]))
+                most = _LAST_PROBE_AFTER_TROUBLE if self._saw_trouble else _LAST_PROBE
+                patience = min(most, max([_LAST_PROBE_RETRIES, *busy]))
             if time.monotonic() > started + patience:
                 break
             self._processes.pause(0.02)

@@ -29,6 +29,10 @@ _INSIDE = PurePosixPath("/repro")
 
 def export_cell(cell: Cell, bench: Bench, out: Path, results: Path) -> None:
     """Write the folder whole, or not at all."""
+    if cell.target.unreleased:
+        raise UsageError(
+            "--at: only releases can be exported, as the folder installs from the index. Name one."
+        )
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UsageError(f"{out} exists already. Remove it, or pass another --out.")
     with ExitStack() as stack:
