@@ -60,7 +60,7 @@ class CellPages:
         command, lock_file = rerun_command(run), self._lock_file(run)
         shown = (
             design(),
-            (run.folder.name, cell.column.day, command, lock_file),
+            (run.folder.name, cell.column.label, cell.column.day, command, lock_file),
             None if flags is None else [(flag.sentence, flag.run and flag.run.id) for flag in flags],
             [other.id for other in (*earlier, *later)],
             [(heading, other.id) for heading, other in neighbours],

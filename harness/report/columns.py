@@ -24,6 +24,8 @@ _COMMIT = re.compile(r"\b([0-9a-f]{10})[0-9a-f]{30}\b")
 class Column:
     target: str
     day: Day = "own"
+    dependencies: frozenset[str] = frozenset()
+    """Packages that are pinned beside the engine's, and do not make it another table's target."""
 
     @cached_property
     def parts(self) -> list[tuple[str, str]]:
@@ -37,11 +39,13 @@ class Column:
             for name, extras, sign, value in zip(*(pieces[start::4] for start in range(4)), strict=True)
         ]
         names = [name for name, _ in parts]
-        return sorted(parts, key=lambda part: not any(part[0].startswith(f"{name}-") for name in names))
+        plugins = {name for name in names if any(name.startswith(f"{other}-") for other in names)}
+        return sorted(parts, key=lambda part: (part[0] in self.dependencies, part[0] not in plugins))
 
     @cached_property
     def engine(self) -> str:
-        return " + ".join(name for name, _ in self.parts) or ("Other targets" if self.target else "No target")
+        names = (name for name, _ in self.parts if name not in self.dependencies)
+        return " + ".join(names) or ("Other targets" if self.target else "No target")
 
     @cached_property
     def versions(self) -> tuple[Version, ...] | None:
@@ -85,6 +89,6 @@ def _brief(origin: str) -> str:
 
 
 @functools.lru_cache(maxsize=4096)
-def column_of(target: str, day: Day) -> Column:
+def column_of(target: str, day: Day, dependencies: frozenset[str] = frozenset()) -> Column:
     """Shared, so that each target is parsed once."""
-    return Column(target, day)
+    return Column(target, day, dependencies)

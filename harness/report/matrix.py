@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from harness.report.cells import Cell, Flag
-from harness.report.columns import Column, column_of
+from harness.report.columns import Column, Day, column_of
 from harness.report.observed import describe
 from harness.report.releases import Releases
 from harness.report.runs import Run
@@ -101,7 +101,7 @@ def read_matrix(folders: Sequence[Path]) -> Matrix:
     for name, scenario in scenarios.items():
         by_engine = defaultdict(list)
         for run in by_scenario[name]:
-            by_engine[column_of(run.result.target, "own").engine].append(run)
+            by_engine[_column(run, scenario).engine].append(run)
         for engine, own in by_engine.items():
             engines[engine] += _rows(scenario, own, releases, newest or runs[-1].started)
     order = sorted(engines, key=lambda engine: (engine[0].isupper(), engine))
@@ -142,7 +142,11 @@ def _column(run: Run, scenario: KeptScenario) -> Column:
     if chosen is None or chosen == scenario.as_of(run.result.variant):
         return column_of(target, "own")
     # A nightly may pass midnight after it has taken the day.
-    return column_of(target, "nightly" if 0 <= (run.day - chosen).days <= 1 else chosen)
+    day: Day = "nightly" if 0 <= (run.day - chosen).days <= 1 else chosen
+    # A bisection over days goes on to pin the dependencies that moved.
+    names = frozenset(name for name, _ in column_of(target, "own").parts)
+    is_widened = scenario.packages and scenario.packages < names
+    return column_of(target, day, names - scenario.packages if is_widened else frozenset())
 
 
 def _flag_disagreements(emulated: Row, real: Row) -> None:

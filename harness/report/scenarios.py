@@ -12,7 +12,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
+from packaging.utils import canonicalize_name
+
 from harness.digests import digest_value
+from harness.report.columns import column_of
 from harness.report.kept import read_kept
 from harness.report.runs import Run
 from harness.scenario.format import FILE_NAME
@@ -84,10 +87,16 @@ class KeptScenario:
         except ValueError:
             return None
 
+    @cached_property
+    def packages(self) -> frozenset[str]:
+        """Those of the reported target."""
+        reported = str(self._value("versions", "reported") or "")
+        return frozenset(canonicalize_name(name) for name, _ in column_of(reported, "own").parts)
+
     def named_releases(self) -> list[tuple[str, str]]:
         """Each package and version under `versions`: they exist, whether or not they were run."""
         return [
-            (name, version)
+            (canonicalize_name(name), version)
             for name, bounds in _BOUNDS.findall(str(self._value("versions") or ""))
             for version in _VERSION.findall(bounds)
         ]

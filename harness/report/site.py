@@ -55,7 +55,7 @@ def _write_scenario(scenario: KeptScenario, tables: list[Table], matrix: Matrix,
         design(),
         (scenario.text, searches, [row.observed for row in rows]),
         [run.id for cell in cells for run in cell.runs],
-        [(cell.column.day, [flag.sentence for flag in cell.flags]) for cell in cells],
+        [(cell.column.label, [flag.sentence for flag in cell.flags]) for cell in cells],
     )
     if folder.claim(scenario.page) == key:
         return

@@ -141,6 +141,15 @@ def test_a_chosen_day_does_not_replace_the_releases_own_verdict(made):
     assert [(cell.verdict, cell.column.is_release) for cell in cells(made)] == [(P, True), (R, False)]
 
 
+def test_dependencies_that_a_bisection_pins_stay_in_the_engines_table(made):
+    text = SCENARIO + '[versions]\nreported = "vllm==0.9.2"\n'
+    made.add("vllm==0.9.2", scenario_text=text)
+    made.add("transformers==4.54.0 vllm==0.9.2", R, as_of=DAY, scenario_text=text)
+    (table,) = read_matrix([made.root]).tables
+    assert (table.engine, table.rows[0].observed) == ("vllm", "passed on 0.9.2")
+    assert table.columns[1].label == "0.9.2 (transformers 4.54.0) as of 2025-07-30"
+
+
 def test_a_day_that_the_scenario_sets_is_its_own(made):
     made.add(as_of=DAY, scenario_text=SCENARIO + f"[environment]\nas_of = {DAY}\n")
     assert cells(made)[0].column.is_release
