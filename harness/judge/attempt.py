@@ -1,21 +1,14 @@
 """Decide the verdict of one attempt. docs/verdicts.md gives the rules."""
 
-import re
-from collections.abc import Sequence
-
-from packaging.utils import canonicalize_name
-
 from harness.evidence import Evidence, Fault
 from harness.evidence.names import logs_read_by
 from harness.expressions import ExpressionError
 from harness.judge.checks import Examination
 from harness.judge.health import first_mishap
 from harness.judge.logs import Logs, headline, sight
+from harness.judge.our_doing import find_our_doing
 from harness.judge.verdicts import Check, Judgement, Sighting
 from harness.scenario import Scenario
-from harness.tracebacks import Traceback
-
-_NO_MODULE = re.compile(r"No module named '(\w+)")
 
 
 def judge(scenario: Scenario, evidence: Evidence) -> Judgement:
@@ -61,6 +54,9 @@ def _judge_sound_run(scenario: Scenario, evidence: Evidence) -> Judgement:
     examination = Examination(scenario, evidence)
     symptom = examination.symptom()
     if symptom.holds:
+        # A symptom of answers alone cannot tell our failure from the bug.
+        if symptom.sighting is None and (ours := find_our_doing(examination.logs, evidence.plan)):
+            return Judgement(verdict="error", reason=ours[0], checks=symptom.checks, sighting=ours[1])
         return Judgement(
             verdict="reproduced", reason=symptom.summary, checks=symptom.checks, sighting=symptom.sighting
         )
@@ -77,26 +73,12 @@ def _judge_sound_run(scenario: Scenario, evidence: Evidence) -> Judgement:
         return Judgement(
             verdict="passed", reason="Every step ran, and every success check holds.", checks=checks
         )
-    if missed := _missed_package(examination.logs, evidence.plan.withheld):
-        reason = (
-            f"The engine needs {missed[0]}, which a recipe leaves out. See docs/environments.md on recipes."
-        )
-        return Judgement(verdict="error", reason=reason, checks=checks, sighting=missed[1])
+    if ours := find_our_doing(examination.logs, evidence.plan):
+        return Judgement(verdict="error", reason=ours[0], checks=checks, sighting=ours[1])
     cause, sighting = _likeliest_cause(examination.logs, step)
     return Judgement(
         verdict="other-failure", reason=f"{failure} {cause}".strip(), checks=checks, sighting=sighting
     )
-
-
-def _missed_package(logs: Logs, withheld: Sequence[str]) -> tuple[str, Sighting] | None:
-    """A package that we left out and the engine failed to import, known by the module of its own name."""
-
-    def missed(traceback: Traceback) -> str | None:
-        module = _NO_MODULE.match(traceback.message) if traceback.matches("ModuleNotFoundError") else None
-        return next((name for name in withheld if module and canonicalize_name(module[1]) == name), None)
-
-    found = logs.first_traceback(lambda traceback: missed(traceback) is not None) if withheld else None
-    return (str(missed(found[1])), sight(*found)) if found else None
 
 
 def _explain(check: Check) -> str:

@@ -63,5 +63,6 @@ class Plan(BaseModel):
     """What templates saw, for `when` to see too: vars, models and ports."""
     packages: dict[str, str] = Field(default_factory=dict)
     """The installed versions, for `installed()`."""
+    emulated: bool = False
     withheld: list[str] = Field(default_factory=list)
     """The packages that a recipe left out. Their absence is not the engine's failure."""

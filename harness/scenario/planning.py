@@ -90,6 +90,7 @@ class _Planner:
             left_out=left_out,
             names=self.data,
             packages=packages,
+            emulated=self.scenario.variants[self.variant].hardware.emulated,
             withheld=[*self.facts.withheld],
         )
 

@@ -85,3 +85,24 @@ def test_a_package_that_we_left_out_is_not_missed_at_the_cost_of_the_engine(
     evidence = make_evidence(scenario, {"server": server(), "chat": request(status)}, {"server": log})
     plan = evidence.plan.model_copy(update={"withheld": ["sgl-kernel"]})
     assert judge(scenario, evidence.model_copy(update={"plan": plan})).verdict == verdict
+
+
+@pytest.mark.parametrize("symptom", [SYMPTOM, table("symptom", when=["chat.status == 500"])])
+@pytest.mark.parametrize(
+    "message", ["\"rsqrt_cpu\" not implemented for 'Half'", "libcuda.so.1: cannot open shared object file"]
+)
+def test_reaching_past_the_emulator_is_an_error_but_only_when_emulated(tmp_path, message, symptom):
+    def verdict(emulated):
+        variant = table("variants.one", hardware={"kind": "cuda", "emulated": emulated})
+        scenario = load_text(
+            tmp_path, scenario_text(variant, serve(), chat(), symptom, success("chat.status == 200"))
+        )
+        logs = {"server": traceback_text("RuntimeError", message)}
+        return judge(
+            scenario, make_evidence(scenario, {"server": server(), "chat": request(500)}, logs)
+        ).verdict
+
+    assert (verdict(True), verdict(False)) == (
+        "error",
+        "other-failure" if symptom == SYMPTOM else "reproduced",
+    )

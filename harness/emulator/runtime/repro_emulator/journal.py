@@ -13,6 +13,7 @@ from typing import Any, NoReturn, TypeVar
 
 T = TypeVar("T")
 
+_LOG_LAG = 0.2  # What was printed before a lack must reach the log before the log is measured.
 _declared: set[str] = set()
 
 
@@ -29,6 +30,7 @@ def stand_in(name: str) -> None:
 
 def lacks(name: str) -> NoReturn:
     """Fail for want of `name`. The line comes first, because engines swallow and rewrap exceptions."""
+    time.sleep(_LOG_LAG)
     _append({"lacks": name, "time": time.monotonic(), "logs": _log_sizes()})
     raise EmulatorLacks(f"the emulator lacks {name}")
 
