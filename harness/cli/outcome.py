@@ -1,20 +1,23 @@
 """Show the results of a run, and turn them into an exit code."""
 
 import textwrap
-from collections.abc import Sequence
-from contextlib import closing
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 
+import typer
 from rich.console import Console
 
 from harness.cli.progress import say
 from harness.cli.report import write_site
-from harness.cli.terminal import make_console, make_table, plain, print_json
+from harness.cli.terminal import make_console, make_table, plain, print_error, print_json
 from harness.errors import ExitCode, ReproError
 from harness.judge.verdicts import ABOUT_THE_ENGINE
 from harness.progress import Progress
 from harness.results import Result, ResultStore, StoredResult
 from harness.run.schedule import Finishing
 
+_GIT_STOPS = 128
 _STYLES = {
     "reproduced": "bold red",
     "passed": "bold green",
@@ -57,7 +60,7 @@ def present(
                 console.print(plain(f"\nMatrix: {write_site([store.root], store.root / 'site', progress)}"))
             except (OSError, ReproError) as error:
                 progress.warn(f"The matrix cannot be written: {error}")
-    if not in_order:
+    if not in_order and not git_bisect:
         progress.warn("There are more shards than cells, and this one has none.")
         return ExitCode.AS_EXPECTED
     return (git_bisect_code if git_bisect else exit_code)([stored.result for stored in in_order])
@@ -76,6 +79,16 @@ def git_bisect_code(results: Sequence[Result]) -> int:
     """Only this bug is bad, and only a pass is good. Git skips a commit at 125."""
     verdicts = {result.verdict for result in results}
     return 1 if "reproduced" in verdicts else 0 if verdicts == {"passed"} else 125
+
+
+@contextmanager
+def stopping_git_on_failure() -> Iterator[None]:
+    """To `git bisect run`, our codes for bad usage and for a fault would both say that the commit is bad."""
+    try:
+        yield
+    except Exception as error:
+        print_error(str(error) if isinstance(error, ReproError | OSError) else traceback.format_exc())
+        raise typer.Exit(_GIT_STOPS) from None
 
 
 def describe(stored: StoredResult) -> dict[str, object]:

@@ -53,28 +53,33 @@ def run(
     as_json: options.AsJson = False,
 ) -> None:
     """Run scenarios on pinned releases, store the results and write the matrix."""
-    from harness.cli.outcome import present
+    from harness.cli.outcome import present, stopping_git_on_failure
     from harness.cli.progress import TerminalProgress
     from harness.cluster import join_cluster
+    from harness.cluster.supervision import go_on_in_child
     from harness.results import ResultStore, read_results
     from harness.run import Bench, Earlier, Selection, run_cells, select_cells
 
-    scenarios = options.load_scenarios(selectors)
-    bench = Bench(TerminalProgress(side_by_side=ray is not None or (workers or 1) > 1))
-    selection = Selection(
-        at=options.parse_targets(at, bench),
-        matrix=matrix,
-        variant=variant,
-        hardware=hardware,
-        as_of=options.parse_as_of(as_of),
-        attempts=attempts,
-        backend=backend,
-        image=image,
-        base_image=base_image,
-        shard=options.parse_shard(shard),
-    )
-    store = ResultStore(results.absolute(), bench.redactor)
+    if ray is not None and (code := go_on_in_child()) is not None:
+        raise typer.Exit(code)
     with ExitStack() as stack:
+        if git_bisect:
+            stack.enter_context(stopping_git_on_failure())
+        scenarios = options.load_scenarios(selectors)
+        bench = Bench(TerminalProgress(side_by_side=ray is not None or (workers or 1) > 1))
+        selection = Selection(
+            at=options.parse_targets(at, bench),
+            matrix=matrix,
+            variant=variant,
+            hardware=hardware,
+            as_of=options.parse_as_of(as_of),
+            attempts=attempts,
+            backend=backend,
+            image=image,
+            base_image=base_image,
+            shard=options.parse_shard(shard),
+        )
+        store = ResultStore(results.absolute(), bench.redactor)
         cluster = None if ray is None else stack.enter_context(join_cluster(ray, bench))
         cells = select_cells(scenarios, selection, cluster.bench if cluster else bench)
         store.check()

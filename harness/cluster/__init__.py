@@ -7,16 +7,16 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 from harness.errors import SetupError, UsageError
-from harness.run import Bench
 
 if TYPE_CHECKING:
     from harness.cluster.connection import Cluster
+    from harness.run import Bench
 
 _ADDRESS = re.compile(r"([\w.-]+|\[[0-9a-fA-F:]+\]):(\d{1,5})")
 _PATIENCE = 10
 
 
-def join_cluster(address: str, bench: Bench) -> AbstractContextManager["Cluster"]:
+def join_cluster(address: str, bench: "Bench") -> AbstractContextManager["Cluster"]:
     """Join a cluster that is running. None is ever started."""
     match = _ADDRESS.fullmatch(address)
     if address != "auto" and not (match and 0 < int(match[2]) < 2**16):

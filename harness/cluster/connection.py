@@ -20,7 +20,7 @@ from harness.cluster.courier import Courier
 from harness.cluster.dispatch import Dispatch
 from harness.cluster.nodes import ClusterMachine
 from harness.cluster.roster import Roster, last_line
-from harness.errors import SetupError
+from harness.errors import SetupError, UsageError
 from harness.files import owned_folder
 from harness.results import ResultStore, StoredResult
 from harness.run import Bench, Cell, Earlier
@@ -37,6 +37,12 @@ class Cluster:
     def run_cells(
         self, cells: Sequence[Cell], store: ResultStore, *, most: int | None, earlier: Sequence[StoredResult]
     ) -> Finishing:
+        for cell in cells:
+            if (pin := cell.target.unreleased) and pin.origin and pin.origin.folder:
+                raise UsageError(
+                    f"--ray: the checkout {pin.origin.folder} does not travel to other nodes. "
+                    "Push it and name it as git+URL@REV, or leave out --ray."
+                )
         courier = Courier(self.bench, store, earlier)
         return Dispatch(self._roster, courier, self.bench, store, Earlier(earlier)).run(cells, most)
 

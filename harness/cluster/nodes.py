@@ -1,5 +1,6 @@
 """What each node has, what a cell asks of one, and which node gets the cell. Nothing here talks to Ray."""
 
+import platform
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,12 @@ from harness.hardware.machine import describe, is_large_enough
 from harness.scenario import Hardware
 
 RESOURCES = {"cuda": "GPU", "ascend": "NPU"}
+
+
+def survey() -> tuple[str, dict[str, Inventory]]:
+    """Runs on a node, and gives its name and its devices."""
+    machine = Machine()
+    return platform.node(), {kind: machine.inventory(kind) for kind in RESOURCES}
 
 
 @dataclass(eq=False)

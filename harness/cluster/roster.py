@@ -5,11 +5,10 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from harness.cluster import tasks
-from harness.cluster.nodes import Node
+from harness.cluster.nodes import Node, survey
 from harness.progress import Progress
 
-_SURVEY_PATIENCE = 180
+_SURVEY_PATIENCE = 300
 
 
 def only_on(node_id: str) -> dict[str, object]:
@@ -44,15 +43,15 @@ class Roster:
         for node_id in sorted(alive.keys() - self._asked):
             self._asked.add(node_id)
             if alive[node_id]["Resources"].get("CPU", 0) >= 1:
-                survey = ray.remote(tasks.survey).options(num_cpus=0, **only_on(node_id)).remote()
-                self._surveys[survey] = alive[node_id]
+                answer = ray.remote(survey).options(num_cpus=0, **only_on(node_id)).remote()
+                self._surveys[answer] = alive[node_id]
         if self._surveys:
-            for survey in ray.wait(list(self._surveys), num_returns=len(self._surveys), timeout=patience)[0]:
-                self._admit(survey, self._surveys.pop(survey))
+            for answer in ray.wait(list(self._surveys), num_returns=len(self._surveys), timeout=patience)[0]:
+                self._admit(answer, self._surveys.pop(answer))
 
-    def _admit(self, survey: Any, entry: dict[str, Any]) -> None:
+    def _admit(self, answer: Any, entry: dict[str, Any]) -> None:
         try:
-            host, inventories = ray.get(survey)
+            host, inventories = ray.get(answer)
         except ray.exceptions.RayError as error:
             self._progress.warn(
                 f"The node {_address(entry)} gets no cells ({last_line(error)}). "

@@ -1,8 +1,7 @@
-"""What runs on a node. Each task has a process of its own, whose end ends the cell's sandbox."""
+"""Run one cell on a node, in a process of its own, whose end ends the cell's sandbox."""
 
 import dataclasses
 import os
-import platform
 import queue
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,11 +12,8 @@ from typing import Any, Literal, Self
 import ray
 
 from harness import locations
-from harness.cluster.nodes import RESOURCES
 from harness.cluster.parcels import Parcel, pack, unpack
 from harness.files import owned_folder
-from harness.hardware import Machine
-from harness.hardware.devices import Inventory
 from harness.progress import Progress
 from harness.results import ResultStore, StoredResult
 from harness.run import Bench, Cell, Earlier, run_cell
@@ -52,11 +48,6 @@ class Errand:
 class Remark:
     kind: Literal["note", "warn", "detail"]
     text: str
-
-
-def survey() -> tuple[str, dict[str, Inventory]]:
-    machine = Machine()
-    return platform.node(), {kind: machine.inventory(kind) for kind in RESOURCES}
 
 
 def run_errand(errand: Errand) -> Iterator[Remark | Parcel | StoredResult]:

@@ -14,3 +14,14 @@ def cluster(tmp_path_factory):
         pytest.skip("run these with `nox -s cluster`, which makes a network namespace for Ray")
     with Project(tmp_path_factory.mktemp("cluster")) as project, Cluster(project) as made:
         yield made
+
+
+@pytest.fixture(autouse=True)
+def _one_run_at_a_time(cluster, monkeypatch):
+    """Ray starts slowly on a busy machine, and a failed test's run would keep its node from the next."""
+    monkeypatch.setattr("tests.support.project.PATIENCE", 600)
+    started, start = [], cluster.project.start
+    monkeypatch.setattr(cluster.project, "start", lambda *words: started.append(start(*words)) or started[-1])
+    yield
+    for process in started:
+        process.kill()

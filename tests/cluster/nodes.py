@@ -36,6 +36,8 @@ class Cluster:
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN_PATH": str(token),
             "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_worker_register_timeout_seconds": "600",  # For a busy machine.
+            "RAY_enable_worker_prestart": "0",
             "RAY_TMPDIR": str(self._temporary),
         }
 

@@ -24,6 +24,13 @@ def held_scenario(project, name, *parts):
     return project.scenario(name, text), word, gate
 
 
+def await_cell(process, word):
+    """Give the id of a held cell's process."""
+    eventually(lambda: processes_with(word) or process.poll() is not None)
+    assert process.poll() is None, process.communicate()
+    return processes_with(word)[0]
+
+
 def test_files_travel_out_and_results_come_back(cluster, tmp_path):
     project = cluster.project
     project.index.publish("engine==1.0")
@@ -87,13 +94,21 @@ def test_variants_are_chosen_for_the_cluster_and_what_no_node_holds_is_skipped(c
 def test_the_end_of_the_command_ends_its_cells(cluster, tmp_path, number, code):
     folder, word, _ = held_scenario(cluster.project, "130-held")
     process = cluster.project.start("run", folder, "--ray", ADDRESS, "--results", tmp_path)
-    eventually(lambda: processes_with(word))
+    await_cell(process, word)
 
     process.send_signal(number)
 
     assert cluster.project.finish(process).code == code
     eventually(lambda: not processes_with(word))
     assert stored(tmp_path) == []
+
+
+def test_a_local_checkout_is_refused(cluster, tmp_path):
+    (checkout := tmp_path / "checkout").mkdir()
+    (checkout / "pyproject.toml").write_text('[project]\nname = "engine"\nversion = "1.0"')
+    outcome = cluster.run(cluster.project.scenario("134-local", script_scenario("true")), "--at", checkout)
+    assert outcome.code == 2
+    assert "does not travel" in outcome.err
 
 
 def test_a_wrong_token_is_an_error_with_a_next_step(cluster, tmp_path, monkeypatch):
@@ -110,7 +125,7 @@ def test_a_cell_whose_node_dies_runs_again_elsewhere_and_is_recorded_once(cluste
     process = project.start(
         "run", *(item[0] for item in held), "--json", "--ray", ADDRESS, "--results", tmp_path
     )
-    words = {cluster.node_of(eventually(lambda w=word: processes_with(w))[0]): word for _, word, _ in held}
+    words = {cluster.node_of(await_cell(process, word)): word for _, word, _ in held}
 
     cluster.kill("second")
     eventually(lambda: not processes_with(words["second"]))
@@ -132,7 +147,7 @@ def test_losing_the_only_node_that_holds_a_cell_is_an_error(cluster, tmp_path):
     process = project.start(
         "run", folder, "--json", "--backend=venv", "--ray", ADDRESS, "--results", tmp_path
     )
-    eventually(lambda: processes_with(word))
+    await_cell(process, word)
 
     cluster.kill("npu")
     outcome = project.finish(process)
@@ -140,3 +155,14 @@ def test_losing_the_only_node_that_holds_a_cell_is_an_error(cluster, tmp_path):
     assert (outcome.code, outcome.verdicts) == (3, ["error"])
     assert "No result came back from the node npu" in outcome.cell["reason"]
     assert len(stored(tmp_path)) == 1
+
+
+def test_losing_the_head_is_an_error_and_no_surprise(cluster, tmp_path):
+    folder, word, _ = held_scenario(cluster.project, "160-held")
+    process = cluster.project.start("run", folder, "--ray", ADDRESS, "--results", tmp_path)
+    await_cell(process, word)
+
+    cluster.kill("head")
+
+    assert cluster.project.finish(process).code == 3
+    eventually(lambda: not processes_with(word))

@@ -119,3 +119,8 @@ def test_diff_tells_of_a_regression_and_its_likely_cause(project):
 def test_bad_usage_runs_nothing(project, arguments):
     project.scenario("a", script_scenario("true"))
     assert (project.repro(*arguments).code, project.results.exists()) == (2, False)
+
+
+def test_bad_usage_stops_git_bisect_and_blames_no_commit(project):
+    outcome = project.repro("run", "absent", "--git-bisect")
+    assert (outcome.code, "There is no scenario 'absent'" in outcome.err) == (128, True)
