@@ -51,7 +51,7 @@ def _stops(stop: Result, ran: Result) -> bool:
 
 
 def pair(old: Sequence[Standing], new: Sequence[Standing]) -> list[tuple[Standing | None, Standing | None]]:
-    """Match the closest first: on the same machine, then on any, then as the two releases of `latest`."""
+    """Match the closest first: on the same machine, then on any, then as `latest` or a branch moves."""
     pairs: list[tuple[Standing | None, Standing | None]] = []
     keys: tuple[Callable[[Result], object], ...] = (lambda r: (_cell(r), _machine(r)), _cell, _latest)
     for key in keys:
@@ -78,7 +78,7 @@ def _machine(result: Result) -> tuple[str | None, ...]:
 
 
 def _latest(result: Result) -> tuple[object, ...]:
-    if not _follows_the_day(result):
+    if not (_follows_the_day(result) or "@" in result.target):
         return _cell(result)
     return result.scenario, result.variant, result.emulated, column_of(result.target, "own").engine
 

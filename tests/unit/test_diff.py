@@ -125,6 +125,12 @@ def test_latest_is_one_cell_across_releases_and_shows_its_drift(nights):
     assert "torch 2.0 -> 2.1" in change.differences
 
 
+def test_a_branch_is_one_cell_as_it_moves(nights):
+    nights.old("passed", f"vllm@git+https://example.org/vllm@{'a' * 40}")
+    nights.new("reproduced", f"vllm@git+https://example.org/vllm@{'b' * 40}", expected=None)
+    assert nights.kinds == ["regression"]
+
+
 def test_a_chosen_day_is_another_cell(nights):
     nights.old("passed")
     nights.new("passed")
