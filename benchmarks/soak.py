@@ -76,6 +76,7 @@ def kill_and_resume(
 ) -> list[str] | None:
     """Give what went wrong, or None if the run was over before the signal came."""
     shutil.rmtree(project.results, ignore_errors=True)
+    shutil.rmtree(project.cache / "work", ignore_errors=True)  # One run's litter is not the next one's.
     if phase == "build":
         shutil.rmtree(project.cache, ignore_errors=True)
     has_begun, length = phases(project)[phase]
