@@ -41,7 +41,7 @@ def generate(config: Config, folder: Path) -> None:
         config = config | {
             "tie_word_embeddings": False
         }  # As in the built-in models, and for the same reasons.
-        (folder / "model.safetensors").write_bytes(tiny._weights(_shapes(config)))
+        (folder / "model.safetensors").write_bytes(tiny.seeded_weights(_shapes(config)))
     (folder / "config.json").write_text(shrinking.to_text(config))
     if name := shrinking.remote_class(config):
         text = _CONFIG_CLASS.format(name=name, model_type=config["model_type"])

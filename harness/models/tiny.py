@@ -21,11 +21,11 @@ def generate(name: str, folder: Path) -> None:
     (folder / "config.json").write_text(json.dumps(architecture.config, indent=1) + "\n")
     for file_name, text in architecture.files.items():
         (folder / file_name).write_text(text)
-    (folder / "model.safetensors").write_bytes(_weights(architecture.shapes))
+    (folder / "model.safetensors").write_bytes(seeded_weights(architecture.shapes))
     tiny_tokenizer.write(folder)
 
 
-def _weights(shapes: tiny_architectures.Shapes) -> bytes:
+def seeded_weights(shapes: tiny_architectures.Shapes) -> bytes:
     import numpy
     from safetensors.numpy import save
 

@@ -41,6 +41,10 @@ def commands(text):
         f"{PLAIN}\nThen I added --dtype half, to no avail.",
         f"{PLAIN}\nINFO 01-02 03:04:05 started",
         f"{PLAIN}\n\n{PLAIN}",
+        f"# {PLAIN}",
+        f"# export A=1\n# {MODULE}\n#B=2 {MODULE}\n{PLAIN}",
+        "INFO non-default args: {'model_tag': 'org/name', 'tensor_parallel_size': 2, 'enforce_eager': True, "
+        "'port': 9000}",
         PLAIN.replace(" --", " \\\n   --"),
         PLAIN.replace(" --", " \\  \n\n--"),
         PLAIN.replace(" --", "\\\n--"),
@@ -92,10 +96,35 @@ def test_an_unclosed_quote_is_counted():
     assert find(MODULE + """ --speculative-config '{"method": """).unread_commands == 1
 
 
+@pytest.mark.parametrize("flags", ["--served-model-name a b --seed 1", "--enable-x False --seed 1"])
+def test_a_plain_word_between_flags_is_a_value(flags):
+    assert commands(f"{MODULE} {flags}") == [f"{MODULE} {flags}"]
+
+
+def test_flags_beyond_what_seemed_the_end_are_counted():
+    assert find(f"{MODULE} together with --enforce-eager").unread_commands == 1
+
+
+def test_json_that_lost_its_quotes_stays_json():
+    assert commands(MODULE + ' --config {"level":3}') == [MODULE + """ --config '{"level":3}'"""]
+
+
+def test_a_script_may_be_typed_at_pythons_prompt():
+    assert find(">>> from vllm import LLM\n>>> LLM(model='a/b',\n...     seed=-1)").script.arguments == {
+        "model": "a/b",
+        "seed": -1,
+    }
+
+
 def test_a_comment_does_not_override_the_reporter():
     issue = {"body": f"vllm 0.9.1\n{PLAIN}", "comments": [{"body": f"vLLM Version: 0.8.5\n{MODULE}"}]}
     assert commands(json.dumps(issue)) == [PLAIN]
     assert find(json.dumps(issue)).builds["vllm"].said == "0.9.1"
+
+
+def test_a_page_that_says_commented_of_the_reporter_is_one_post():
+    found = find("Menu\n[Bug]: Slow since vllm 0.6.0 #3\nsomeone commented on May 1\nvLLM Version: 0.9.1")
+    assert (found.report.title, found.builds["vllm"].said) == ("Slow since vllm 0.6.0", "0.9.1")
 
 
 BODY = {"model": "m", "prompt": "Hi", "max_tokens": 3}

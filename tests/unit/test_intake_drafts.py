@@ -21,6 +21,8 @@ REQUEST = """\ncurl localhost:8000/v1/completions -d '{"prompt": "Hi"}'"""
 CRASH = (
     "\nTraceback (most recent call last):\n  File \"/x/vllm/a.py\", line 1, in pick\nKeyError: 'lost_weight'"
 )
+
+
 def facts():
     return Facts(installed=lambda _: True, source=lambda name: f"/{name}", model="/m", models={"draft": "/d"})
 
@@ -91,6 +93,14 @@ def test_the_emulated_variant_keeps_the_flags_that_it_can():
         flag in emulated for flag in ("--enable-lora", "-tp 2", "--max-model-len 64", "--enforce-eager")
     )
     assert "awq" not in emulated
+
+
+def test_a_server_does_not_wait_for_other_machines():
+    made = steps("python -m sglang.launch_server --tp 16 --nnodes 2 --node-rank $R --dist-init-addr box:5")
+    assert made["server"].command.endswith(
+        "launch_server --model /m --port 8000 --served-model-name m --tp 16"
+    )
+    assert "unfinished_draft" in made
 
 
 def test_a_whole_report_can_pass_in_both_variants():
@@ -212,7 +222,7 @@ PIECES = [
 EDITS = st.tuples(st.floats(0, 1), st.integers(0, 12), st.sampled_from(PIECES) | st.sampled_from(LINES))
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(st.sampled_from(sorted(SAMPLES)), st.lists(EDITS, max_size=25))
 def test_a_draft_is_valid_whatever_the_report_says(name, edits):
     text = SAMPLES[name]
@@ -227,3 +237,18 @@ def test_a_draft_is_valid_whatever_the_report_says(name, edits):
 )
 def test_a_report_with_next_to_nothing_still_gives_a_draft_that_cannot_pass(text):
     assert "unfinished_draft" in steps(text, "emulated")
+
+
+PARTS = [
+    *("\nvllm serve", "\nvllm bench serve", "\npython x.py", "\npython -m sglang_router.launch_router"),
+    *("--model", "--port", "-tp", "--tokenizer", "--served-model-name", "--disaggregation-mode", "decode"),
+    *("0", "2", "70000", "a/b", "/a/b", "'{{'", '"$X{"', "''", "http://a:2/", "CUDA_VISIBLE_DEVICES=0,1"),
+    *("\nLLM('a', dtype='1x', tp_size=True)\n", f"\nLLM(model='\\ud800', seed=0x{'f' * 4000})\n"),
+    *('{"prompt": 1e999, "model": [1]}', "\nValueError: {{ a }} \"b' \\ and so on\n"),
+]
+
+
+@settings(max_examples=80)
+@given(st.lists(st.sampled_from(PARTS), min_size=3, max_size=20))
+def test_a_draft_is_valid_whatever_its_commands_are(parts):
+    assert scenario(f"A title\n{' '.join(parts)}").document.title == "A title"

@@ -10,6 +10,7 @@ from harness.intake.finding.command import Flag
 from harness.intake.knowledge import Adaptation
 from harness.versions import Target, any_matches
 
+_NO_CHOICE = (("auto",), ("half",), ("None",))
 _NEWEST = Version("9999")
 _SMALLEST_BLOCK = 16
 _FEWEST_BLOCKS = 64
@@ -35,7 +36,7 @@ class Emulation:
             before = adapted
             adapted = [_limited(flag, item.at_most) for flag in adapted if flag.name not in item.drop]
             adapted = with_flags(adapted, {name: sizes.get(value, value) for name, value in item.set.items()})
-            lost = [flag for flag in before if flag not in adapted and flag.values != ("auto",)]
+            lost = [flag for flag in before if flag not in adapted and flag.values not in _NO_CHOICE]
             if lost and item.may_hide_bug:
                 text = f"The emulated variant changes {quote(' '.join(lost[0].words))}. {item.why}"
                 self.notes.say("hardware", text, ("emulated",))

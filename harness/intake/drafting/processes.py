@@ -13,7 +13,7 @@ from harness.intake.drafting.notes import VARIANTS, Notes, quote
 from harness.intake.drafting.selection import Selection
 from harness.intake.drafting.steps import Step
 from harness.intake.finding import machine
-from harness.intake.finding.command import Command
+from harness.intake.finding.command import Command, Flag
 
 _SERVED_NAME = "m"
 _CONVERSATIONS = "conversations.json"
@@ -81,9 +81,12 @@ class Processes:
         if server.role == "server" and server.program and server.program.takes_served_name:
             has_name = served_name(server) == server.value("--served-model-name")
             wanted |= {} if has_name else {"--served-model-name": _SERVED_NAME}
+        flags = self.localiser.flags(server)
         if server.role == "server" and server.model is None:
-            wanted["--model"] = marks.template("model")
-        return replace(server, flags=tuple(with_flags(self.localiser.flags(server), wanted)))
+            model = marks.template("model")
+            is_first = server.program and server.program.model_first
+            flags.insert(0, Flag("", (model,)) if is_first else Flag("--model", ("--model", model)))
+        return replace(server, flags=tuple(with_flags(flags, wanted)))
 
     def client(self, name: str, command: Command, servers: Mapping[str, Command]) -> Step:
         flags, wanted = self.localiser.flags(command), {}

@@ -17,6 +17,7 @@ from harness.intake.knowledge import Flags
 
 _ANSWERING = re.compile(r"\w[\w.]*\.(?:generate|chat|embed|classify|score|beam_search)")
 _PATH = re.compile(r"(?:[~.]{0,2}/\w|https?://)\S*")
+_PARALLEL = re.compile(r"parallel_size|[tdp]p_size|\*\*")
 _MOST_PATHS = 3
 _HEADER = "# From the report: read it before you run it. The calls of `variant` were added.\n"
 
@@ -64,6 +65,11 @@ def script_step(
         )
     elif not answers:
         notes.miss("request", "The script asks the engine nothing. Add that, unless the bug is in start-up.")
+    if re.search(r"\basync |EngineArgs\(|\bstream ?= ?True", script.code.text):
+        notes.miss("success", "The script's answers come in pieces. Say what a healthy run prints.")
+    computed = (keyword.arg or "**" for keyword in script.constructors[0].keywords)
+    if any(name not in script.arguments and _PARALLEL.search(name) for name in computed):
+        notes.miss("hardware", "The script computes how many devices it needs. Check each `count`.")
     for path in _local_paths(script)[:_MOST_PATHS]:
         notes.miss("file", f"script.py names {quote(path)}, which the report does not hold.")
     return step

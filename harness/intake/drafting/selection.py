@@ -12,6 +12,13 @@ from harness.intake.knowledge import Knowledge
 
 _MOST_SERVERS = 4
 _MOST_CLIENTS = 2
+_AMONG_MACHINES = (
+    "--nnodes",
+    "--node-rank",
+    "--headless",
+    "--data-parallel-size-local",
+    "--data-parallel-start-rank",
+)
 
 
 @dataclass(frozen=True)
@@ -58,10 +65,18 @@ def select_commands(findings: Findings, knowledge: Knowledge, notes: Notes) -> S
         for name in (name for name, value in command.env.items() if marks.variables_in(value)):
             notes.miss("variable", f"The report does not give the value of {quote(name)}. It is left out.")
     if findings.unread_commands:
-        notes.miss("command", "A command has an unclosed quote or is too long. Compare with the report.")
-    if any(command.has("--nnodes") or command.has("--headless") for command in selection.servers):
-        notes.say("command", "The report spans several machines, and a cell has one.", VARIANTS)
-    return selection
+        notes.miss("command", "Part of a command could not be read. Compare with the report.")
+    return replace(selection, servers=[_on_one_machine(server, notes) for server in selection.servers])
+
+
+def _on_one_machine(server: Command, notes: Notes) -> Command:
+    """Otherwise the server would wait for its peers, and the engine would get the blame."""
+    local, total = server.number("--data-parallel-size-local"), server.number("--data-parallel-size")
+    has_peers = server.value("--nnodes") not in (None, "1") or server.has("--headless")
+    if not has_peers and local in (None, total):
+        return server
+    notes.say("command", "The report spans several machines. Here, one has all the devices.", VARIANTS)
+    return replace(server, flags=tuple(flag for flag in server.flags if flag.name not in _AMONG_MACHINES))
 
 
 def _is_in(command: Command, files: Sequence[str]) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from harness.intake import marks
-from harness.intake.knowledge import Knowledge, Program, Role
+from harness.intake.knowledge import Flags, Knowledge, Program, Role
 
 _FLAG = re.compile(r"--?[A-Za-z][\w.-]*(?:=.*)?", re.DOTALL | re.ASCII)
 _PYTHON = re.compile(r"python[\d.]*")
@@ -41,6 +41,8 @@ class Command:
     mounts: Mapping[str, str] = field(default_factory=dict)
     """For a container: the host's path, by the path inside."""
     outer_port: int | None = None
+    whole: bool = True
+    """False if more flags followed the point at which it seemed to end."""
 
     @property
     def role(self) -> Role | None:
@@ -91,7 +93,9 @@ def make_command(words: Sequence[str], env: Mapping[str, str], knowledge: Knowle
     head, rest = _split_head(list(words[:_MOST_WORDS]))
     if not head or _NO_TRIGGER.search(head[-1]) or sum(map(len, words)) > LONGEST_ARGUMENTS:
         return None
-    command = Command(head, _read_flags(rest, knowledge), knowledge.program(head), env)
+    flags = _read_flags(rest, knowledge)
+    whole = sum(bool(_FLAG.fullmatch(word)) for word in rest) <= sum(bool(flag.name) for flag in flags)
+    command = Command(head, flags, knowledge.program(head), env, whole=whole and len(words) <= _MOST_WORDS)
     if command.has("--help") or command.has("-h") or (command.role == "server" and not command.flags):
         return None  # Only a mention.
     return command
@@ -124,15 +128,14 @@ def _read_flags(words: list[str], knowledge: Knowledge) -> tuple[Flag, ...]:
         ends_sentence = re.search(r"\w[.,]$", word) and not any(map(_FLAG.fullmatch, following))
         word = word[:-1] if ends_sentence else word
         last = flags[-1] if flags else None
-        takes_value = last and last.name and not known.switch.search(last.name)
         if word in ("...", "\u2026"):
             continue
         if _FLAG.fullmatch(word):
             flags.append(Flag(known.canonical(word), (word,)))
-        elif not word[:1].isascii() and not (takes_value and last and not last.values):
-            break
-        elif last and takes_value and (not last.values or (last.name in known.several and _is_value(word))):
+        elif last and _belongs_to(last, word, words[position + 1 : position + 4], known):
             flags[-1] = Flag(last.name, (*last.words, word))
+        elif flags and not word[:1].isascii():
+            break
         elif _is_value(word) or (not flags and any(map(_FLAG.fullmatch, following))):
             flags.append(Flag("", (word,)))
         else:
@@ -140,6 +143,12 @@ def _read_flags(words: list[str], knowledge: Knowledge) -> tuple[Flag, ...]:
         if ends_sentence:
             break
     return tuple(flags)
+
+
+def _belongs_to(flag: Flag, word: str, following: list[str], known: Flags) -> bool:
+    if flag.name and not flag.values:
+        return not known.switch.search(flag.name) or word.lower() in ("true", "false")
+    return flag.name in known.several and (_is_value(word) or any(map(_FLAG.fullmatch, following)))
 
 
 def _is_value(word: str) -> bool:

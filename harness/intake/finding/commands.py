@@ -21,7 +21,7 @@ _START = re.compile(
         | curl(?:\.exe)?[ ]
       )
     | (?:(?<![\w-])(?P<export>export[ ]++)
-       | (?:^|(?<=[$\#;&`][ ])|(?<=`))[ \t]{{0,80}}+(?:(?:env|sudo|nohup)[ ])?)
+       | (?:^|(?<=[$\#;&`][ ])|(?<=[`\#]))[ \t]{{0,80}}+(?:(?:env|sudo|nohup)[ ])?)
       (?P<assignment>)(?=[A-Za-z_]\w{{0,80}}+=)
     """,
     re.VERBOSE | re.MULTILINE | re.ASCII,
@@ -30,6 +30,7 @@ _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL | re.ASCII)
 _FIRST_PROGRAM = re.compile(r"(?:.*/)?(?:python[\d.]*|vllm|sglang|docker|podman|nerdctl|curl(?:\.exe)?)")
 # collect_env lists these as bare assignments, and they did hold for the engine.
 _ENGINE_VARIABLE = re.compile(r"(?:VLLM|SGLANG|SGL)_")
+_BEHIND_HASH = re.compile(r"^[ \t]*#+ *\S\Z", re.MULTILINE)
 _MOST_STARTS = 3000
 _MOST_FOUND = 24
 _MOST_VARIABLES = 40
@@ -52,6 +53,9 @@ def find_commands(text: str, knowledge: Knowledge) -> Session:
         reader.read("\n".join(lines[done : span.start]))
         done = span.stop if reader.enter(container) else max(done, span.start)
     reader.read("\n".join(lines[done:]))
+    if not any(command.program for command in reader.session.commands):
+        for words, exports in reader.behind_hash:  # So the # was root's prompt, and not a comment.
+            reader.run(words, exports=exports)
     return reader.session
 
 
@@ -62,6 +66,7 @@ class _Reader:
         self.session = Session()
         self.variables: dict[str, str] = {}
         self.exported: dict[str, str] = {}
+        self.behind_hash: list[tuple[list[str], bool]] = []
 
     def read(self, text: str) -> None:
         position = 0
@@ -73,10 +78,8 @@ class _Reader:
             if any(map(_FIRST_PROGRAM.fullmatch, words)):
                 words, end = read_command(text, start, self.variables, self.knowledge.flags)
             position = max(end, start + 1)
-            commented_out = re.fullmatch(
-                r"[ \t]+# ?|# ", text[max(0, start - 40) : start].rpartition("\n")[2]
-            )
-            if commented_out and found["export"]:
+            if _BEHIND_HASH.search(text, max(0, found.start() - 40), found.start() + 1):
+                self.behind_hash.append((words, bool(found["export"])))
                 continue
             before = len(self.session.commands)
             self.run(words, exports=bool(found["export"]))

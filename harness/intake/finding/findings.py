@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from harness.intake import marks
@@ -11,6 +11,7 @@ from harness.intake.finding import builds, machine, model_names
 from harness.intake.finding.builds import Build
 from harness.intake.finding.command import Command
 from harness.intake.finding.commands import find_commands
+from harness.intake.finding.logged_arguments import find_logged_command
 from harness.intake.finding.python_code import find_code
 from harness.intake.finding.requests import Request, find_requests, logged_path
 from harness.intake.finding.scripts import Script, find_script
@@ -52,6 +53,9 @@ def examine(report: Report, knowledge: Knowledge) -> Findings:
     sessions = [find_commands(post, knowledge) for post in report.posts]
     code = [find_code(post) for post in report.posts]
     scripts = [find_script(pieces) for pieces in code]
+    if not any(scripts) and not any(session.commands for session in sessions):
+        logged = find_logged_command(report.posts[0], knowledge)
+        sessions[0] = replace(logged, curls=sessions[0].curls) if logged else sessions[0]
     started = [number for number, script in enumerate(scripts) if script or sessions[number].commands] or [0]
     session, script = sessions[started[0]], scripts[started[0]]
     requests = map(find_requests, report.posts, (each.curls for each in sessions), code)
@@ -82,7 +86,7 @@ def examine(report: Report, knowledge: Knowledge) -> Findings:
         model=model and marks.shown(model),
         hub_id=model and model_names.hub_id(model, knowledge.families, mounts),
         commands=session.commands,
-        unread_commands=session.unread,
+        unread_commands=session.unread + sum(not command.whole for command in session.commands),
         script=script,
         requests=next(filter(None, requests), []),
         logged_path=first(logged_path),

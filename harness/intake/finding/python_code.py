@@ -12,10 +12,12 @@ from harness.intake.reading.cleaning import FENCE
 
 _CALL = re.compile(r"\b(?:LLM|Engine|EngineArgs|AsyncEngineArgs|\w{0,12}\.create|(?:requests|httpx)\.post)\(")
 _IMPORT = re.compile(r"\s*+(?:import [\w.]++(?:$|,| as )|from [\w.]++ import )")
+_PROMPT = re.compile(r"^(?:>>>|\.\.\.) ", re.MULTILINE)
 _FRAME = re.compile(r'File "[^"]*+", line \d')
 _MOST_LINES = 400
 _LONGEST_SCRIPT = 100_000
 _MOST_TRIES = 12
+_MOST_BITS = 1000
 _MOST_NODES = 20_000
 
 
@@ -54,11 +56,14 @@ class Code:
     def _value(self, node: ast.expr | None, budget: Iterator[int]) -> object:
         if next(budget, None) is None:
             raise NotLiteralError
+        if isinstance(number := getattr(node, "value", None), int) and number.bit_length() > _MOST_BITS:
+            raise NotLiteralError
         match node:
             case ast.Constant(str() | int() | float() | None as value):
                 return value
-            case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as number)):
-                return -number
+            case ast.UnaryOp(ast.USub(), operand):
+                if isinstance(size := self._value(operand, budget), int | float):
+                    return -size
             case ast.Name(name) if len(self._assigned.get(name, ())) == 1:
                 return self._value(self._assigned[name][0], budget)
             case ast.List(items) | ast.Tuple(items):
@@ -73,7 +78,7 @@ class Code:
 
 def find_code(text: str) -> list[Code]:
     """The pieces of Python that start an engine or send a request."""
-    lines = text.split("\n")
+    lines = (_PROMPT.sub("", text) if ">>> " in text else text).split("\n")
     found: list[Code] = []
     done = tries = 0
     for number, line in enumerate(lines):

@@ -10,6 +10,7 @@ from harness.intake import marks
 
 LONGEST_COMMAND = 200_000
 _LONGEST_VALUE = 2000
+_MOST_EXPANSIONS = 100
 
 _EXPANSION = r"""
     \$\{(?P<braced>[A-Za-z_]\w*+)(?::?[-=](?P<default>[^{}\n]{0,200}+))?\}
@@ -22,7 +23,7 @@ _PIECE = re.compile(
   | '(?P<single>[^']*+)' | "(?P<double>(?:[^"\\]|\\.)*+)" | \\(?P<escaped>.)
   | {_EXPANSION}
   | <(?P<blank>[A-Za-z][\w /-]{{0,40}}+)>
-  | (?P<plain>\{{\{{[^{{}}\n]{{0,200}}+\}}\}} | (?<!\s)\#
+  | (?P<plain>\{{\{{[^{{}}\n]{{0,200}}+\}}\}} | \{{"[^\s'$]{{1,2000}}+(?<=\}}) | (?<!\s)\#
       | (?:(?!(?<=\s)\d>)[^\s'"\\$`;&|<>()\#\u3001\u3002\uff08\uff09\uff0c\uff1a\uff1b])++ | \$)
     """,
     re.VERBOSE | re.DOTALL | re.ASCII,
@@ -35,6 +36,11 @@ def read_words(text: str, start: int, variables: Mapping[str, str]) -> tuple[lis
     words: list[str] = []
     pieces: list[str] = []
     position, limit = start, start + LONGEST_COMMAND
+    budget = iter(range(_MOST_EXPANSIONS))
+
+    def expand(found: re.Match[str]) -> str:
+        return _expand(found, variables if found["escaped"] or next(budget, None) is not None else {})
+
     while found := _PIECE.match(text, position, limit):
         if found["gap"]:
             # A backslash may join two halves of a word, but before a flag a space was lost.
@@ -42,16 +48,17 @@ def read_words(text: str, start: int, variables: Mapping[str, str]) -> tuple[lis
                 words += ["".join(pieces)] if pieces else []
                 pieces = []
         elif found["double"] is not None:
-            pieces.append(_IN_DOUBLE_QUOTES.sub(lambda inner: _expand(inner, variables), found["double"]))
+            pieces.append(_IN_DOUBLE_QUOTES.sub(expand, found["double"]))
         elif found["single"] is not None:
             pieces.append(found["single"])
         elif found["blank"]:
             pieces.append(marks.variable(re.sub(r"\W", "_", found["blank"]).upper()))
         elif found["plain"]:
             pieces.append(found["plain"])
-        elif (value := _expand(found, variables)).startswith("-") and not pieces:
+        elif (value := expand(found)).startswith("-") and not pieces:
             *whole, last = value.split()  # A variable that holds several flags.
-            words, pieces = [*words, *whole], [last]
+            words += whole
+            pieces.append(last)
         else:
             pieces.append(value)
         position = found.end()

@@ -13,6 +13,8 @@ from harness.intake.reading.cleaning import FENCE, clean
 from harness.intake.reading.secrets import drop_secrets
 
 _MOST_POSTS = 20
+_LINES_OF_MENU = 60
+_LONGEST_PAGE_HEAD = 600
 _NEXT_POST = re.compile(
     r"^(?:\[commenter\]|[\w-]{1,39} (?:commented|left a comment)\b.{0,40}|author:\t.*\nassociation:\t.*)$",
     re.MULTILINE,
@@ -39,9 +41,13 @@ def parse_report(text: str, name: str = "The report") -> Report:
     if (issue := _issue_json(text, name)) is not None:
         return from_issue(issue, name)
     text = drop_secrets(clean(text))
-    first = next((line for line in text.split("\n", 20) if line.strip()), FENCE).strip()
+    top = [line.strip() for line in text.split("\n", _LINES_OF_MENU)[:_LINES_OF_MENU] if line.strip()]
+    first = next((line for line in top if line.lower().startswith("[bug]")), top[0] if top else FENCE)
     is_title = first != FENCE and len(first) < 300 and not _FORM_HEADING.fullmatch(first)
-    return Report(_title(first) if is_title else None, _posts(_NEXT_POST.split(text), name))
+    posts = _NEXT_POST.split(text)
+    if len(posts[0]) < _LONGEST_PAGE_HEAD and text.startswith(" commented", text.find(" ", len(posts[0]))):
+        posts[:2] = ["".join(posts[:2])]  # The page says "commented" of the reporter too.
+    return Report(_title(first) if is_title else None, _posts(posts, name))
 
 
 def from_issue(issue: dict[str, Any], name: str) -> Report:
