@@ -67,7 +67,7 @@ class Locks:
     def _resolve(self, request: LockRequest) -> Lock:
         if self.commits and request.target.unreleased:
             return self.commits.resolve(request, self.get)
-        with self.progress.task(f"Resolving {request.target or 'the requirements'}"):
+        with self.progress.task(f"Resolving {str(request.target) or 'the requirements'}"):
             return self.resolver.resolve(request)
 
 

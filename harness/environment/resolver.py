@@ -90,7 +90,7 @@ class Resolver:
         if as_of:
             arguments += [f"--exclude-newer={as_of}T23:59:59.999999Z"]
             arguments += [f"--exclude-newer-package={name}=false" for name in sorted(request.exact_names)]
-        what = f"{request.target or 'the requirements'}{f' as of {as_of}' if as_of else ''}"
+        what = f"{str(request.target) or 'the requirements'}{f' as of {as_of}' if as_of else ''}"
         self.uv.run(arguments, doing=f"resolve {what}", cwd=folder)
         resolved = tomllib.loads((folder / "pylock.toml").read_text(encoding="utf-8"))
         return [_locked(package) for package in resolved.get("packages", ())]

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,6 +20,13 @@ def link_venv(source: Path, copy: Path) -> None:
             script.unlink()
             script.write_bytes(data.replace(old, new))
             script.chmod(mode)
+
+
+def unlink_members(site_packages: Path, members: Iterable[str]) -> None:
+    """Where a wheel has a file of another package's, installing it must not write through the link."""
+    for member in members:
+        if ".." not in member.split("/") and (path := site_packages / member.lstrip("/")).is_file():
+            path.unlink()
 
 
 def share_bytecode(bytecode: Path, source: Path, copy: Path, own: set[str]) -> None:

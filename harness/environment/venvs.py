@@ -14,7 +14,7 @@ from harness.digests import digest_value
 from harness.environment.commits.wheels import CommitWheels
 from harness.environment.lock import Lock, LockedPackage
 from harness.environment.resolver import python_request
-from harness.environment.sharing import link_venv, share_bytecode
+from harness.environment.sharing import link_venv, share_bytecode, unlink_members
 from harness.environment.sources import Sources
 from harness.errors import SetupError
 from harness.index import Uv
@@ -100,10 +100,12 @@ class Venvs:
             self.progress.task(f"Installing {lock.build}"),
         ):
             link_venv(shared.prefix, venv.prefix)
+            with zipfile.ZipFile(wheel) as archive:
+                members = archive.namelist()
+            unlink_members(venv.site_packages, members)
             # Past uv's cache, which would keep a copy of every commit that no eviction knows of.
             self._install(venv, ["--no-cache", "--link-mode=copy", wheel], str(lock.build))
-            with zipfile.ZipFile(wheel) as archive:
-                own = {name.partition("/")[0] for name in archive.namelist()}
+        own = {name.partition("/")[0] for name in members}
         (venv.folder / _OWN_NAMES).write_text(json.dumps(sorted(own)))
 
     def _build(self, lock: Lock, venv: Venv) -> None:

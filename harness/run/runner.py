@@ -91,9 +91,7 @@ class _CellRun:
                 if idle := self.reason_not_to_run(draft):
                     return self.earlier.find(idle, attempts=0) or idle
                 placement = self.place(draft)
-                if stored := self.earlier.find(
-                    self.result("error", ""), self.cell.attempts_wanted, self.cell
-                ):
+                if stored := self.stored_already():
                     return stored
                 # Models and sources come before the environment: they fail sooner, and cost less when they
                 # do.
@@ -106,6 +104,11 @@ class _CellRun:
             self.attempts.append(Attempt(verdict="error", reason=reason, seconds=0))
         deciding = self.attempts[deciding_attempt([attempt.verdict for attempt in self.attempts])]
         return self.result(deciding.verdict, deciding.reason)
+
+    def stored_already(self) -> StoredResult | None:
+        if not self.earlier.has_run(self.cell):
+            return None
+        return self.earlier.find(self.result("error", ""), self.cell.attempts_wanted, self.cell)
 
     def reason_not_to_run(self, draft: Draft) -> Result | None:
         lacking = self.cell.ruled_out or self.bench.machine.why_not_held(self.cell.hardware)

@@ -62,7 +62,10 @@ def repository_url(text: str) -> str:
     if "://" not in text and (match := _SCP_LIKE.fullmatch(text)):
         return f"ssh://{match[1]}/{match[2]}"
     if "://" not in text:
-        return Path(text).expanduser().resolve().as_uri()
+        try:
+            return Path(text).expanduser().resolve().as_uri()
+        except RuntimeError:  # An unknown user's home, or a loop of links.
+            raise ValueError(f"{text!r} leads to no folder. Give its full path.") from None
     parts = urlsplit(text)
     if parts.scheme not in _SCHEMES:
         raise ValueError(f"git cannot fetch from {_without_secrets(text)!r}. Use a path, https:// or ssh://.")

@@ -67,7 +67,8 @@ def test_a_commit_runs_beside_releases_with_the_dependencies_of_its_day_and_no_e
     repository.commit("Mend it", behaving(HEALTHY))
     text = engine_scenario(
         table("versions", reported="engine==2.5", applies=["engine>=2.5,<3"]),
-        run="echo {{ installed('engine==2.5') }}; cat {{ source('engine') }}/engine/core.py; python -m engine.core",
+        run="echo {{ installed('engine==2.5') }}; "
+        "cat {{ source('engine') }}/engine/core.py; python -m engine.core",
     )
     outcome = run_at(project, text, f"plugin==1 engine[all]@git+{repository.folder.as_uri()}@main~1")
     cell = outcome.cell
@@ -135,6 +136,15 @@ def test_a_module_that_the_build_reads_is_never_laid_over_an_older_build(project
     read = "python -c 'import engine; print(open(engine.__path__[0] + \"/_kernel.so\").read())'"
     outcome = run_at(project, engine_scenario(run=read), *map(repository.at, commits))
     assert [cell.log() for cell in outcome.cells] == ["healthy\n1\n", "healthy\n2\n"]
+
+
+def test_a_commit_that_overwrites_a_dependencys_file_leaves_the_shared_environment_alone(project, repository):
+    project.index.publish("dep==1", files={"engine/extra.py": HEALTHY})
+    first = repository.commit("Start", engine_files() | about("dep") | {"engine/extra.py": BUG})
+    second = repository.commit("Leave it to dep", {"engine/extra.py": None})
+    text = engine_scenario(run="python -m engine.extra")
+    verdicts = [run_at(project, text, repository.at(commit)).cell["verdict"] for commit in (first, second)]
+    assert verdicts == ["reproduced", "passed"]
 
 
 def test_a_prebuilt_wheel_is_taken_where_there_is_one(project, repository, builds):

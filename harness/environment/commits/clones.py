@@ -1,6 +1,7 @@
 """Our own bare clones, in the cache. A user's repository is only ever read."""
 
 import datetime
+import functools
 import re
 import threading
 from contextlib import ExitStack, suppress
@@ -140,11 +141,12 @@ class Clones:
         self._progress = progress
         self._open: dict[str, Clone] = {}
         self._held = ExitStack()
+        self._find_checkout = functools.cache(find_checkout)
         self._lock = threading.Lock()
 
     def open(self, origin: Origin, *, may_be_plain: bool = False) -> Clone:
         """Raises UsageError for a path that leads to no repository, unless a plain folder will do."""
-        checkout = origin.folder and find_checkout(origin.folder)
+        checkout = origin.folder and self._find_checkout(origin.folder)
         if origin.folder and not checkout and not may_be_plain:
             raise UsageError(f"{origin.folder} is not a git repository. Name a checkout, or its URL.")
         url = checkout.as_uri() if checkout else origin.public_url
