@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from harness.bisect import ends, wording
 from harness.bisect.axis import Change
@@ -28,8 +28,14 @@ class CommitAxis:
     template: Cell
     bench: Bench
     unit: str = "commit"
+    _cells: dict[int, Cell] = field(default_factory=dict)
 
     def cell(self, point: int) -> Cell:
+        if point not in self._cells:
+            self._cells[point] = self._locate(point)
+        return self._cells[point]
+
+    def _locate(self, point: int) -> Cell:
         assert self.pin.origin
         origin = replace(self.pin.origin, revision=self.points[point], commit=None)
         alone = Target((replace(self.pin, version=None, origin=origin),))

@@ -81,10 +81,8 @@ def pose(scenario: Scenario, wishes: Wishes, known: Sequence[StoredResult], benc
     axis: Axis
     if wishes.repository:
         ends.check_revisions(good, bad)
-        kind, (axis, finds_fix) = (
-            "commits",
-            commit_axis(wishes.repository, good, bad, template, at, pairings, bench),
-        )
+        kind = "commits"
+        axis, finds_fix = commit_axis(wishes.repository, good, bad, template, at, pairings, bench)
         good, bad = (axis.points[end] for end in ((-1, 0) if finds_fix else (0, -1)))
     elif isinstance(parsed := ends.parse(good, bad, template.target, pairings, bench.index), ends.Days):
         kind, finds_fix = "dates", parsed.good > parsed.bad

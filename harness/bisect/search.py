@@ -10,7 +10,7 @@ from harness.bisect.belief import Belief, Numbers
 from harness.bisect.tally import Tally
 
 CONFIRMATIONS = 3
-_STRETCH = 5  # This many skips with no answer among them are taken for one broken stretch.
+_STRETCH = 5  # This many skips in a row begin a broken stretch. It takes in further ones, up to an answer.
 _BUILT_BONUS = 1.05  # A point that has run needs no build, and will not be skipped.
 # A bad end that passes is tried until a bug that shows this often would hardly have hidden.
 _RAREST_UNDECLARED = 0.3
@@ -150,8 +150,9 @@ def _promise(tally: Tally) -> Numbers:
     skipped = np.flatnonzero(tally.skipped)
     if skipped.size < _STRETCH:
         return promise
+    starts = skipped[: 1 - _STRETCH][skipped[_STRETCH - 1 :] - skipped[: 1 - _STRETCH] == _STRETCH - 1]
     points, answers_before = np.arange(len(tally)), np.cumsum(tally.answered)
-    for section in np.flatnonzero(np.bincount(answers_before[skipped]) >= _STRETCH):
+    for section in set(answers_before[starts]):
         first, last = skipped[answers_before[skipped] == section][[0, -1]]
         distance = np.maximum(first - points, points - last).clip(0.001)
         nearby = (answers_before == section) & ~tally.answered

@@ -7,6 +7,7 @@ from harness.bisect import wording
 from harness.bisect.dependencies import moves_between
 from harness.bisect.finding import Finding, Side
 from harness.bisect.question import Question
+from harness.versions import Target
 
 _MOST_LISTED = 20
 _LAST_LINES = 12
@@ -75,6 +76,8 @@ def _other_packages(question: Question, finding: Finding) -> Iterator[str]:
     named |= {package.name for package in newer.packages if package.commit and question.kind == "commits"}
     if others := [str(move) for move in moves_between(older, newer) if move.name not in named]:
         yield f"**Also changed with it:** {_listed(others)}"
+    if question.kind != "dates" and (followed := _followers(finding, named)):
+        yield f"The target's {followed} moved with it, and may be the cause. `--at` holds it still."
     if older.as_of == newer.as_of:
         yield f"Dependencies were resolved as of {newer.as_of} on both sides."
     elif others and question.kind == "releases":
@@ -82,6 +85,14 @@ def _other_packages(question: Question, finding: Finding) -> Iterator[str]:
             f"Each side has the dependencies of its own day, {older.as_of} and {newer.as_of}. "
             "`--as-of` gives both the same."
         )
+
+
+def _followers(finding: Finding, moving: set[str]) -> str:
+    trials = (side.telling for side in (finding.before, finding.after))
+    older, newer = (
+        Target.parse(trial.stored.result.target).releases for trial in trials if trial and trial.stored
+    )
+    return " and ".join(name for name in newer if name not in moving and older.get(name) != newer[name])
 
 
 def _evidence(finding: Finding) -> str:

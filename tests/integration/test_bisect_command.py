@@ -83,15 +83,16 @@ def test_a_follower_moves_with_its_leader_unless_it_is_held(project):
     paired = bisect(project, *ends)
     assert answer(paired)[:4] == (0, "found", "plugin==1", "plugin==2")
     assert "Also changed with it:** engine 1 to 3" in paired.json["summary"]
+    assert "engine moved with it" in paired.json["summary"]
     held = bisect(project, *ends, "--at", "engine==1", "--max-runs", "2")
     assert (held.json["status"], held.json["runs"]) == ("inconclusive", 2)
-    assert "1 passed" not in held.json["summary"].rpartition("plugin==3` |")[2]
+    assert "| `plugin==3` | 2 passed |" in held.json["summary"]
 
 
 def test_an_undeclared_intermittent_bug_is_noticed_and_an_interrupted_search_goes_on(project):
     count, gate = project.root / "count", project.root / "gate"
     every_other = f"f = open({str(count)!r}, 'a'); print('BUG' if f.tell() % 2 else 'healthy'); f.write('.')"
-    waiting = f"import os, time\nopen({str(gate)!r}, 'a')\nwhile not os.path.getsize({str(gate)!r}): time.sleep(0.02)\n"
+    waiting = f"import time\nf = open({str(gate)!r}, 'a')\nwhile not f.seek(0, 2): time.sleep(0.02)\n"
     publish(project, HEALTHY, waiting + HEALTHY, every_other, every_other)
     ends = "--good", "engine==1", "--bad", "engine==4"
     process = project.start("bisect", "900", "--json", *ends)
@@ -148,6 +149,19 @@ def test_a_merge_is_found_among_unbuildable_commits_and_an_unrelated_crash(proje
     mended = repository.commit("Mend the build", {"unbuildable": None})
     outcome = bisect(project, "--repo", repository.folder, "--good", "main", "--bad", merge)
     assert answer(outcome) == (3, "range", merge, mended, [hidden, mended])
+
+
+def test_an_older_end_on_a_merged_branch_never_blames_the_merge_alone(project, tmp_path):
+    repository = Repository(tmp_path / "engine")
+    repository.commit("Start", engine_files())
+    repository.git("switch", "--quiet", "--create", "side")
+    good = repository.commit("On the side")
+    repository.git("switch", "--quiet", "main")
+    culprit = repository.commit("Bring the bug", behaving(BUG))
+    merge = repository.merge("side", "Merge pull request #7 from side")
+    project.scenario("900-test", engine_scenario())
+    outcome = bisect(project, "--repo", repository.folder, "--good", "side", "--bad", "main")
+    assert answer(outcome) == (3, "range", good, merge, [culprit, merge])
 
 
 @pytest.fixture(scope="module")
