@@ -1,0 +1,68 @@
+"""Sixty releases across: in a table that is laid out whole, and in one so large that only a part is."""
+
+import pytest
+
+from tests.support.made_results import add_grid
+
+# What is drawn at the middle of the table, and in the headers above and beside it.
+_AT_THE_MIDDLE = """(grid) => {
+  const box = grid.getBoundingClientRect();
+  const at = (x, y) => document.elementFromPoint(x, y).closest("th, td");
+  const [x, y] = [box.right - 60, box.top + box.height / 2];
+  const cell = at(x, y);
+  if (!cell) return null;
+  const [above, beside] = [at(x, box.top + 8), at(box.left + 8, y)];
+  return [above.textContent.trim(), beside.querySelector("a").textContent, cell.querySelector("a").href];
+}"""
+
+
+@pytest.fixture(scope="module", params=[14, 42])
+def wide(request, build):
+    return build(lambda made: add_grid(made, request.param, 60, log_lines=1))
+
+
+def middle(page):
+    grid = page.locator(".grid")
+    grid.evaluate("grid => grid.scrollIntoView()")
+    page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    return page.wait_for_function(_AT_THE_MIDDLE, arg=grid.element_handle()).json_value()
+
+
+def test_it_opens_at_the_newest_release(page, wide):
+    page.goto(wide.as_uri())
+    assert middle(page)[0] == "0.5.9"
+
+
+@pytest.mark.parametrize(("width", "query"), [(1400, ""), (390, ""), (1400, "?compact=1")])
+def test_headers_stay_in_view_and_belong_to_the_cell(page, wide, width, query):
+    page.set_viewport_size({"width": width, "height": 800})
+    page.goto(wide.as_uri() + query)
+    seen = []
+    for share in (0.5, 0, 0.9):
+        page.locator(".grid").evaluate(
+            "(grid, share) => grid.scrollTo((grid.scrollWidth - grid.clientWidth) * share, 400 * share)",
+            share,
+        )
+        seen.append(middle(page))
+    assert len({release for release, _, _ in seen}) == 3
+    for release, scenario, link in seen:
+        page.goto(link)
+        assert page.title().endswith(f": {scenario} vllm=={release}")
+
+
+def test_a_filter_brings_its_cell_into_view(page, wide):
+    page.goto(wide.as_uri())
+    page.get_by_label("Surprises only").check()
+    cell, lead, grid = (
+        page.locator(name).first.bounding_box() for name in ("td.surprise", "tbody th", ".grid")
+    )
+    assert lead["x"] + lead["width"] - 1 <= cell["x"] <= grid["x"] + grid["width"] - cell["width"]
+
+
+def test_the_tab_key_walks_along_a_row(page, wide):
+    page.goto(wide.as_uri())
+    page.locator("tbody tr").first.locator("td a").last.focus()
+    for _ in range(30):
+        page.keyboard.press("Shift+Tab")
+        page.evaluate("new Promise((done) => requestAnimationFrame(done))")
+    assert page.evaluate("document.activeElement.parentElement.cellIndex") == 30
