@@ -73,10 +73,13 @@ def test_what_is_no_report_is_refused_by_its_cause(tmp_path, data, cause):
         read_report(str(tmp_path / "report"))
 
 
-def test_the_json_of_gh_gives_title_address_day_and_comments():
+@pytest.mark.parametrize(
+    "around", ["{}", "[{}]", "```json\n{}\n```\n", "// saved\n{}", "$ gh issue view 5\n{}\n$"]
+)
+def test_the_json_of_gh_gives_title_address_day_and_comments(around):
     url = "https://github.com/some/engine/issues/5"
     issue = {"title": "[Bug]: It broke", "body": "a", "comments": [{"body": "b"}], "url": url}
-    report = parse_report(json.dumps({**issue, "createdAt": "2025-03-04T05:06:07Z"}))
+    report = parse_report(around.format(json.dumps({**issue, "createdAt": "2025-03-04T05:06:07Z"})))
     assert (report.title, report.url, report.day) == ("It broke", url, datetime.date(2025, 3, 4))
     assert report.posts == ("[Bug]: It broke\n\na", "b")
 

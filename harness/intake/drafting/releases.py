@@ -131,5 +131,8 @@ def _explain(name: str, package: _Package, chosen: Version | None, notes: Notes)
             "version", f"The report gives no version of {name}. {chosen} goes with the other package.", ()
         )
     elif package.exact is None:
-        how = "the nearest release that fits" if package.releases else "a guess at the nearest release"
-        notes.say("version", f"The report's {name} is {said}, which is not a release. {chosen} is {how}.")
+        text = f"The report's {name} is {said}, which is not a release. {chosen} is"
+        if package.releases:
+            notes.say("version", f"{text} the nearest release that fits.")
+        else:
+            notes.say("version", f"{text} a guess at the nearest release.", VARIANTS)

@@ -21,6 +21,8 @@ _NEXT_POST = re.compile(
 )
 _TITLE_MARKS = re.compile(r"^(?:#+ |title:\s+)?(?:\[[\w /-]{1,20}\]\s*[:\uff1a]?\s*)*+|(?<!\s)\s*+#\d+$")
 _FORM_HEADING = re.compile(r"(?i)\W*(?:your current environment|checklist|describe the bug|description)\W*")
+# It may have been pasted with its fence, a comment, or the command that printed it.
+_JSON_START = re.compile(r'(?:\s*+(?:```|//|#|\$ |gh )[^\n]*+){0,3}+\s*+(?=(?:\[\s*+)?\{\s*+")')
 _ISSUE_URL = re.compile(r"https://[\w.-]+/[\w.-]+/[\w.-]+/(?:issues|pull)/\d+", re.ASCII)
 
 
@@ -71,18 +73,22 @@ def from_issue(issue: dict[str, Any], name: str) -> Report:
 
 
 def _issue_json(text: str, name: str) -> dict[str, Any] | None:
-    if not re.match(r'\s*+(?:\[\s*+)?\{\s*+"', text):
+    if not (start := _JSON_START.match(text)):
         return None
     try:
-        data = json.loads(text, strict=False)
+        data, end = json.JSONDecoder(strict=False).raw_decode(text, start.end())
     except (ValueError, RecursionError) as error:
-        if re.search(r'"body"\s*+:\s*+"', text) and "\\n" in text:
+        if re.search(r'"body"\s*+:\s*+"', text) and "\\n" in text and "\n```\n" not in text.strip():
             raise UsageError(
                 f"{name}: this is an issue as JSON, but damaged: {error}. Save it again."
             ) from None
         return None
     issues = [item for item in (data if isinstance(data, list) else [data]) if isinstance(item, dict)]
-    if not issues or not {"body", "title"} & set(issues[0]):
+    if (
+        not issues
+        or not {"body", "title"} & set(issues[0])
+        or (text[end:].strip("`\r\n ") and "body" not in issues[0])
+    ):
         return None
     if len(issues) > 1:
         raise UsageError(f"{name} holds {len(issues)} issues. Import one at a time, from `gh issue view`.")
