@@ -42,6 +42,6 @@ def save_draft(draft: Draft, parent: Path) -> Path:
 
 
 def _slug(draft: Draft) -> str:
-    title = unicodedata.normalize("NFKD", draft.title).lower().replace("'", "")
+    title = re.sub("['\u0300-\u036f]", "", unicodedata.normalize("NFKD", draft.title).lower())
     words = dict.fromkeys(re.findall(r"[a-z0-9]+", f"{draft.engine or ''} {title}"))
     return "-".join(word[:20] for word in itertools.islice(words, _WORDS_IN_NAME)) or "report"
