@@ -1,16 +1,18 @@
 """Show the results of a run, and turn them into an exit code."""
 
+import json
 import textwrap
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from typing import TextIO
 
 import typer
 from rich.console import Console
 
 from harness.cli.progress import say
 from harness.cli.report import write_site
-from harness.cli.terminal import make_console, make_table, plain, print_error, print_json
+from harness.cli.terminal import make_console, make_table, plain, print_error
 from harness.errors import ExitCode, ReproError
 from harness.judge.verdicts import ABOUT_THE_ENGINE
 from harness.progress import Progress
@@ -40,10 +42,15 @@ _JSON_KEYS = (
 
 
 def present(
-    finishing: Finishing, store: ResultStore, progress: Progress, *, as_json: bool, git_bisect: bool = False
+    finishing: Finishing,
+    store: ResultStore,
+    progress: Progress,
+    *,
+    json_to: TextIO | None,
+    git_bisect: bool = False,
 ) -> int:
     """Show each result as it comes, and then the closing table. After Ctrl-C too, for what has finished."""
-    console = make_console(stderr=as_json)
+    console = make_console(stderr=json_to is not None)
     finished: dict[int, StoredResult] = {}
     try:
         with closing(finishing):
@@ -52,8 +59,8 @@ def present(
                 show_result(console, stored)
     finally:
         in_order = [finished[index] for index in sorted(finished)]
-        if as_json:
-            print_json({"cells": [describe(stored) for stored in in_order]})
+        if json_to:
+            print(json.dumps({"cells": [describe(stored) for stored in in_order]}, indent=2), file=json_to)
         if in_order:
             show_table(console, [stored.result for stored in in_order])
             try:

@@ -1,6 +1,7 @@
 """`repro run`."""
 
-from contextlib import ExitStack
+import sys
+from contextlib import ExitStack, redirect_stdout
 from typing import Annotated, Literal
 
 import typer
@@ -62,7 +63,10 @@ def run(
 
     if ray is not None and (code := go_on_in_child()) is not None:
         raise typer.Exit(code)
+    json_to = sys.stdout if as_json else None
     with ExitStack() as stack:
+        if as_json:  # Ray prints its own news of the cluster there.
+            stack.enter_context(redirect_stdout(sys.stderr))
         if git_bisect:
             stack.enter_context(stopping_git_on_failure())
         scenarios = options.load_scenarios(selectors)
@@ -88,5 +92,5 @@ def run(
             finishing = cluster.run_cells(cells, store, most=workers, earlier=stored)
         else:
             finishing = run_cells(cells, bench, store, workers=workers or 1, earlier=Earlier(stored))
-        code = present(finishing, store, bench.progress, as_json=as_json, git_bisect=git_bisect)
+        code = present(finishing, store, bench.progress, json_to=json_to, git_bisect=git_bisect)
     raise typer.Exit(code)

@@ -55,6 +55,9 @@ class Courier:
             except OSError:
                 ray.cancel(stream, force=True)
                 raise
+        except (ray.exceptions.NodeDiedError, ray.exceptions.TaskUnschedulableError) as error:
+            node.is_lost = True
+            raise SetupError("it died, or was cut off") from error
         except ray.exceptions.RayError as error:
             raise SetupError(last_line(error)) from error
 

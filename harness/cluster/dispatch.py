@@ -78,7 +78,7 @@ class Dispatch:
 
     def _candidates(self, ticket: _Ticket) -> list[Node]:
         """A node where the cell has failed gets it again only if no other could hold it."""
-        able = [node for node in self._roster.nodes if node.demand(ticket.cell.hardware)]
+        able = [node for node in self._roster.nodes if node.demand(ticket.cell.hardware) and not node.is_lost]
         return [node for node in able if node not in ticket.failed_on] or able
 
     def _give_up_on_stranded(self) -> Iterator[tuple[int, StoredResult]]:

@@ -31,6 +31,8 @@ class Node:
     taken: Counter[str] = field(default_factory=Counter)
     environments: set[object] = field(default_factory=set)
     """Those that cells of this run have used on it."""
+    is_lost: bool = False
+    """Ray's list of nodes learns of a death later than the node's tasks do."""
 
     @cached_property
     def _machine(self) -> Machine:

@@ -153,7 +153,7 @@ def test_losing_the_only_node_that_holds_a_cell_is_an_error(cluster, tmp_path):
     outcome = project.finish(process)
 
     assert (outcome.code, outcome.verdicts) == (3, ["error"])
-    assert "No result came back from the node npu" in outcome.cell["reason"]
+    assert outcome.cell["reason"].count("No result came back from the node npu") == 1
     assert len(stored(tmp_path)) == 1
 
 
