@@ -47,7 +47,7 @@ def owned_folder(parent: Path, prefix: str) -> Iterator[Path]:
             (folder / _OWNED_MARK).touch()  # Only now may others judge the folder by its lock.
             yield folder
         finally:
-            remove_tree(folder)
+            _remove_owned(folder)
 
 
 def write_whole(path: Path, text: str) -> None:
@@ -89,11 +89,22 @@ def disk_usage(folder: Path) -> int:
     return sum(blocks.values()) * 512
 
 
+def _remove_owned(folder: Path) -> None:
+    """The mark goes last, so that a kill midway leaves a folder that is still swept."""
+    with suppress(OSError):
+        for child in folder.iterdir():
+            if child.is_dir():
+                remove_tree(child)
+            elif child.name != _OWNED_MARK:
+                child.unlink()
+    remove_tree(folder)
+
+
 def _remove_if_abandoned(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
         if os.fstat(descriptor).st_uid == os.getuid() and _try_lock(descriptor, fcntl.LOCK_EX):
-            remove_tree(folder)
+            _remove_owned(folder)
     finally:
         os.close(descriptor)
 

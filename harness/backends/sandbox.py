@@ -1,5 +1,6 @@
 """Run the driver on this host, in namespaces of its own where the kernel allows them."""
 
+import functools
 import os
 import select
 import subprocess
@@ -18,13 +19,14 @@ from harness.hardware.memory import count_kills, find_kill_counter
 _NAMESPACES = ("--pid", "--fork", "--kill-child", "--mount-proc", "--ipc")
 _OWN_NETWORK = ("--net", "--uts")
 _TEARDOWN_PATIENCE = 40
+_our_kill_counter = functools.cache(find_kill_counter)
 
 
 class LocalDriver:
     def __init__(self, process: subprocess.Popen[bytes]) -> None:
         self._process = process
         self._output = b""
-        self._kill_counter = find_kill_counter()
+        self._kill_counter = _our_kill_counter()
         self._kills_before = count_kills(self._kill_counter)
 
     def wait(self, seconds: float) -> bool:

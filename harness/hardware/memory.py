@@ -1,5 +1,6 @@
 """The host's memory, as the kernel and its control groups tell of it."""
 
+import functools
 import os
 import re
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from pathlib import Path, PurePosixPath
 _KILLS = re.compile(r"^oom_kill (\d+)$", re.MULTILINE)
 
 
+@functools.cache
 def usable_memory(root: Path = Path("/")) -> int:
     """The machine's memory, or less where a container limits it."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]

@@ -2,6 +2,7 @@
 
 import datetime
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from harness.environment.recipes import Device
@@ -40,7 +41,7 @@ class Cell:
     def device(self) -> Device:
         return "emulated" if self.hardware.emulated else self.hardware.kind
 
-    @property
+    @cached_property
     def environment(self) -> Environment:
         return self.scenario.environment(self.variant).overlaid(Environment.model_construct(as_of=self.as_of))
 
