@@ -16,6 +16,8 @@ from harness.errors import ReproError
 from harness.progress import Progress
 from harness.results.searches import Probe
 
+_RECENT_RUNS = 5  # The first ones download and compile, and would make every estimate too long.
+
 
 @dataclass(frozen=True)
 class Course:
@@ -149,9 +151,10 @@ class Walk:
         if view and seconds and isinstance(decide(self.tally, self.rules), Step):
             before, after = (self.axis.points[point] for point in self.boundary)
             runs = max(1, view.runs_left)
+            pace = statistics.median(seconds[-_RECENT_RUNS:])
             self.course.progress.note(
                 f"Left: {wording.counted(view.bad - view.good, self.axis.unit)} "
                 f"after {wording.short(before)}, up to {wording.short(after)}; "
-                f"about {wording.counted(runs, 'run')}, {wording.duration(runs * statistics.fmean(seconds))}."
+                f"about {wording.counted(runs, 'run')}, {wording.duration(runs * pace)}."
                 + (f" The bug shows in about {view.rate:.0%} of runs." if view.rate else "")
             )
