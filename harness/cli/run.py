@@ -1,5 +1,6 @@
 """`repro run`."""
 
+import gc
 import sys
 from contextlib import ExitStack, redirect_stdout
 from typing import Annotated, Literal
@@ -54,6 +55,7 @@ def run(
     as_json: options.AsJson = False,
 ) -> None:
     """Run scenarios on pinned releases, store the results and write the matrix."""
+    gc.disable()  # What imports make lasts for ever, and searching it for cycles would slow a short run.
     from harness.cli.outcome import present, stopping_git_on_failure
     from harness.cli.progress import TerminalProgress
     from harness.cluster import join_cluster
@@ -61,6 +63,8 @@ def run(
     from harness.results import ResultStore, read_results
     from harness.run import Bench, Earlier, Selection, run_cells, select_cells
 
+    gc.freeze()
+    gc.enable()
     if ray is not None and (code := go_on_in_child()) is not None:
         raise typer.Exit(code)
     json_to = sys.stdout if as_json else None
