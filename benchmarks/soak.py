@@ -64,7 +64,7 @@ def phases(project: Project) -> dict[str, tuple[Callable[[], object], float]]:
         return (leftovers.tail(log) for log in project.cache.glob("work/cell-*/logs/server.log"))
 
     return {
-        "build": (lambda: project.environments, 0.2),
+        "build": (lambda: project.environments or any(project.cache.glob("images/*")), 0.2),
         "start-up": (lambda: any(True for _ in logs()), 0.2),
         "request": (lambda: any(b"A request has come." in log for log in logs()), 0.15),
         "writing": (lambda: any(project.results.glob("cells/.*/**/attempts")), 0.03),
