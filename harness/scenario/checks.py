@@ -12,13 +12,19 @@ from harness.scenario.planning import RESERVED_NAMES, Facts, installed_among, ma
 from harness.scenario.steps import RequestStep, RunStep, ServeStep, evidence_keys
 from harness.versions import Range, Target
 
+_QUOTED = re.compile("'[^']*'|\"[^\"]*\"")
+_PASTED = {
+    "\u00a0": "a non-breaking space",
+    **dict.fromkeys("\u2018\u2019\u201c\u201d", "a typographic quote"),
+}
+
 Problem = tuple[str, str]
 """A key, and what is wrong with it."""
 
 
 def check_scenario(scenario: Scenario) -> None:
     """Raise UsageError for the first problem."""
-    for check in (_step_ids, _variants, _ranges, _template_names, _conditions, _bodies):
+    for check in (_step_ids, _variants, _ranges, _template_names, _conditions, _bodies, _pasted_characters):
         for key, message in check(scenario):
             raise UsageError(f"{scenario.file}: {key}: {message}")
     for variant in scenario.variants:
@@ -108,6 +114,22 @@ def _bodies(scenario: Scenario) -> Iterator[Problem]:
         if body and "{{" not in body and not (scenario.folder / body).is_file():
             hint = suggest(body, (file.name for file in scenario.folder.iterdir()))
             yield f"steps[{number}].body", f"there is no file {body!r}. {hint}"
+
+
+def _pasted_characters(scenario: Scenario) -> Iterator[Problem]:
+    """Web pages and word processors bring these in. A command would then fail, or a symptom never match."""
+    symptom = scenario.document.symptom
+    texts = {f"symptom.{key}": getattr(symptom, key) or "" for key in ("exception", "message", "function")}
+    for number, step in enumerate(scenario.document.steps):
+        if isinstance(step, ServeStep | RunStep):  # Within quotes, they may be a prompt's.
+            texts[f"steps[{number}].{step.kind}"] = _QUOTED.sub("", getattr(step, step.kind))
+    for name, variant in scenario.variants.items():
+        flags = {key: value for key, value in variant.vars.items() if str(value).startswith("-")}
+        texts |= {f"variants.{name}.vars.{key}": _QUOTED.sub("", str(value)) for key, value in flags.items()}
+    for key, text in texts.items():
+        for character, what in _PASTED.items():
+            if character in text and character in scenario.text:
+                yield key, f"holds {what}. Type a plain one, or write \\u{ord(character):04x} if it is meant."
 
 
 def _all_vars(scenario: Scenario) -> set[str]:
