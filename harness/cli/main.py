@@ -12,6 +12,8 @@ import harness
 from harness.cli import bisect, catalog, diff, intake, lock, machine, one_cell, report, run
 from harness.errors import ExitCode, ReproError, explain_os_error
 
+_GIT_STOPS = 128
+
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command("run")(run.run)
 app.command("report")(report.report)
@@ -49,6 +51,16 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     # A CI runner cancels with SIGTERM. It gets the same clean-up as Ctrl-C, for which typer exits with 130.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        _run_command()
+    except SystemExit as ending:
+        # To `git bisect run`, our codes for bad usage and for a fault would both say that the commit is bad.
+        if "--git-bisect" in sys.argv and ending.code in (ExitCode.BAD_USAGE, ExitCode.ERROR):
+            sys.exit(_GIT_STOPS)
+        raise
+
+
+def _run_command() -> None:
     try:
         app(prog_name="repro")
     except ReproError as error:

@@ -2,24 +2,21 @@
 
 import json
 import textwrap
-import traceback
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
+from contextlib import closing
 from typing import TextIO
 
-import typer
 from rich.console import Console
 
 from harness.cli.progress import say
 from harness.cli.report import write_site
-from harness.cli.terminal import make_console, make_table, plain, print_error
+from harness.cli.terminal import make_console, make_table, plain
 from harness.errors import ExitCode, ReproError
 from harness.judge.verdicts import ABOUT_THE_ENGINE
 from harness.progress import Progress
 from harness.results import Result, ResultStore, StoredResult
 from harness.run.schedule import Finishing
 
-_GIT_STOPS = 128
 _STYLES = {
     "reproduced": "bold red",
     "passed": "bold green",
@@ -86,16 +83,6 @@ def git_bisect_code(results: Sequence[Result]) -> int:
     """Only this bug is bad, and only a pass is good. Git skips a commit at 125."""
     verdicts = {result.verdict for result in results}
     return 1 if "reproduced" in verdicts else 0 if verdicts == {"passed"} else 125
-
-
-@contextmanager
-def stopping_git_on_failure() -> Iterator[None]:
-    """To `git bisect run`, our codes for bad usage and for a fault would both say that the commit is bad."""
-    try:
-        yield
-    except Exception as error:
-        print_error(str(error) if isinstance(error, ReproError | OSError) else traceback.format_exc())
-        raise typer.Exit(_GIT_STOPS) from None
 
 
 def describe(stored: StoredResult) -> dict[str, object]:

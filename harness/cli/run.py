@@ -56,7 +56,7 @@ def run(
 ) -> None:
     """Run scenarios on pinned releases, store the results and write the matrix."""
     gc.disable()  # What imports make lasts for ever, and searching it for cycles would slow a short run.
-    from harness.cli.outcome import present, stopping_git_on_failure
+    from harness.cli.outcome import present
     from harness.cli.progress import TerminalProgress
     from harness.cluster import join_cluster
     from harness.cluster.supervision import go_on_in_child
@@ -71,8 +71,6 @@ def run(
     with ExitStack() as stack:
         if as_json:  # Ray prints its own news of the cluster there.
             stack.enter_context(redirect_stdout(sys.stderr))
-        if git_bisect:
-            stack.enter_context(stopping_git_on_failure())
         scenarios = options.load_scenarios(selectors)
         bench = Bench(TerminalProgress(side_by_side=ray is not None or (workers or 1) > 1))
         selection = Selection(

@@ -25,7 +25,8 @@ class Reading:
 
 
 def read_results(roots: Iterable[Path]) -> Reading:
-    results, left_out = {}, []
+    results = {}
+    left_out: list[str] = []
     for folder in (folder for root in roots for folder in _result_folders(str(root), left_out)):
         try:
             result = read_result(folder)
