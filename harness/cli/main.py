@@ -50,7 +50,9 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     # A CI runner cancels with SIGTERM. It gets the same clean-up as Ctrl-C, for which typer exits with 130.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # SIGINT is named too, because a shell's background job starts out ignoring it.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     try:
         _run_command()
     except SystemExit as ending:

@@ -1,4 +1,4 @@
-"""Make a second virtual environment out of the files of a first, in a second or two and next to no space."""
+"""Let a virtual environment use files that exist already: another's packages, or Python's own bytecode."""
 
 import os
 import shutil
@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _LARGEST_SCRIPT = 1 << 20
+_NEVER_IMPORTED = ("__pycache__", "site-packages", "test", "idlelib", "lib2to3", "tkinter", "turtledemo")
 
 
 def link_venv(source: Path, copy: Path) -> None:
@@ -38,6 +39,16 @@ def share_bytecode(bytecode: Path, source: Path, copy: Path, own: set[str]) -> N
             (theirs / name).mkdir(parents=True, exist_ok=True)
             with suppress(FileExistsError):  # Another cell was quicker.
                 (ours / name).symlink_to(theirs / name)
+
+
+def adopt_library_bytecode(bytecode: Path, library: Path) -> None:
+    """Link to the standard library's own bytecode, which Python overlooks once it has a prefix for it."""
+    for parent, folders, _ in os.walk(library):
+        folders[:] = [name for name in folders if name not in _NEVER_IMPORTED]
+        if compiled := list(Path(parent, "__pycache__").glob("*.cpython-3[0-9][0-9].pyc")):
+            (ours := Path(f"{bytecode}{parent}")).mkdir(parents=True, exist_ok=True)
+            for file in compiled:
+                (ours / file.name).symlink_to(file)
 
 
 def _link(source: str, copy: str) -> None:

@@ -14,7 +14,7 @@ from harness.digests import digest_value
 from harness.environment.commits.wheels import CommitWheels
 from harness.environment.lock import Lock, LockedPackage
 from harness.environment.resolver import python_request
-from harness.environment.sharing import link_venv, share_bytecode, unlink_members
+from harness.environment.sharing import adopt_library_bytecode, link_venv, share_bytecode, unlink_members
 from harness.environment.sources import Sources
 from harness.errors import SetupError
 from harness.index import Uv
@@ -128,6 +128,8 @@ class Venvs:
                 self._install_from_sdist(venv, lock, package)
         (venv.site_packages / STARTUP_FILE).write_text(STARTUP_LINES)
         venv.bytecode.mkdir()
+        library = venv.python.resolve().parents[1] / "lib" / venv.site_packages.parent.name
+        adopt_library_bytecode(venv.bytecode, library)
 
     def _install(self, venv: Venv, arguments: list[str | Path], what: str) -> None:
         command: list[str | Path] = [
