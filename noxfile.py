@@ -60,7 +60,9 @@ def bisect(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """The tests that need no engine."""
     install(session, "test")
-    session.run("pytest", *(session.posargs or ["--numprocesses=auto", "--maxprocesses=8"]))
+    session.run(
+        "pytest", *(session.posargs or ["--numprocesses=auto", "--maxprocesses=8", "--dist=worksteal"])
+    )
 
 
 @nox.session

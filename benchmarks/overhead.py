@@ -1,8 +1,11 @@
 """A warm cell against its commands run bare: `python -m benchmarks.overhead`."""
 
+import argparse
 import sys
+from pathlib import Path
 
 from benchmarks.measuring import REPRO, describe_machine, holds, measure, median, temporary_project
+from tests.support.project import Project
 from tests.support.scenarios import chat_scenario, table
 
 ROUNDS = 9
@@ -29,7 +32,21 @@ finally:
 """
 
 
+def docker_against_venv(project: Project, command: list[str | Path], base_image: str) -> bool:
+    in_docker = [*command, "--backend", "docker", "--base-image", base_image]
+    measure(in_docker, project)
+    pairs = [(measure(command, project), measure(in_docker, project)) for _ in range(ROUNDS)]
+    project.repro("gc")
+    venv, docker = map(median, zip(*pairs, strict=True))
+    print(f"With venv                       {venv}\nWith Docker                     {docker}")
+    added = docker.seconds - venv.seconds
+    return holds(f"Docker adds at most 2 s: {added:.2f} s", added <= 2)
+
+
 def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--base-image", help="also compare the Docker backend with venv, on this image")
+    base_image = parser.parse_args().base_image
     print(describe_machine(), flush=True)
     with temporary_project() as project:
         project.index.publish("engine==1.0")
@@ -39,10 +56,11 @@ def main() -> int:
         measure(command, project)
         bare_command = [project.environments[0] / "venv/bin/python", "-c", BARE, folder / "server.py"]
         pairs = [(measure(bare_command, project), measure(command, project)) for _ in range(ROUNDS)]
+        docker_holds = base_image is None or docker_against_venv(project, command, base_image)
     bare, cell = map(median, zip(*pairs, strict=True))
     print(f"Start a server, send a request  {bare}\nThe same through `repro run`    {cell}")
     added = cell.seconds - bare.seconds
-    return int(not holds(f"a warm cell adds at most 1 s: {added:.2f} s", added <= 1))
+    return int(not holds(f"a warm cell adds at most 1 s: {added:.2f} s", added <= 1) or not docker_holds)
 
 
 if __name__ == "__main__":
