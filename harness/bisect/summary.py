@@ -69,7 +69,7 @@ def _facts(question: Question, finding: Finding, runs: int) -> Iterator[str]:
 
 def _other_packages(question: Question, finding: Finding) -> Iterator[str]:
     """Whatever else differs between the two sides may be the true cause."""
-    older, newer = (side.telling and side.telling.lock for side in (finding.before, finding.after))
+    older, newer = (side.telling.lock if side.telling else None for side in (finding.before, finding.after))
     if older is None or newer is None:
         return
     named = {word.partition("==")[0] for word in finding.after.point.split()}
