@@ -1,12 +1,13 @@
 """An emulated NVIDIA GPU: which modules are patched or replaced, and by what."""
 
+from .. import sglang
+
 NAME = "Emulated GPU"
 CAPABILITY = (8, 0)
 
 VARIABLES = {
     "TRITON_INTERPRET": "1",
-    # SGLang then defaults to its Triton attention and its PyTorch sampler.
-    "SGLANG_IS_FLASHINFER_AVAILABLE": "false",
+    **sglang.VARIABLES,
 }
 
 PATCHED = {
@@ -20,8 +21,7 @@ PATCHED = {
     "vllm.distributed.device_communicators.pynccl": ".nccl:patch_communicator",
     "vllm.distributed.device_communicators.pynccl_utils": ".nccl:patch_graph_communicator",
     "vllm.model_executor.parallel_utils.pynccl_utils": ".nccl:patch_graph_communicator",
-    "sglang.srt.distributed.device_communicators.pynccl": ".nccl:patch_communicator",
-    "sglang.srt.utils": ".sglang_kernels:patch_memory_query",
+    **sglang.PATCHED,
 }
 
 REPLACED = {
@@ -30,15 +30,9 @@ REPLACED = {
     "vllm.cumem_allocator": "..missing:hollow",
     "vllm.vllm_flash_attn._vllm_fa2_C": ".vllm_kernels:fill_empty",
     "vllm.vllm_flash_attn._vllm_fa3_C": ".vllm_kernels:fill_empty",
-    "sgl_kernel": ".sglang_kernels:fill",
-    "sgl_kernel.*": "..missing:hollow",
-    "deep_gemm": "..missing:hollow",
-    "deep_gemm.*": "..missing:hollow",
-    "flashinfer": "..missing:hollow",
-    "flashinfer.*": "..missing:hollow",
     "pyairports": "..missing:hollow",
     "pyairports.airports": ".airports:fill",
+    **sglang.REPLACED,
 }
 
-# SGLang imports these whether it uses them or not. vLLM would take their presence as a reason to use them.
-ONLY_BESIDE = {"deep_gemm": "sglang", "flashinfer": "sglang"}
+ONLY_BESIDE = {**sglang.ONLY_BESIDE}
