@@ -1,5 +1,6 @@
 """What an engine needs by version range, read from images/engines/. docs/environments.md is the manual."""
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from pydantic import Field
 
 from harness import tomlfile
 from harness.scenario.fields import PythonVersion, RequirementText, Words
+from harness.scenario.launch import Launch
 from harness.versions import RangeField, any_matches
 
 Device = Literal["cpu", "cuda", "ascend", "emulated"]
@@ -24,6 +26,7 @@ class SdistBuild(tomlfile.Table):
 class Recipe(tomlfile.Table):
     why: Words
     when: list[RangeField]
+    unless: list[RangeField] = Field(default_factory=list)
     devices: list[Device] | None = None
     python: PythonVersion | None = None
     needs: list[str] = Field(default_factory=list)
@@ -34,6 +37,10 @@ class Recipe(tomlfile.Table):
     from_sdist: dict[str, SdistBuild] = Field(default_factory=dict)
     env: dict[str, str] = Field(default_factory=dict)
     memory_gb: float = 0
+    serve: dict[str, Words] = Field(default_factory=dict)
+    """By engine, the command that starts its server, up to where the model goes."""
+    flags: dict[str, dict[str, bool | int | float | str]] = Field(default_factory=dict)
+    """By engine, the flags that the device needs. True is a flag with no value, and false takes one back."""
 
 
 class _File(tomlfile.Table):
@@ -55,12 +62,32 @@ class Recipes:
         return [
             recipe
             for recipe in self.all
-            if (recipe.devices is None or device in recipe.devices) and any_matches(recipe.when, versions)
+            if (recipe.devices is None or device in recipe.devices)
+            and any_matches(recipe.when, versions)
+            and not any_matches(recipe.unless, versions)
         ]
 
     def memory_gb(self, versions: Mapping[str, Version], device: Device) -> float:
         """The host memory to reserve for each of a cell's devices."""
         return max((recipe.memory_gb for recipe in self.matching(versions, device)), default=0)
+
+    def launches(self, versions: Mapping[str, Version], device: Device) -> dict[str, Launch]:
+        """How each installed engine is started. A later recipe wins."""
+        recipes = self.matching(versions, device)
+        commands = {engine: command for recipe in recipes for engine, command in recipe.serve.items()}
+        launches = {}
+        for engine, command in commands.items():
+            flags = {
+                name: value for recipe in recipes for name, value in recipe.flags.get(engine, {}).items()
+            }
+            words = (
+                word
+                for name, value in flags.items()
+                if value is not False
+                for word in ([name] if value is True else [name, str(value)])
+            )
+            launches[engine] = Launch(command, shlex.join(words))
+        return launches
 
     def variables(self, versions: Mapping[str, Version], device: Device) -> dict[str, str]:
         return {

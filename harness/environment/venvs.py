@@ -11,6 +11,7 @@ from pathlib import Path
 from harness import emulator
 from harness.cache import Cache
 from harness.digests import digest_value
+from harness.driver import stacks
 from harness.environment.commits.wheels import CommitWheels
 from harness.environment.lock import Lock, LockedPackage
 from harness.environment.resolver import python_request
@@ -23,9 +24,8 @@ from harness.progress import Progress, format_bytes
 _OWN_NAMES = "own.json"
 STARTUP_FILE = "repro_matrix.pth"
 # Lines reach the log as they would a terminal. PYTHONUNBUFFERED would tear those of several processes apart.
-STARTUP_LINES = (
-    "import sys; sys.stdout and sys.stdout.reconfigure(line_buffering=True)\n" + emulator.STARTUP_LINE
-)
+_LINE_BUFFERING = "import sys; sys.stdout and sys.stdout.reconfigure(line_buffering=True)\n"
+STARTUP_LINES = _LINE_BUFFERING + stacks.STARTUP_LINE + emulator.STARTUP_LINE
 
 
 @dataclass(frozen=True)

@@ -20,10 +20,24 @@ class Response(_Record):
     problem: str | None = None
     """Why the answer did not come, or broke off."""
     seconds: float = 0
+    left: bool = False
+    """The client hung up, as its step asked."""
+    dropped: int = 0
+    """How many bytes came after `text`, and were not kept."""
+    arrivals: list[tuple[int, float]] = Field(default_factory=list)
+    """For the first pieces of a stream: how many bytes had come, after how many seconds."""
 
     @property
     def is_whole(self) -> bool:
-        return self.status is not None and not self.timed_out and self.problem is None
+        return self.status is not None and not (self.timed_out or self.left) and self.problem is None
+
+    @property
+    def truncated(self) -> bool:
+        return self.dropped > 0
+
+    @property
+    def size(self) -> int:
+        return len(self.text.encode(errors="replace")) + self.dropped
 
 
 class StepRecord(_Record):

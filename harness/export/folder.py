@@ -68,7 +68,7 @@ class _Export:
         if outside := why_not_applicable(cell.scenario, versions):
             raise UsageError(f"{cell}: {outside} Pass another --at.")
         paths, outside_models = self.add_models()
-        plan = plan_cell(cell, self.lock, paths, self.add_source, itertools.count(8000))
+        plan = plan_cell(cell, self.lock, self.bench.recipes, paths, self.add_source, itertools.count(8000))
         variables = {**QUIET, **visibility(cell.hardware, range(cell.hardware.count))}
         variables |= {} if cell.environment.network else {"HF_HUB_OFFLINE": "1"}
         variables |= self.bench.recipes.variables(versions, cell.device)
@@ -94,13 +94,16 @@ class _Export:
     def add_models(self) -> tuple[dict[str, str], dict[str, OutsideModel]]:
         """Generated models are small, and travel in the folder."""
         paths, outside = {}, {}
-        for name, source in self.cell.scenario.variants[self.cell.variant].all_models.items():
+        scenario = self.cell.scenario
+        variant = scenario.variants[self.cell.variant]
+        for name, source in variant.all_models.items():
             paths[name] = str(_INSIDE / "models" / name)
             if is_generated(source):
-                model = self.stack.enter_context(self.bench.models.open(source, self.cell.scenario.folder))
+                opened = self.bench.models.open(source, scenario.folder, variant.said_by(name))
+                model = self.stack.enter_context(opened)
                 shutil.copytree(model.path, self.folder / "models" / name)
             else:
-                local = local_folder(source, self.cell.scenario.folder)
+                local = local_folder(source, scenario.folder)
                 outside[paths[name]] = OutsideModel(str(local or source), is_local=local is not None)
         return paths, outside
 

@@ -1,7 +1,7 @@
 """Turn a scenario's name for a model into a folder."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from harness.digests import digest_files, digest_value
 from harness.errors import SetupError, suggest
-from harness.models import hub, shrunk, tiny
+from harness.models import hub, shrunk, speaking, tiny
 from harness.progress import Progress
 
 if TYPE_CHECKING:
@@ -49,10 +49,18 @@ class Models:
     progress: Progress
 
     @contextmanager
-    def open(self, source: str, scenario_folder: Path) -> Iterator[Model]:
-        if source.startswith(_SHRUNK):
+    def open(self, source: str, scenario_folder: Path, says: Sequence[str] = ()) -> Iterator[Model]:
+        here = Path(__file__).parent
+        if says:
+            revision = digest_value(
+                [says, digest_files(here, [*here.glob("tiny*.py"), here / "speaking.py"])]
+            )
+            with self.cache.entry(
+                "models", f"speaking-{revision}", lambda entry: speaking.generate(says, entry / "model")
+            ) as entry:
+                yield Model(source, entry / "model", revision, entry)
+        elif source.startswith(_SHRUNK):
             config = shrunk.read_config(scenario_folder / source.removeprefix(_SHRUNK))
-            here = Path(__file__).parent
             revision = digest_value(
                 [config, digest_files(here, [*here.glob("tiny*.py"), here / "shrunk.py"])]
             )
@@ -62,7 +70,6 @@ class Models:
                 yield Model(source, entry / "model", revision, entry)
         elif is_generated(source):
             name = source.removeprefix(_TINY)
-            here = Path(__file__).parent
             revision = digest_files(here, here.glob("tiny*.py"))
             with self.cache.entry(
                 "models", f"{name}-{revision}", lambda entry: _generate(name, entry)

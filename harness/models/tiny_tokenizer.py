@@ -2,6 +2,7 @@
 
 import json
 import string
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 SPECIAL_TOKENS = ("<unk>", "<s>", "</s>")
@@ -29,21 +30,26 @@ _CHAT_TEMPLATE = (
 )
 
 
-def write(folder: Path) -> None:
-    """Write the files that transformers loads as a fast tokenizer."""
+def write(
+    folder: Path,
+    vocabulary: Sequence[str] = VOCABULARY,
+    tags: Sequence[str] = (),
+    decoder: Mapping[str, object] | None = None,
+) -> None:
+    """Write the files that transformers loads as a fast tokenizer. `tags` are never split, nor skipped."""
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
     tokenizer = {
         "version": "1.0",
         "added_tokens": [
-            {"id": index, "content": token, "special": True, **flags}
-            for index, token in enumerate(SPECIAL_TOKENS)
+            {"id": vocabulary.index(token), "content": token, "special": token not in tags, **flags}
+            for token in (*SPECIAL_TOKENS, *tags)
         ],
         "normalizer": None,
         "pre_tokenizer": None,
         "post_processor": None,
-        "decoder": {"type": "Fuse"},
+        "decoder": decoder or {"type": "Fuse"},
         # With equal scores, a unigram model picks the split that has the fewest tokens.
-        "model": {"type": "Unigram", "unk_id": UNKNOWN_ID, "vocab": [[token, -1.0] for token in VOCABULARY]},
+        "model": {"type": "Unigram", "unk_id": UNKNOWN_ID, "vocab": [[token, -1.0] for token in vocabulary]},
     }
     settings = {
         "tokenizer_class": "PreTrainedTokenizerFast",

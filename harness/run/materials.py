@@ -7,7 +7,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from harness.environment import Lock
+from harness.environment import Lock, Recipes
 from harness.errors import SetupError
 from harness.files import owned_folder
 from harness.models import Model
@@ -36,9 +36,10 @@ class Materials:
         self.sources: dict[str, Path] = {}
         self._bench = bench
         self._stack = stack
+        variant = cell.scenario.variants[cell.variant]
         self.models: dict[str, Model] = {
-            name: stack.enter_context(bench.models.open(model, cell.scenario.folder))
-            for name, model in cell.scenario.variants[cell.variant].all_models.items()
+            name: stack.enter_context(bench.models.open(model, cell.scenario.folder, variant.said_by(name)))
+            for name, model in variant.all_models.items()
         }
         # An official image's lock has no hashes, and no recipe has left anything out of it.
         is_ours = any(package.hashes or package.commit for package in lock.packages)
@@ -52,7 +53,13 @@ class Materials:
     def plan(self, cell: Cell, ports: Iterator[int], spell: Callable[[Path], str] = str) -> Plan:
         models = {name: spell(model.path) for name, model in self.models.items()}
         return plan_cell(
-            cell, self.lock, models, lambda name: spell(self._source(name)), ports, self._withheld
+            cell,
+            self.lock,
+            self._bench.recipes,
+            models,
+            lambda name: spell(self._source(name)),
+            ports,
+            self._withheld,
         )
 
     def _source(self, name: str) -> Path:
@@ -73,6 +80,7 @@ def open_source(name: str, lock: Lock, bench: Bench, stack: ExitStack) -> Path:
 def plan_cell(
     cell: Cell,
     lock: Lock,
+    recipes: Recipes,
     models: dict[str, str],
     source: Callable[[str], str],
     ports: Iterator[int],
@@ -87,5 +95,6 @@ def plan_cell(
         packages=lock.versions,
         free_ports=ports,
         withheld=withheld,
+        launches=recipes.launches(lock.versions, cell.device),
     )
     return make_plan(cell.scenario, cell.variant, facts)

@@ -8,10 +8,12 @@ from harness.errors import UsageError, suggest
 from harness.expressions import Expression, ExpressionError, template_references
 from harness.models import check_model
 from harness.scenario.format import Scenario
-from harness.scenario.planning import RESERVED_NAMES, Facts, installed_among, make_plan
+from harness.scenario.launch import Launch
+from harness.scenario.planning import RESERVED_NAMES, STEP_FUNCTIONS, Facts, installed_among, make_plan
 from harness.scenario.steps import RequestStep, RunStep, ServeStep, evidence_keys
 from harness.versions import Range, Target
 
+_ENGINES = ("vllm", "sglang")  # One may be installed as a dependency of the target.
 _QUOTED = re.compile("'[^']*'|\"[^\"]*\"")
 _PASTED = {
     "\u00a0": "a non-breaking space",
@@ -84,7 +86,7 @@ def _template_names(scenario: Scenario) -> Iterator[Problem]:
 def _conditions(scenario: Scenario) -> Iterator[Problem]:
     document = scenario.document
     steps = {step.id: evidence_keys(step) for step in document.steps if step.id}
-    known = {*RESERVED_NAMES, *_all_vars(scenario), *steps} - {"source"}
+    known = {*RESERVED_NAMES, *_all_vars(scenario), *steps}.difference(STEP_FUNCTIONS)
     for table, conditions in (("symptom", document.symptom.when), ("success", document.success.when)):
         for number, condition in enumerate(conditions):
             key = f"{table}.when[{number}]"
@@ -150,6 +152,7 @@ def _render_dry(scenario: Scenario, variant: str, target: Target) -> None:
         source=lambda package: f"/sources/{package}",
         model=scenario.variants[variant].model and "/model",
         models={role: f"/models/{role}" for role in scenario.variants[variant].models},
+        launches={name: Launch(name, "") for name in (*target.names, *_ENGINES)},
     )
     try:
         make_plan(scenario, variant, facts)

@@ -10,6 +10,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import AfterValidator, PlainValidator
 
 from harness.expressions import Expression, ExpressionError
+from harness.models.speaking import parse_speech
 
 _EXPRESSION_WORDS = frozenset({"and", "or", "not", "in", "is", "if", "else", "true", "false", "none"})
 
@@ -130,4 +131,5 @@ Variables = Annotated[dict[str, object], AfterValidator(_variables)]
 Data = Annotated[object, AfterValidator(_data)]
 Number = Annotated[float | str, _checked(_number_or_template, float | str)]
 """Its range is checked once it is rendered."""
+Speech = Annotated[tuple[str, ...], _checked(parse_speech, str | list[str])]
 Ready = Annotated[str | bool, _checked(_ready, str | bool)]

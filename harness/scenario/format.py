@@ -1,4 +1,4 @@
-"""Scenario format 1. docs/scenarios.md is its manual."""
+"""Scenario format 1. docs/scenario-format.md is its manual."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from harness.models import speaking
 from harness.scenario.fields import (
     Condition,
     Data,
@@ -15,6 +16,7 @@ from harness.scenario.fields import (
     Pattern,
     PythonVersion,
     RequirementText,
+    Speech,
     Variables,
     Words,
 )
@@ -88,9 +90,20 @@ class Variant(Table):
     hardware: Hardware = Field(default_factory=Hardware)
     model: Words | None = None
     models: dict[Identifier, Words] = Field(default_factory=dict)
+    says: Speech | None = None
     vars: dict[Identifier, Data] = Field(default_factory=dict)
     environment: Environment = Field(default_factory=Environment)
     affected: list[RangeField] | None = None
+
+    @model_validator(mode="after")
+    def _check_says(self) -> Self:
+        if self.says is not None and self.model != speaking.MODEL:
+            raise ValueError(f'only one model can be told what it `says`. Set model = "{speaking.MODEL}"')
+        return self
+
+    def said_by(self, name: str) -> tuple[str, ...]:
+        """The tokens that one of `all_models` is made to write, if any."""
+        return self.says if self.says and name == "model" else ()
 
     @property
     def all_models(self) -> dict[str, str]:

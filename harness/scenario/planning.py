@@ -13,11 +13,14 @@ from packaging.version import Version
 from harness.errors import UsageError, suggest
 from harness.expressions import ExpressionError, render, render_text
 from harness.scenario.format import Scenario
+from harness.scenario.launch import Launch, Launcher
 from harness.scenario.plan import Plan, PlannedRequest, PlannedRun, PlannedServe, PlannedStep, PlannedWait
 from harness.scenario.steps import RequestStep, RunStep, ServeStep, Step
 from harness.versions import Range
 
-RESERVED_NAMES = ("vars", "model", "models", "port", "ports", "installed", "source")
+STEP_FUNCTIONS = ("source", "serve_command", "device_flags")
+"""Templates have them, and checks do not."""
+RESERVED_NAMES = ("vars", "model", "models", "port", "ports", "installed", *STEP_FUNCTIONS)
 _MOST_REQUESTS = 1_000_000
 _MOST_CONNECTIONS = 4096
 
@@ -33,6 +36,7 @@ class Facts:
     packages: Mapping[str, Version] = field(default_factory=dict)
     free_ports: Iterator[int] = field(default_factory=lambda: itertools.count(8000))
     withheld: Sequence[str] = ()
+    launches: Mapping[str, Launch] = field(default_factory=dict)
 
 
 def installed_among(packages: Mapping[str, Version]) -> Callable[[str], bool]:
@@ -67,7 +71,14 @@ class _Planner:
 
     @property
     def names(self) -> dict[str, object]:
-        return {**self.data, "installed": self.facts.installed, "source": self.facts.source}
+        launcher = Launcher(self.facts.launches, self.data)
+        return {
+            **self.data,
+            "installed": self.facts.installed,
+            "source": self.facts.source,
+            "serve_command": launcher.serve_command,
+            "device_flags": launcher.device_flags,
+        }
 
     def plan(self) -> Plan:
         steps = self.scenario.document.steps

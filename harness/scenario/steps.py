@@ -45,7 +45,11 @@ class RunStep(_ProcessStep):
 
 class RequestStep(_Step):
     kind = "request"
-    evidence = ("status", "timed_out", "text", "json", "events", "done", "seconds")
+    evidence = (
+        *("status", "timed_out", "left", "cut", "failed", "seconds", "bytes", "truncated", "text", "json"),
+        *("events", "done", "first_token_seconds", "content", "reasoning", "tool_calls", "finish_reason"),
+        *("metrics", "samples"),
+    )
 
     request: Words
     timeout: Number = 300

@@ -18,7 +18,8 @@ def test_missing_json_differs_from_null():
 
 def test_no_answer_has_no_text():
     seen = response_fields(Response(status=None, timed_out=True))
-    assert seen == {"status": None, "timed_out": True, "seconds": 0, "done": False}
+    assert (seen["status"], seen["timed_out"], seen["done"], seen["failed"]) == (None, True, False, True)
+    assert not {"text", "json", "events", "content"} & set(seen)
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])

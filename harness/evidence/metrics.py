@@ -1,0 +1,27 @@
+"""Read a page of Prometheus metrics as numbers."""
+
+from collections import defaultdict
+
+from harness.evidence.model import Response
+
+
+def metric_fields(response: Response) -> dict[str, object]:
+    """Nothing, unless the answer is such a page and is whole: half a page would give wrong sums."""
+    is_declared = "version=0.0.4" in response.content_type or "openmetrics" in response.content_type
+    if not response.is_whole or not (is_declared or response.text.startswith(("# HELP", "# TYPE"))):
+        return {}
+    from prometheus_client.parser import text_string_to_metric_families
+
+    try:
+        samples = [
+            item for family in text_string_to_metric_families(response.text) for item in family.samples
+        ]
+    except (ValueError, IndexError):
+        return {}
+    sums: dict[str, float] = defaultdict(float)
+    for sample in samples:
+        sums[sample.name] += sample.value
+    return {
+        "metrics": dict(sums),
+        "samples": [{"name": item.name, "labels": item.labels, "value": item.value} for item in samples],
+    }
