@@ -49,6 +49,11 @@ class Job:
         return self.folder / "events.jsonl"
 
     @property
+    def stacks(self) -> Path:
+        """Where Python processes write their stacks when the driver asks."""
+        return self.folder / "stacks"
+
+    @property
     def logs(self) -> Path:
         return self.folder / "logs"
 
@@ -73,7 +78,9 @@ class Job:
         """Write the driver's input. `isolation` says what it has to set up from within."""
         for folder in (self.logs, self.scratch, self.home):
             folder.mkdir(exist_ok=True)
+        self.stacks.touch()
         paths = {
+            "stacks": self.stacks,
             "events": self.events,
             "logs": self.logs,
             "scratch": self.scratch,

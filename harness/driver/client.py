@@ -14,12 +14,10 @@ if TYPE_CHECKING:
 
 _LARGEST_ANSWER = 16_000_000
 _LARGEST_TOTAL = 128_000_000  # Of all the answers of one step.
+_START_KEPT = 2_000  # Of an answer that goes past either. The rest is read, and only counted.
+_ARRIVALS_KEPT = 16
 _URL_CHARACTERS = "/?&=%:@!$'()*+,;[]~"
 _OUR_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.EADDRNOTAVAIL)
-
-
-class _TooLarge(Exception):
-    """An answer is more than we keep."""
 
 
 def connect(port: int, timeout: float | None) -> socket.socket:
@@ -58,6 +56,18 @@ class Exchange:
         self.started: float | None = None
         self.ended: float | None = None
         self.connection: socket.socket | None = None
+        self.dropped = 0
+        self.arrivals: list[tuple[int, float]] = []
+        self.left = False
+
+    def hang_up(self) -> None:
+        if connection := self.connection:
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def leave(self) -> None:
+        self.left = self.ended is None
+        self.hang_up()
 
     def record(self) -> dict[str, object]:
         ended, now = self.ended, time.monotonic()
@@ -66,7 +76,10 @@ class Exchange:
             "content_type": self.content_type,
             "text": bytes(self.body).decode(errors="replace"),
             "timed_out": ended is None,
-            "problem": self.problem if ended else None,
+            "problem": self.problem if ended and not self.left else None,
+            "left": self.left,
+            "dropped": self.dropped,
+            "arrivals": [*self.arrivals],
             "seconds": (ended or now) - (self.started or now),
         }
 
@@ -83,8 +96,11 @@ class Batch:
         headers: dict[str, str] | None = None,
         count: int = 1,
         concurrency: int = 1,
+        leave_after: float | None = None,
     ) -> None:
         self._port, self._path, self._body, self._on_done = port, path, body, on_done
+        self._leave_after = leave_after
+        self._unsent = min(count, concurrency)
         given = {name.title(): value.encode() for name, value in (headers or {}).items()}
         self._headers = given if body is None else {"Content-Type": b"application/json", **given}
         self._exchanges = [Exchange() for _ in range(count)]
@@ -101,30 +117,46 @@ class Batch:
     def done(self) -> bool:
         return self._unfinished == 0
 
-    def close(self) -> list[dict[str, object]]:
-        """Give what has come so far, and hang up on the rest."""
+    @property
+    def is_under_way(self) -> bool:
+        """Whether the first requests have been sent."""
+        return self._unsent <= 0
+
+    def records(self) -> list[dict[str, object]]:
+        """Send no more, and give what has come so far."""
         with self._lock:
             self._waiting.clear()
-        records = [exchange.record() for exchange in self._exchanges]
+        return [exchange.record() for exchange in self._exchanges]
+
+    def hang_up(self) -> None:
+        with self._lock:
+            self._waiting.clear()
         for exchange in self._exchanges:
-            if connection := exchange.connection:
-                with suppress(OSError):
-                    connection.shutdown(socket.SHUT_RDWR)
-        return records
+            exchange.hang_up()
 
     def _work(self) -> None:
+        import http.client  # noqa: F401 - its loading must not count as the first request's time.
+
         while exchange := self._next():
             exchange.started = time.monotonic()
+            timer = threading.Timer(self._leave_after or 0, exchange.leave)
             try:
+                if self._leave_after:
+                    timer.start()
                 self._send(exchange)
             except Exception as error:  # Whatever a broken server makes http.client raise is evidence.
                 exchange.problem = f"{type(error).__name__}: {error}"[:300]
+                no_thread = (
+                    isinstance(error, RuntimeError) and bool(self._leave_after) and timer.ident is None
+                )
                 if (
-                    isinstance(error, (_TooLarge, MemoryError))
+                    no_thread
+                    or isinstance(error, MemoryError)
                     or getattr(error, "errno", 0) in _OUR_SHORTAGES
                 ):
                     self.shortage = str(error) or "no memory is left"
             exchange.ended, exchange.connection = time.monotonic(), None
+            timer.cancel()
             with self._lock:
                 self._unfinished -= 1
         self._on_done()
@@ -139,6 +171,8 @@ class Batch:
 
         with connect(self._port, timeout=None) as connection:
             exchange.connection = connection
+            if exchange.left:
+                return
             client = http.client.HTTPConnection("127.0.0.1", self._port)
             client.sock = (
                 connection.dup()
@@ -146,6 +180,8 @@ class Batch:
             try:
                 method = "GET" if self._body is None else "POST"
                 client.request(method, quote(self._path, safe=_URL_CHARACTERS), self._body, self._headers)
+                with self._lock:
+                    self._unsent -= 1
                 with client.getresponse() as response:
                     exchange.status = response.status
                     exchange.content_type = response.getheader("Content-Type", "")
@@ -158,9 +194,14 @@ class Batch:
 
     def _keep(self, exchange: Exchange, chunk: bytes) -> None:
         with self._lock:
-            if len(exchange.body) + len(chunk) > _LARGEST_ANSWER:
-                raise _TooLarge(f"an answer is over {_LARGEST_ANSWER // 10**6} MB")
-            if self._received + len(chunk) > _LARGEST_TOTAL:
-                raise _TooLarge(f"the answers come to over {_LARGEST_TOTAL // 10**6} MB")
+            size = len(exchange.body) + len(chunk)
+            if exchange.dropped or size > _LARGEST_ANSWER or self._received + len(chunk) > _LARGEST_TOTAL:
+                cut = max(0, len(exchange.body) - _START_KEPT)
+                exchange.dropped += cut + len(chunk)
+                self._received -= cut
+                del exchange.body[_START_KEPT:]
+                return
             self._received += len(chunk)
-        exchange.body += chunk
+            exchange.body += chunk
+        if len(exchange.arrivals) < _ARRIVALS_KEPT and not exchange.body.startswith(b"{"):
+            exchange.arrivals.append((size, round(time.monotonic() - (exchange.started or 0), 6)))

@@ -22,6 +22,7 @@ class Logs:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._files: dict[int, tuple[str, int]] = {}  # By the pipe that feeds each.
+        self._muted: set[str] = set()
         self.sizes: dict[str, int] = {}
 
     @property
@@ -40,6 +41,11 @@ class Logs:
         self.sizes[name] = 0
         return inlet
 
+    def mute(self, step_id: str) -> None:
+        """Drop what a step prints from now on."""
+        self.drain()
+        self._muted.add(f"{step_id}.log")
+
     def drain(self) -> None:
         """Write out all that has been printed so far."""
         for pipe, (name, file) in list(self._files.items()):
@@ -51,7 +57,7 @@ class Logs:
                 del self._files[pipe]
                 os.close(pipe)
                 os.close(file)
-            else:
+            elif name not in self._muted:
                 self._write(name, file, data)
 
     def _write(self, name: str, file: int, data: bytes) -> None:

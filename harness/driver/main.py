@@ -11,7 +11,8 @@ from . import isolation
 from .events import Events
 from .logs import Logs
 from .processes import Processes
-from .steps import Steps
+from .steps import run_steps
+from .watch import Watch
 
 
 def main(job_file: str) -> None:
@@ -23,7 +24,7 @@ def main(job_file: str) -> None:
     processes = Processes(logs)
     try:
         if job["shell"] is None:
-            Steps(processes, Events(job["events"], logs)).run(job["steps"])
+            run_steps(Watch(processes, Events(job["events"], logs), job["stacks"]), job["steps"])
         else:
             from .shell import run_shell
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import resource
 import select
 import signal
 import time
 from contextlib import suppress
 
 from .logs import Logs
+from .trees import descendants
 
 _HOST = 0  # Standard input. The host closes it to stop us, and so does the host's death.
 _TICK = 0.05
@@ -23,6 +25,7 @@ class Processes:
     def __init__(self, logs: Logs) -> None:
         self.logs = logs
         self._exit_codes: dict[int, int | None] = {}
+        self._users_file_limit: int | None = None
         self._alarm, self._bell = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(self._bell, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -30,12 +33,21 @@ class Processes:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1):
             signal.signal(number, lambda *_: None)
 
+    def lift_file_limit(self) -> None:
+        """Lift the limit on open files, often 1024, for our connections only: steps start with the user's."""
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if soft != hard:
+            with suppress(OSError, ValueError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+                self._users_file_limit = soft
+
     def start(self, step_id: str, command: str, env: dict[str, str]) -> int:
         inlet = self.logs.open(step_id)
+        limited = [f'ulimit -Sn {self._users_file_limit} && exec /bin/sh -c "$0" sh']
         try:
             pid = os.posix_spawn(
                 "/bin/sh",
-                ["sh", "-c", command],
+                ["sh", "-c", *limited * bool(self._users_file_limit), command],
                 env,
                 file_actions=[
                     (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
@@ -77,8 +89,7 @@ class Processes:
 
     def kill(self, pid: int) -> None:
         """End a step's process, with its group and its descendants."""
-        descendants = _descendants(pid)
-        for target in (-pid, *descendants):
+        for target in (-pid, *descendants(pid)):
             with suppress(ProcessLookupError, PermissionError):
                 os.kill(target, signal.SIGKILL)
 
@@ -86,7 +97,7 @@ class Processes:
         """End every descendant. Orphans come to us, so none is left once we have no children."""
         deadline = time.monotonic() + _KILL_PATIENCE
         while self.reap() and time.monotonic() < deadline:
-            for pid in _descendants(os.getpid()):
+            for pid in descendants(os.getpid()):
                 with suppress(ProcessLookupError, PermissionError):
                     os.kill(pid, signal.SIGKILL)
             time.sleep(0.002)
@@ -103,15 +114,3 @@ class Processes:
             if self._exit_codes.get(pid, 0) is None:
                 code = os.waitstatus_to_exitcode(status)
                 self._exit_codes[pid] = code if code >= 0 else 128 - code
-
-
-def _descendants(ancestor: int) -> list[int]:
-    children: dict[int, list[int]] = {}
-    for name in filter(str.isdigit, os.listdir("/proc")):
-        with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as stream:
-            parent = int(stream.read().rpartition(b")")[2].split()[1])
-            children.setdefault(parent, []).append(int(name))
-    found = children.pop(ancestor, [])
-    for pid in found:
-        found.extend(children.pop(pid, ()))
-    return found

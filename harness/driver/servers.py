@@ -44,7 +44,8 @@ class Server:
                 self._probe, self._probe_sent = Batch(self.step["port"], self.step["ready"], self._wake), now
         if self._probe is None or not (self._probe.done or now > self._probe_sent + _LONGEST_PROBE):
             return False
-        status = self._probe.close()[0]["status"]
+        status = self._probe.records()[0]["status"]
+        self._probe.hang_up()
         self._probe = None
         if isinstance(status, int) and 200 <= status < 300:
             return True

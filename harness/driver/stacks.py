@@ -13,6 +13,7 @@ from contextlib import suppress
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
 
 VARIABLE = "REPRO_STACKS"
 _SIGNAL = 57  # A real-time signal that no library is known to use.
@@ -28,13 +29,13 @@ _QUIET = 0.01
 _LARGEST = 100_000
 
 
-def take_stacks(path: str, pids: list[int], pause: Callable[[float], None]) -> list[dict[str, object]]:
+def take_stacks(path: str, pids: list[int], pause: Callable[[float], None]) -> list[dict[str, Any]]:
     """`path` is the file that the processes write to. They take turns, or their lines would mix."""
     deadline = time.monotonic() + _LONGEST
-    stacks: list[dict[str, object]] = []
+    stacks: list[dict[str, Any]] = []
     for pid in pids:
         with suppress(OSError):  # It may end at any moment.
-            if _listens(pid):
+            if _listens(pid, path):
                 with open(f"/proc/{pid}/cmdline", "rb") as stream:
                     command = stream.read(300).replace(b"\0", b" ").decode(errors="replace").strip()
                 patience = min(_PATIENCE, deadline - time.monotonic())
@@ -43,11 +44,16 @@ def take_stacks(path: str, pids: list[int], pause: Callable[[float], None]) -> l
     return stacks
 
 
-def _listens(pid: int) -> bool:
-    """The signal would end a process that has no handler for it."""
+def _listens(pid: int, path: str) -> bool:
+    """The signal would end a process with no handler, and one that closed our file would write elsewhere."""
     with open(f"/proc/{pid}/status", "rb") as stream:
         caught = next((line.split()[1] for line in stream if line.startswith(b"SigCgt:")), b"0")
-    return bool(int(caught, 16) >> (_SIGNAL - 1) & 1)
+    if int(caught, 16) >> (_SIGNAL - 1) & 1:
+        for name in os.listdir(f"/proc/{pid}/fd"):
+            with suppress(OSError):
+                if os.path.samefile(f"/proc/{pid}/fd/{name}", path):
+                    return True
+    return False
 
 
 def _ask(path: str, pid: int, patience: float, pause: Callable[[float], None]) -> str:

@@ -12,7 +12,7 @@ from harness.expressions import UNKNOWN
 
 _END_MARKER = "[DONE]"
 _LINE = re.compile(r"([^\r\n]*)(\r\n|\n|\r|\Z)")  # Not str.splitlines: model output may hold U+2028.
-READ_FROM_TEXT = (
+_READ_FROM_TEXT = (
     *("text", "json", "events", "done"),
     *("content", "reasoning", "tool_calls", "finish_reason", "metrics", "samples"),
 )
@@ -59,8 +59,11 @@ def response_fields(response: Response) -> dict[str, object]:
         ("data:", "event:")
     )
     fields |= {"text": response.text, **(_stream_fields(response) if is_stream else _body_fields(response))}
-    # What is known of the start of an answer must not pass for the whole of it.
-    return fields | dict.fromkeys(READ_FROM_TEXT if response.truncated else (), UNKNOWN)
+    if response.truncated:  # What is known of the start of an answer must not pass for the whole of it.
+        fields |= dict.fromkeys(_READ_FROM_TEXT, UNKNOWN)
+        if is_stream and not fields["failed"]:
+            fields["failed"] = UNKNOWN
+    return fields
 
 
 def _body_fields(response: Response) -> dict[str, object]:

@@ -40,6 +40,16 @@ class Response(_Record):
         return len(self.text.encode(errors="replace")) + self.dropped
 
 
+class Stack(_Record):
+    pid: int
+    command: str
+    text: str
+    """Empty if the process did not answer."""
+
+    def __str__(self) -> str:
+        return f"Process {self.pid}: {self.command}\n{self.text or 'It did not answer.'}"
+
+
 class StepRecord(_Record):
     started: float
     ended: float | None = None
@@ -48,10 +58,16 @@ class StepRecord(_Record):
     exit_code: int | None = None
     ready: bool | None = None
     died: float | None = None
+    stopped: float | None = None
     alive: bool | None = None
     """None if the cell was stopped before anyone looked."""
     result: str | None = None
     responses: list[Response] = Field(default_factory=list)
+    memory: int | None = None
+    """In bytes."""
+    processes: int | None = None
+    stacks: list[Stack] = Field(default_factory=list)
+    """Of every Python process in the cell, when the step hung."""
 
 
 class Fault(_Record):

@@ -4,11 +4,19 @@ from collections.abc import Iterable
 
 from packaging.version import Version
 
-from harness.evidence.answers import parse_json, response_fields
+from harness.evidence.answers import parse_result, response_fields
+from harness.evidence.loads import load_fields
 from harness.evidence.model import Evidence, StepRecord
 from harness.expressions import MISSING, UNKNOWN, Expression
 from harness.scenario import installed_among
-from harness.scenario.plan import PlannedRequest, PlannedRun, PlannedServe, PlannedStep
+from harness.scenario.plan import (
+    PlannedMemory,
+    PlannedRequest,
+    PlannedRun,
+    PlannedServe,
+    PlannedStep,
+    PlannedStop,
+)
 
 
 def expression_names(evidence: Evidence, conditions: Iterable[Expression]) -> dict[str, object]:
@@ -23,7 +31,11 @@ def expression_names(evidence: Evidence, conditions: Iterable[Expression]) -> di
     for step in plan.steps:
         record = evidence.steps.get(step.id)
         log = evidence.logs[step.id].text() if step.id in read and step.id in evidence.logs else ""
-        names[step.id] = UNKNOWN if record is None else _fields(step, record, log)
+        if record is None or record.ended is None:
+            names[step.id] = UNKNOWN
+        else:
+            stacks = {"stacks": "\n".join(map(str, record.stacks))} if record.stacks else {}
+            names[step.id] = _fields(step, record, record.ended - record.started, log) | stacks
     return names
 
 
@@ -32,17 +44,18 @@ def logs_read_by(condition: Expression) -> set[str]:
     return {name for name, key in condition.references if key in ("log", None)}
 
 
-def _fields(step: PlannedStep, record: StepRecord, log: str) -> object:
-    if record.ended is None:
-        return UNKNOWN
-    seconds = record.ended - record.started
+def _fields(step: PlannedStep, record: StepRecord, seconds: float, log: str) -> dict[str, object]:
     if isinstance(step, PlannedServe):
         seen = {} if record.alive is None else {"alive": record.alive, "exit_code": record.exit_code}
         return {"ready": record.ready, "log": log, "seconds": seconds, **seen}
     if isinstance(step, PlannedRun):
         ending = {"exit_code": record.exit_code, "timed_out": record.timed_out}
-        return {**ending, "log": log, "seconds": seconds, **parse_json(record.result)}
+        return {**ending, "log": log, "seconds": seconds, **parse_result(record.result)}
     if isinstance(step, PlannedRequest):
         responses = [response_fields(response) for response in record.responses]
-        return responses[0] if step.count is None else {"responses": responses}
+        return responses[0] if step.count is None else {**load_fields(responses), "seconds": seconds}
+    if isinstance(step, PlannedMemory) and record.memory is not None:
+        return {"mb": round(record.memory / 1e6, 3), "processes": record.processes}
+    if isinstance(step, PlannedStop):
+        return {"timed_out": record.timed_out, "seconds": seconds}
     return {}

@@ -5,7 +5,14 @@ from collections.abc import Mapping, Sequence
 
 from harness.run.variables import step_variables
 from harness.scenario import Hardware, Plan
-from harness.scenario.plan import PlannedRequest, PlannedRun, PlannedServe, PlannedStep
+from harness.scenario.plan import (
+    PlannedMemory,
+    PlannedRequest,
+    PlannedRun,
+    PlannedServe,
+    PlannedStep,
+    PlannedStop,
+)
 
 
 def shared_variables(plan: Plan, hardware: Hardware, devices: Sequence[int]) -> dict[str, str]:
@@ -25,6 +32,8 @@ def shared_variables(plan: Plan, hardware: Hardware, devices: Sequence[int]) -> 
 def shell_commands(plan: Plan, hardware: Hardware, devices: Sequence[int]) -> str:
     """For a shell that has the shared variables set."""
     shared = shared_variables(plan, hardware, devices)
+    named = {step.server for step in plan.steps if isinstance(step, PlannedMemory | PlannedStop)}
+    groups = {step.id: f"server_{number}" for number, step in enumerate(plan.steps, 1) if step.id in named}
     lines = []
     for step in plan.steps:
         lines.append(f"# {step.id}{_remark(step)}")
@@ -34,7 +43,11 @@ def shell_commands(plan: Plan, hardware: Hardware, devices: Sequence[int]) -> st
                 for name, value in step_variables(step, hardware, devices).items()
                 if name not in shared
             }
-            lines.append(_process(step, own))
+            lines.append(_process(step, own) + (f" {groups[step.id]}=$!" if step.id in groups else ""))
+        elif isinstance(step, PlannedMemory):
+            lines.append(f'ps -o pid,rss,args -p "$(pgrep -d, -g "${groups[step.server]}")"')
+        elif isinstance(step, PlannedStop):
+            lines.append(f'kill -TERM "-${groups[step.server]}"; wait "${groups[step.server]}"')
         else:
             lines.append(_curl(step) if isinstance(step, PlannedRequest) else f"sleep {step.seconds:g}")
     return "\n".join(lines)
@@ -63,4 +76,5 @@ def _curl(step: PlannedRequest) -> str:
     data = f"@{step.body}" if step.body else step.payload
     headers = step.headers if data is None else {"Content-Type": "application/json", **step.headers}
     words += (word for name, value in headers.items() for word in ("-H", f"{name}: {value}"))
-    return shlex.join(words if data is None else [*words, "--data-binary", data])
+    words += ["--max-time", f"{step.leave_after:g}"] if step.leave_after else []
+    return shlex.join(words if data is None else [*words, "--data-binary", data]) + " &" * step.background

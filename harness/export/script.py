@@ -10,7 +10,14 @@ from pathlib import Path
 
 from harness.run.variables import step_variables
 from harness.scenario import Hardware, Plan, Symptom
-from harness.scenario.plan import PlannedRequest, PlannedRun, PlannedServe, PlannedStep
+from harness.scenario.plan import (
+    PlannedMemory,
+    PlannedRequest,
+    PlannedRun,
+    PlannedServe,
+    PlannedStep,
+    PlannedStop,
+)
 
 
 def write_script(plan: Plan, symptom: Symptom, hardware: Hardware, variables: Mapping[str, str]) -> str:
@@ -42,10 +49,15 @@ def _step(step: PlannedStep, hardware: Hardware) -> str:
         )
     if isinstance(step, PlannedRequest):
         given: dict[str, object] = {"body": step.body, "headers": step.headers, "count": step.count}
+        given |= {"background": step.background, "leave_after": step.leave_after}
         given = {name: value for name, value in given.items() if value}
         given |= {"concurrency": step.concurrency} if step.count else {}
         given |= {} if step.payload is None else {"payload": json.loads(step.payload)}
         return _call("request", step.id, step.path, port=step.port, timeout=step.timeout, **given)
+    if isinstance(step, PlannedMemory):
+        return _call("memory", step.id, step.server)
+    if isinstance(step, PlannedStop):
+        return _call("stop", step.server, timeout=step.timeout)
     return _call("wait", step.seconds)
 
 

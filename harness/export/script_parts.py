@@ -28,7 +28,9 @@ LOGS: dict[str, list[str]] = {}
 PROCESSES: list[subprocess.Popen[bytes]] = []
 SERVERS: dict[str, subprocess.Popen[bytes]] = {}
 STARTING: list[tuple[str, int, str | None, float]] = []
+BACKGROUND: list[threading.Thread] = []
 FAILURES: dict[str, str] = {}
+LONGEST_ANSWER = 20_000
 OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -39,8 +41,8 @@ class StepsEnded(Exception):
 def start(name: str, command: str, env: dict[str, str]) -> subprocess.Popen[bytes]:
     def follow() -> None:
         for line in process.stdout or ():
-            LOGS[name].append(re.sub(r"\x1b\[[0-9;]*m", "", line.decode(errors="replace").rstrip()))
-            print(f"{name} | {LOGS[name][-1]}", flush=True)
+            lines.append(re.sub(r"\x1b\[[0-9;]*m", "", line.decode(errors="replace").rstrip()))
+            print(f"{name} | {lines[-1]}", flush=True)
 
     print(f"== {name}: {command}", flush=True)
     process = subprocess.Popen(
@@ -53,7 +55,7 @@ def start(name: str, command: str, env: dict[str, str]) -> subprocess.Popen[byte
         start_new_session=True,
     )
     PROCESSES.append(process)
-    LOGS[name] = []
+    lines = LOGS[name] = []
     threading.Thread(target=follow, daemon=True).start()
     return process
 
@@ -62,13 +64,18 @@ def fetch(
     port: int, path: str, data: bytes | None, headers: dict[str, str], timeout: float
 ) -> tuple[int | None, str]:
     url = f"http://127.0.0.1:{port}{urllib.parse.quote(path, safe='/?&=%:,')}"
+    deadline, text = time.monotonic() + timeout, b""
     try:
         with OPENER.open(urllib.request.Request(url, data, headers), timeout=timeout) as answer:
-            return answer.status, answer.read().decode(errors="replace")
+            while piece := answer.read1(65536):
+                text += piece[: LONGEST_ANSWER - len(text)]
+                if time.monotonic() > deadline:
+                    raise TimeoutError("timed out")
+            return answer.status, text.decode(errors="replace")
     except urllib.error.HTTPError as answer:
         return answer.code, answer.read().decode(errors="replace")
     except (OSError, HTTPException) as error:
-        return None, str(error)
+        return None, f"{error!r}\n{text.decode(errors='replace')}".strip()
 
 
 def answers(port: int, ready: str | None) -> bool:
@@ -119,16 +126,60 @@ def request(
     headers: dict[str, str] | None = None,
     count: int = 1,
     concurrency: int = 1,
+    background: bool = False,
+    leave_after: float | None = None,
 ) -> None:
+    def send() -> None:
+        with ThreadPoolExecutor(concurrency) as pool:
+            patience = leave_after or timeout
+            for status, text in pool.map(lambda _: fetch(port, path, data, sent, patience), range(count)):
+                print(f"{name} | {status or 'no answer'}: {text[:LONGEST_ANSWER]}", flush=True)
+                if (status is None and not leave_after) or (status or 0) >= 500:
+                    FAILURES[name] = f"got {status or 'no answer'}"
+
     await_servers()
     data = Path(body).read_bytes() if body else None if payload is ... else json.dumps(payload).encode()
     sent = {"Content-Type": "application/json", **(headers or {})}
     print(f"== {name}: {'GET' if data is None else 'POST'} {path}", flush=True)
-    with ThreadPoolExecutor(concurrency) as pool:
-        for status, text in pool.map(lambda _: fetch(port, path, data, sent, timeout), range(count)):
-            print(f"{name} | {status or 'no answer'}: {text[:20_000]}", flush=True)
-            if status is None or status >= 500:
-                FAILURES[name] = f"got {status or 'no answer'}"
+    BACKGROUND.append(threading.Thread(target=send, daemon=True))
+    BACKGROUND[-1].start()
+    BACKGROUND[-1].join(0.2 if background else None)
+
+
+def session_of(server: subprocess.Popen[bytes]) -> list[Path]:
+    """Its running processes, as their folders in /proc."""
+    found = []
+    for file in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            state, _, _, session = file.read_bytes().rpartition(b")")[2].split()[:4]
+            found += [file.parent] if state != b"Z" and int(session) == server.pid else []
+    return found
+
+
+def memory(name: str, server: str) -> None:
+    await_servers()
+    sizes = []
+    for process in session_of(SERVERS[server]):
+        with suppress(OSError):
+            sizes += re.findall(
+                r"(?:Pss_Anon|Pss_Shmem|SwapPss): *(\d+)", (process / "smaps_rollup").read_text()
+            )
+    print(f"== {name}: {server} holds {sum(map(int, sizes)) * 1024 / 1e6:.1f} MB", flush=True)
+
+
+def stop(name: str, *, timeout: float) -> None:
+    await_servers()
+    server, deadline = SERVERS.pop(name), time.monotonic() + timeout
+    if server.poll() is not None:
+        FAILURES[name] = "has died"
+    LOGS[name] = list(LOGS[name])  # What it prints from now on is no symptom.
+    with suppress(ProcessLookupError):
+        os.killpg(server.pid, signal.SIGTERM)
+    while left := session_of(server):
+        time.sleep(0.1)
+        for process in left if time.monotonic() > deadline else ():
+            with suppress(ProcessLookupError):
+                os.kill(int(process.name), signal.SIGKILL)
 
 
 def wait(seconds: float) -> None:
@@ -163,6 +214,8 @@ def main(
         with suppress(StepsEnded):
             steps()
             await_servers()
+            for thread in BACKGROUND:
+                thread.join()
         time.sleep(1)  # A traceback can follow the failed answer that it explains.
         logs = [list(lines) for name, lines in LOGS.items() if name not in helpers]
         FAILURES.update({name: "has died" for name, server in SERVERS.items() if server.poll() is not None})

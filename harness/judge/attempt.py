@@ -2,7 +2,7 @@
 
 from harness.evidence import Evidence, Fault
 from harness.evidence.names import logs_read_by
-from harness.expressions import ExpressionError
+from harness.expressions import Expression, ExpressionError
 from harness.judge.checks import Examination
 from harness.judge.health import first_mishap
 from harness.judge.logs import Logs, headline, sight
@@ -68,6 +68,13 @@ def _judge_sound_run(scenario: Scenario, evidence: Evidence) -> Judgement:
     success = [examination.check("success", condition) for condition in scenario.document.success.when]
     checks = [*symptom.checks, *success]
     step, mishap = first_mishap(evidence) or (None, None)
+    for part in (symptom.checks, [] if mishap else success):
+        if unkept := _hinges_on_unkept_text(part, evidence):
+            reason = (
+                f"The answers of {unkept!r} are too large to keep, and a check needs their text. "
+                "Ask for less, or check `bytes`, or send the requests from a script."
+            )
+            return Judgement(verdict="error", reason=reason, checks=checks)
     failure = mishap or next((_explain(check) for check in success if not check.holds), None)
     if failure is None:
         return Judgement(
@@ -79,6 +86,17 @@ def _judge_sound_run(scenario: Scenario, evidence: Evidence) -> Judgement:
     return Judgement(
         verdict="other-failure", reason=f"{failure} {cause}".strip(), checks=checks, sighting=sighting
     )
+
+
+def _hinges_on_unkept_text(checks: list[Check], evidence: Evidence) -> str | None:
+    """The step whose truncated answer may be all that keeps these checks from holding."""
+    if any(check.holds is False for check in checks):
+        return None
+    read = {name for check in checks if check.holds is None for name, _ in Expression(check.text).references}
+    truncated = (
+        step for step, record in evidence.steps.items() if any(item.truncated for item in record.responses)
+    )
+    return next((step for step in truncated if step in read), None)
 
 
 def _explain(check: Check) -> str:

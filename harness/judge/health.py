@@ -41,7 +41,7 @@ def _mishap(step: PlannedStep, record: StepRecord | None) -> str | None:
             f"The script {step.id!r} exited with code {record.exit_code}." if record.exit_code != 0 else None
         )
     if isinstance(step, PlannedRequest) and (
-        failed := [item for item in record.responses if not item.is_whole]
+        failed := [item for item in record.responses if not (item.is_whole or item.left)]
     ):
         which = f"{len(failed)} of the {step.count} requests of" if step.count else "The request"
         return f"{which} {step.id!r} {_why_unanswered(failed[0], step.timeout)}."

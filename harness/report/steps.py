@@ -5,9 +5,17 @@ from dataclasses import dataclass, field
 
 from harness.evidence import Evidence, Response, StepRecord
 from harness.report.text import both_ends
-from harness.scenario.plan import PlannedRequest, PlannedRun, PlannedServe, PlannedStep
+from harness.scenario.plan import (
+    PlannedMemory,
+    PlannedRequest,
+    PlannedRun,
+    PlannedServe,
+    PlannedStep,
+    PlannedStop,
+)
 
 _LONGEST_TEXT = 8_000
+_LONGEST_STACK = 30_000
 _MOST_RESPONSES = 5
 
 
@@ -43,6 +51,7 @@ class ShownStep:
     result: str = ""
     answers: list[Answer] = field(default_factory=list)
     answer_count: int = 0
+    stacks: list[str] = field(default_factory=list)
 
 
 def shown_steps(evidence: Evidence) -> list[ShownStep]:
@@ -63,11 +72,12 @@ def _shown(step: PlannedStep, record: StepRecord | None, total: float) -> ShownS
         record.started,
         ended - record.started,
         _bar(record.started, ended, total),
-        _bar(ended, total if record.died is None else record.died, total) if record.ready else None,
+        _bar(ended, record.died or record.stopped or total, total) if record.ready else None,
         _sent(step),
         both_ends(record.result or "", _LONGEST_TEXT),
         _answers(record.responses),
         len(record.responses),
+        [both_ends(str(stack), _LONGEST_STACK) for stack in record.stacks],
     )
 
 
@@ -83,7 +93,11 @@ def _action(step: PlannedStep) -> str:
     if isinstance(step, PlannedRequest):
         method = "GET" if step.payload is None and step.body is None else "POST"
         repeats = f", {step.count} times, {step.concurrency} at once" if step.count else ""
-        return f"{method} {step.path} on port {step.port}{repeats}"
+        leaving = f", leaving after {step.leave_after:g} s" if step.leave_after else ""
+        behind = ", in the background" * step.background
+        return f"{method} {step.path} on port {step.port}{repeats}{leaving}{behind}"
+    if isinstance(step, PlannedMemory | PlannedStop):
+        return f"{'stop' if isinstance(step, PlannedStop) else 'measure the memory of'} {step.server}"
     return f"wait {step.seconds:g} s"
 
 
@@ -103,10 +117,12 @@ def _outcome(step: PlannedStep, record: StepRecord) -> str:
     if isinstance(step, PlannedServe):
         if not record.ready:
             return "not ready in time" if record.timed_out else "not ready"
-        return (
-            "ready"
-            + {True: ", and alive at the end", False: ", then no longer answered", None: ""}[record.alive]
-        )
+        alive = f", and alive {'until it was stopped' if record.stopped else 'at the end'}"
+        return "ready" + {True: alive, False: ", then no longer answered", None: ""}[record.alive]
+    if isinstance(step, PlannedMemory):
+        return "the server had died" if record.memory is None else f"{record.memory / 1e6:,.1f} MB"
+    if isinstance(step, PlannedStop):
+        return "killed, as it did not end in time" if record.timed_out else "stopped"
     if isinstance(step, PlannedRun):
         return "timed out" if record.timed_out else f"exited with code {record.exit_code}"
     counts = Counter(map(_answer_outcome, record.responses))
@@ -118,8 +134,8 @@ def _outcome(step: PlannedStep, record: StepRecord) -> str:
 
 def _answer_outcome(response: Response) -> str:
     status = "no answer" if response.status is None else f"status {response.status}"
-    if response.timed_out:
-        return f"{status}, timed out"
+    if response.timed_out or response.left:
+        return f"{status}, {'the client left' if response.left else 'timed out'}"
     return f"{status}, broke off" if response.problem and response.status is not None else status
 
 
@@ -132,7 +148,8 @@ def _answers(responses: list[Response]) -> list[Answer]:
             index + 1,
             _answer_outcome(response) + (f" ({response.problem})" if response.problem else ""),
             response.seconds,
-            both_ends(response.text, _LONGEST_TEXT),
+            both_ends(response.text, _LONGEST_TEXT)
+            + f"\n[{response.dropped:,} further bytes were not kept]" * response.truncated,
         )
         for index in sorted(list(chosen)[: max(_MOST_RESPONSES, len(firsts))])
         for response in [responses[index]]

@@ -14,7 +14,7 @@ from harness.evidence import Evidence, Fault, Log, StepRecord
 from harness.scenario import Plan
 
 _LARGEST_READ = 4_000_000
-_TIMES = ("started", "ended", "died")
+_TIMES = ("started", "ended", "died", "stopped")
 
 
 class _GrowingFile:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from harness import emulator
 from harness.backends import Job
+from harness.driver import stacks
 from harness.errors import SetupError
 from harness.hardware import VISIBILITY_VARIABLES
 from harness.scenario import Hardware, Plan
@@ -36,6 +37,7 @@ def cell_variables(
         "USER": "repro",
         "LANG": "C.UTF-8",
         "PYTHONNOUSERSITE": "1",
+        stacks.VARIABLE: str(job.stacks),
         **QUIET,
         **dict.fromkeys(VISIBILITY_VARIABLES.values(), ""),  # No device but those that the cell is given.
         **visibility(hardware, devices),

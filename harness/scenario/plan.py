@@ -43,6 +43,8 @@ class PlannedRequest(_Planned):
     headers: dict[str, str] = Field(default_factory=dict)
     count: int | None = None
     concurrency: int = 1
+    background: bool = False
+    leave_after: float | None = None
 
 
 class PlannedWait(_Planned):
@@ -50,7 +52,21 @@ class PlannedWait(_Planned):
     seconds: float
 
 
-PlannedStep = Annotated[PlannedServe | PlannedRun | PlannedRequest | PlannedWait, Field(discriminator="kind")]
+class PlannedMemory(_Planned):
+    kind: Literal["memory"] = "memory"
+    server: str
+
+
+class PlannedStop(_Planned):
+    kind: Literal["stop"] = "stop"
+    server: str
+    timeout: float
+
+
+PlannedStep = Annotated[
+    PlannedServe | PlannedRun | PlannedRequest | PlannedWait | PlannedMemory | PlannedStop,
+    Field(discriminator="kind"),
+]
 
 
 class Plan(BaseModel):

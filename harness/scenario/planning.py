@@ -14,8 +14,17 @@ from harness.errors import UsageError, suggest
 from harness.expressions import ExpressionError, render, render_text
 from harness.scenario.format import Scenario
 from harness.scenario.launch import Launch, Launcher
-from harness.scenario.plan import Plan, PlannedRequest, PlannedRun, PlannedServe, PlannedStep, PlannedWait
-from harness.scenario.steps import RequestStep, RunStep, ServeStep, Step
+from harness.scenario.plan import (
+    Plan,
+    PlannedMemory,
+    PlannedRequest,
+    PlannedRun,
+    PlannedServe,
+    PlannedStep,
+    PlannedStop,
+    PlannedWait,
+)
+from harness.scenario.steps import MemoryStep, RequestStep, RunStep, ServeStep, Step, StopStep
 from harness.versions import Range
 
 STEP_FUNCTIONS = ("source", "serve_command", "device_flags")
@@ -66,7 +75,7 @@ class _Planner:
         if facts.model is not None:
             self.data["model"] = facts.model
         self.ports: dict[str, int] = {}
-        self.servers: list[str] = []  # Those planned so far.
+        self.servers: list[str] = []  # Those that run at the step being rendered.
         self.number = 0  # Of the step being rendered.
 
     @property
@@ -136,7 +145,14 @@ class _Planner:
             own = {"command": self.text("run", step.run), "result": self.result_file(step)}
             return PlannedRun.model_validate({**common, **self.process(step), **own, "timeout": timeout})
         if isinstance(step, RequestStep):
-            return PlannedRequest.model_validate({**common, **self.request(step), "timeout": timeout})
+            return PlannedRequest.model_validate(
+                {**common, **self.request(step, timeout), "timeout": timeout}
+            )
+        if isinstance(step, MemoryStep):
+            return PlannedMemory.model_validate({**common, "server": self.server("memory", step.memory)})
+        if isinstance(step, StopStep):
+            self.servers.remove(server := self.server("stop", step.stop))
+            return PlannedStop.model_validate({**common, "server": server, "timeout": timeout})
         return PlannedWait.model_validate({**common, "seconds": self.seconds("wait", step.wait, zero=True)})
 
     def claim_port(self, step_id: str) -> None:
@@ -171,13 +187,22 @@ class _Planner:
                 raise ValueError('must be a file within the scenario\'s folder, such as "result.json".')
         return str(path)
 
-    def request(self, step: RequestStep) -> dict[str, object]:
-        server = self.text("to", step.to) if step.to else next(reversed(self.servers), None)
-        with self.key("to" if step.to else "request"):
-            if server is None:
-                raise ValueError("no server has been started. Put a `serve` step before this one.")
+    def server(self, key: str, template: str | None) -> str:
+        """The running server of that name, or with no name the last one."""
+        server = self.text(key, template) if template else next(reversed(self.servers), None)
+        with self.key(key):
+            if server is None or not self.servers:
+                raise ValueError("no server is running here. Put a `serve` step before this one.")
             if server not in self.servers:
-                raise ValueError(f"no server {server!r} has been started. {suggest(server, self.servers)}")
+                raise ValueError(f"no server {server!r} is running here. {suggest(server, self.servers)}")
+        return server
+
+    def request(self, step: RequestStep, timeout: float) -> dict[str, object]:
+        server = self.server("to" if step.to else "request", step.to)
+        leave_after = None if step.leave_after is None else self.seconds("leave_after", step.leave_after)
+        with self.key("leave_after"):
+            if leave_after is not None and leave_after >= timeout:
+                raise ValueError(f"must be less than the step's timeout of {timeout:g} s.")
         self.data["port"] = self.ports[server]
         with self.key("json"):
             payload = None if step.payload is None else json.dumps(render(step.payload, self.names))
@@ -189,6 +214,8 @@ class _Planner:
             "headers": {name: self.header(name, str(value)) for name, value in step.headers.items()},
             "count": None if step.count is None else self.whole_number("count", step.count, _MOST_REQUESTS),
             "concurrency": self.whole_number("concurrency", step.concurrency, _MOST_CONNECTIONS),
+            "background": step.background,
+            "leave_after": leave_after,
         }
 
     def header(self, name: str, template: str) -> str:

@@ -1,4 +1,4 @@
-"""The four kinds of step, as they are written."""
+"""The kinds of step, as they are written."""
 
 from typing import Annotated, ClassVar, Self
 
@@ -28,7 +28,7 @@ class _ProcessStep(_Step):
 
 class ServeStep(_ProcessStep):
     kind = "serve"
-    evidence = ("ready", "alive", "exit_code", "log", "seconds")
+    evidence = ("ready", "alive", "exit_code", "log", "seconds", "stacks")
 
     serve: Words
     port: Number | None = None
@@ -37,7 +37,7 @@ class ServeStep(_ProcessStep):
 
 class RunStep(_ProcessStep):
     kind = "run"
-    evidence = ("exit_code", "timed_out", "log", "json", "seconds")
+    evidence = ("exit_code", "timed_out", "log", "json", "seconds", "stacks")
 
     run: Words
     result: Words | None = None
@@ -48,7 +48,7 @@ class RequestStep(_Step):
     evidence = (
         *("status", "timed_out", "left", "cut", "failed", "seconds", "bytes", "truncated", "text", "json"),
         *("events", "done", "first_token_seconds", "content", "reasoning", "tool_calls", "finish_reason"),
-        *("metrics", "samples"),
+        *("metrics", "samples", "stacks"),
     )
 
     request: Words
@@ -59,6 +59,8 @@ class RequestStep(_Step):
     headers: Variables = Field(default_factory=dict)
     count: Number | None = None
     concurrency: Number = 1
+    background: bool = False
+    leave_after: Number | None = None
 
     @model_validator(mode="after")
     def _check_keys(self) -> Self:
@@ -76,7 +78,24 @@ class WaitStep(_Step):
     wait: Number
 
 
-_KINDS = {step.kind: step.__name__ for step in (ServeStep, RunStep, RequestStep, WaitStep)}
+class MemoryStep(_Step):
+    kind = "memory"
+    evidence = ("mb", "processes")
+
+    memory: Words
+
+
+class StopStep(_Step):
+    kind = "stop"
+    evidence = ("timed_out", "seconds")
+
+    stop: Words
+    timeout: Number = 30
+
+
+_TABLES = (ServeStep, RunStep, RequestStep, WaitStep, MemoryStep, StopStep)
+_KINDS = {step.kind: step.__name__ for step in _TABLES}
+_LOAD_EVIDENCE = ("responses", "failed", "failed_share", "latency", "first_token", "seconds", "stacks")
 
 
 def _check_kind(value: object) -> object:
@@ -86,10 +105,11 @@ def _check_kind(value: object) -> object:
     if len(kinds) > 1:
         raise ValueError(f"has both `{kinds[0]}` and `{kinds[1]}`. Make them two steps")
     if not kinds:
-        tables = (ServeStep, RunStep, RequestStep, WaitStep)
-        known = {field.alias or name for table in tables for name, field in table.model_fields.items()}
+        known = {field.alias or name for table in _TABLES for name, field in table.model_fields.items()}
         hint = next((f"Unknown key {key!r}. {suggest(key, known)}" for key in value if key not in known), "")
-        raise ValueError(f"needs one of `serve`, `run`, `request` and `wait`. {hint}".strip())
+        raise ValueError(
+            f"needs one of `serve`, `run`, `request`, `wait`, `memory` and `stop`. {hint}".strip()
+        )
     return value
 
 
@@ -97,11 +117,13 @@ Step = Annotated[
     Annotated[ServeStep, Tag("ServeStep")]
     | Annotated[RunStep, Tag("RunStep")]
     | Annotated[RequestStep, Tag("RequestStep")]
-    | Annotated[WaitStep, Tag("WaitStep")],
+    | Annotated[WaitStep, Tag("WaitStep")]
+    | Annotated[MemoryStep, Tag("MemoryStep")]
+    | Annotated[StopStep, Tag("StopStep")],
     Discriminator(lambda value: next(_KINDS[key] for key in value if key in _KINDS)),
     BeforeValidator(_check_kind),
 ]
 
 
 def evidence_keys(step: Step) -> tuple[str, ...]:
-    return ("responses",) if isinstance(step, RequestStep) and step.count is not None else step.evidence
+    return _LOAD_EVIDENCE if isinstance(step, RequestStep) and step.count is not None else step.evidence

@@ -10,7 +10,16 @@ import pytest
 
 from tests.support.machine import processes_with
 from tests.support.project import PATIENCE
-from tests.support.scenarios import chat_scenario, scenario_text, script_scenario, step, success, table
+from tests.support.scenarios import (
+    chat,
+    chat_scenario,
+    scenario_text,
+    script_scenario,
+    serve,
+    step,
+    success,
+    table,
+)
 
 
 def test_gc_shows_the_cache_and_then_frees_it(project):
@@ -128,3 +137,20 @@ def test_an_export_never_overwrites(project):
 
     assert (outcome.code, "exists already" in outcome.err) == (2, True)
     assert [path.name for path in (project.folder / "out").iterdir()] == ["scenario.toml"]
+
+
+def test_an_exported_script_leaves_measures_and_stops_as_the_steps_do(project):
+    text = scenario_text(
+        serve("trickle", port=8731),
+        chat(background=True, leave_after=0.5),
+        step(id="size", memory="server"),
+        step(stop="server"),
+        serve(id="second", port=8731),
+        chat(id="control"),
+        success("true"),
+    )
+
+    done = run_exported(project, text)
+
+    assert (done.returncode, "control | 200" in done.stdout) == (0, True), done.stdout
+    assert float(done.stdout.split("server holds ")[1].split()[0]) > 1

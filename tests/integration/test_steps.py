@@ -121,16 +121,6 @@ FAILING = {
     ),
     "symptom-on-an-unfinished-line": (script_scenario(f"printf BUG; sleep {HOUR}"), "reproduced", "BUG"),
     "exit-137-is-no-memory-kill": (script_scenario("kill -9 $$"), "other-failure", "exited with code 137"),
-    "answer-too-large-to-keep": (
-        scenario_text(
-            step(run="head -c 17000000 /dev/zero > large"),
-            step(serve="python -m http.server -b 127.0.0.1 {{ port }}", ready=False),
-            step(id="chat", request="/large"),
-            ANSWERED,
-        ),
-        "error",
-        "an answer is over 16 MB",
-    ),
     "result-too-large-to-keep": (
         scenario_text(
             step(id="script", run="head -c 17000000 /dev/zero > large", result="large"),

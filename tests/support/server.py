@@ -4,8 +4,11 @@ The fault `bug` is the one that `tests.support.scenarios.SYMPTOM` describes.
 """
 
 import argparse
+import contextlib
+import itertools
 import json
 import os
+import subprocess
 import sys
 import threading
 import time
@@ -24,10 +27,41 @@ FAULTS = {
     "die": "exits with code 1 on the first request",
     "quit": "answers, and then exits with code 0",
     "cut-stream": "hangs up in the middle of a stream",
+    "endless": "streams for ever, as fast as it can",
+    "trickle": "streams for ever, slowly",
+    "gigabyte": "answers with a gigabyte",
+    "not-json": "answers 200 with bytes that are not text",
+    "every-fourth": "answers every fourth request with 500",
+    "leak": "keeps 20 MB for each request, in a child process",
     "die-at-start": "exits with code 1 before it listens",
     "never-ready": "listens, and answers 503 to /health",
 }
 MESSAGE = "'Engine' object has no attribute 'config'"
+
+
+def delta(text):
+    return f"data: {json.dumps({'choices': [{'delta': {'content': text}}]})}\n\n".encode()
+
+
+def trickle():
+    streams.append(None)
+    try:
+        while True:
+            yield delta("a")
+            time.sleep(0.01)
+    finally:
+        streams.pop()
+
+
+STREAM = "text/event-stream"
+ODD_ANSWERS = {
+    "endless": lambda: (STREAM, itertools.repeat(delta("a" * 100_000))),
+    "trickle": lambda: (STREAM, trickle()),
+    "gigabyte": lambda: ("application/json", itertools.repeat(b" " * 10**6, 1000)),
+    "not-json": lambda: ("application/json", [b"\xff\x00<html>"]),
+}
+streams = []
+numbers = itertools.count(1)
 
 
 def create_chat_completion(message):
@@ -50,7 +84,12 @@ class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
     def do_GET(self):
-        self.send(503 if options.fault == "never-ready" else 200, {"name": options.name, "path": self.path})
+        if self.path == "/metrics":
+            page = f'# TYPE open gauge\nopen{{kind="stream"}} {len(streams)}\n'
+            return self.send_pieces("text/plain; version=0.0.4", [page.encode()])
+        return self.send(
+            503 if options.fault == "never-ready" else 200, {"name": options.name, "path": self.path}
+        )
 
     def do_POST(self):
         raw = self.rfile.read(int(self.headers["Content-Length"])).decode()
@@ -66,6 +105,13 @@ class Handler(BaseHTTPRequestHandler):
             os._exit(1)
         if fault in ("bug", "other-message", "other-function"):
             return self.send(500, {"error": "Internal Server Error"})
+        if fault == "every-fourth" and next(numbers) % 4 == 0:
+            return self.send(500, {"error": "Already borrowed"})
+        if fault == "leak":
+            script = "import time; kept = b'x' * 20_000_000; print(flush=True); time.sleep(3600)"
+            subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE).stdout.readline()
+        if fault in ODD_ANSWERS:
+            return self.send_pieces(*ODD_ANSWERS[fault]())
         if json.loads(raw).get("stream"):
             return self.stream()
         self.send(200, {"choices": [{"message": {"content": "" if fault == "empty" else "Apple"}}]})
@@ -83,15 +129,19 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def stream(self):
+        chunks = [delta("Ap"), delta("ple"), b"data: [DONE]\n\n"]
+        is_cut = options.fault == "cut-stream"
+        self.send_pieces(STREAM, chunks[:1] if is_cut else chunks, end=not is_cut)
+
+    def send_pieces(self, kind, pieces, end=True):
+        self.close_connection = True
         self.send_response(200)
-        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Content-Type", kind)
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
-        deltas = [json.dumps({"choices": [{"delta": {"content": text}}]}) for text in ("Ap", "ple")]
-        chunks = [*(f"data: {data}\n\n".encode() for data in (*deltas, "[DONE]")), b""]
-        for chunk in chunks[:1] if options.fault == "cut-stream" else chunks:
-            self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
-        self.close_connection = True
+        with contextlib.suppress(OSError):
+            for piece in itertools.chain(pieces, [b""] * end):
+                self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece))
 
     def log_message(self, *_):
         pass

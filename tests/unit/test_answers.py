@@ -1,9 +1,13 @@
 """What expressions see of an answer: JSON, or the events of a stream."""
 
+import json
+
 import pytest
 
 from harness.evidence import Response
 from harness.evidence.answers import response_fields
+from harness.evidence.loads import load_fields
+from harness.scenario.steps import RequestStep
 
 
 def fields(text, **more):
@@ -38,3 +42,77 @@ def test_the_last_event_needs_no_blank_line_unless_the_stream_was_cut():
     assert fields("data: 1\n\ndata: 23")["events"] == [1, 23]
     assert fields("data: 1\n\ndata: 23", problem="IncompleteRead")["events"] == [1]
     assert fields("data: 1\n\ndata: [DONE]\n", timed_out=True)["done"] is False
+
+
+def stream(*choices, **more):
+    text = "".join(f"data: {json.dumps({'choices': [choice]})}\n\n" for choice in choices)
+    return fields(text, **more)
+
+
+def call(index, **function):
+    return {"delta": {"content": None, "tool_calls": [{"index": index, "function": function}]}}
+
+
+def test_a_stream_and_a_whole_answer_say_the_same():
+    calls = [{"name": "f", "arguments": '{"a": 1}'}, {"name": "g", "arguments": "{}"}]
+    whole = {"content": "Hi", "reasoning_content": "Hm", "tool_calls": [{"function": item} for item in calls]}
+    wanted = {"content": "Hi", "reasoning": "Hm", "tool_calls": calls, "finish_reason": "stop"}
+    streamed = stream(
+        {"delta": {"role": "assistant", "reasoning": "Hm"}},
+        {"delta": {"content": "H"}, "finish_reason": None},
+        {"index": 1, "delta": {"content": "another choice"}},
+        {"delta": {"content": "i"}},
+        call(0, name="f"),
+        call(1, name="g", arguments="{}"),
+        call(0, name=None, arguments='{"a":'),
+        call(0, name="", arguments=" 1}") | {"finish_reason": "stop"},
+    )
+    for seen in (streamed, fields(json.dumps({"choices": [{"message": whole, "finish_reason": "stop"}]}))):
+        assert {key: seen[key] for key in wanted} == wanted
+
+
+@pytest.mark.parametrize(
+    "text", ['{"error": "no"}', '{"choices": []}', '{"choices": 3}', "[1]", "data: 1\n\n"]
+)
+def test_an_answer_with_no_choice_has_no_content_rather_than_an_empty_one(text):
+    assert "content" not in fields(text)
+
+
+def test_the_first_token_is_the_first_event_with_text():
+    role, text = {"delta": {"role": "assistant", "content": ""}}, {"delta": {"content": "\u00e9"}}
+    first, both = (len(stream(*choices)["text"]) for choices in ([role], [role, text]))
+    arrivals = [(first, 0.1), (first + 9, 0.2), (both, 0.3), (both + 50, 0.4)]
+    assert stream(role, text, text, arrivals=arrivals)["first_token_seconds"] == 0.3
+    assert "first_token_seconds" not in stream(role, arrivals=arrivals)
+
+
+@pytest.mark.parametrize("event", ['{"error": {"message": "no"}}', '{"object": "error"}'])
+def test_an_error_event_fails_a_stream_whose_status_is_200(event):
+    assert fields(f"data: {event}\n\ndata: [DONE]\n\n")["failed"] is True
+
+
+PAGE = '# TYPE a:b gauge\na:b{x="1"} 1.5\na:b{x="2"} 2e0\n# TYPE c counter\nc_total 7\n'
+
+
+def test_metrics_are_summed_over_their_labels():
+    assert fields(PAGE)["metrics"] == {"a:b": 3.5, "c_total": 7}
+    assert fields(PAGE)["samples"][1] == {"name": "a:b", "labels": {"x": "2"}, "value": 2}
+
+
+def test_half_a_page_of_metrics_or_a_broken_one_gives_none():
+    assert "metrics" not in fields(PAGE, problem="IncompleteRead")
+    assert "metrics" not in fields(PAGE + "a{ one two\n")
+
+
+def test_percentiles_are_those_of_the_requests_that_succeeded():
+    good = [fields("{}", seconds=float(seconds)) for seconds in range(101)]
+    seen = load_fields([*good, response_fields(Response(status=503, seconds=999))])
+    assert (seen["failed"], seen["failed_share"]) == (1, 1 / 102)
+    assert seen["latency"] == {"min": 0, "mean": 50, "p50": 50, "p90": 90, "p95": 95, "p99": 99, "max": 100}
+    assert load_fields(good[3:4])["latency"]["p99"] == 3
+    assert "latency" not in load_fields([response_fields(Response(status=None))])
+
+
+def test_every_field_is_one_that_repro_check_knows():
+    answers = (stream({"text": "a"}, arrivals=[(99, 1)]), fields(PAGE), fields("{}"))
+    assert {key for answer in answers for key in answer} | {"stacks"} == set(RequestStep.evidence)

@@ -58,7 +58,7 @@ SERVER, CHAT = 'id = "server"', 'id = "chat"'
         (SERVER, f"{SERVER}\ntimeout = 0", "steps[0].timeout", "more than 0"),
         (SERVER, f'{SERVER}\ntimeout = "30s"', "steps[0].timeout", "must be a number"),
         (SERVER, f"{SERVER}\nready = true", "steps[0].ready", "must be a path"),
-        (SERVER, f'{SERVER}\nif = "false"', "steps[1].request", "no server has been started"),
+        (SERVER, f'{SERVER}\nif = "false"', "steps[1].request", "no server is running"),
         ('"/v1', '"http://localhost/v1', "steps[1].request", "leave out host and port"),
         (CHAT, f'{CHAT}\nto = "sever"', "steps[1].to", "Did you mean 'server'?"),
         (CHAT, f"{CHAT}\nconcurrency = 2", "steps[1]", "without `count`"),

@@ -1,0 +1,84 @@
+"""The `request` step. It ends as one of the watch's chores, so it may outlast the steps that follow it."""
+
+from __future__ import annotations
+
+import math
+import time
+
+from .client import Batch
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .watch import Step, Watch
+
+
+class Request:
+    def __init__(self, watch: Watch, step: Step) -> None:
+        self._watch = watch
+        self._step = step
+        self._deadline = time.monotonic() + step["timeout"]
+        self._has_ended = False
+        watch.processes.lift_file_limit()
+        self._batch = Batch(
+            step["port"],
+            step["path"],
+            watch.processes.wake,
+            self._body(),
+            step["headers"],
+            step["count"] or 1,
+            step["concurrency"],
+            step["leave_after"],
+        )
+        watch.chores.append(self._tend)
+
+    def wait_until_sent(self) -> None:
+        self._watch.wait_for(lambda: self._has_ended or self._batch.is_under_way, math.inf)
+
+    def wait(self) -> None:
+        self._watch.wait_for(lambda: self._has_ended, math.inf)
+
+    def abandon(self) -> None:
+        """End it with no record, if it is still going."""
+        if not self._has_ended:
+            self._end()
+            self._batch.hang_up()
+
+    def _body(self) -> bytes | None:
+        step = self._step
+        if not step["body"]:
+            return None if step["payload"] is None else str(step["payload"]).encode()
+        try:
+            with open(step["body"], "rb") as stream:
+                return stream.read()
+        except OSError as error:
+            self._watch.fail(
+                f"The body of {step['id']!r} cannot be read: {error}. Check the step that writes it."
+            )
+
+    def _tend(self) -> None:
+        watch, step, batch = self._watch, self._step, self._batch
+        is_done, now = batch.done, time.monotonic()
+        if batch.shortage:
+            self.abandon()
+            watch.fail(
+                f"The step {step['id']!r} is more than the driver can take: {batch.shortage}. "
+                "Ask for less, or send the requests from a script."
+            )
+        if not is_done and now < self._deadline:
+            return
+        self._end()
+        responses = batch.records()
+        watch.events.step(step["id"], responses=responses, ended=now)
+        watch.saw_trouble = watch.saw_trouble or any(map(_is_trouble, responses))
+        if not is_done:
+            watch.note_hang(step)  # First: hanging up may free the server.
+            batch.hang_up()
+
+    def _end(self) -> None:
+        self._has_ended = True
+        self._watch.chores.remove(self._tend)
+
+
+def _is_trouble(response: dict[str, object]) -> bool:
+    status = response["status"]
+    return not isinstance(status, int) or status >= 400 or bool(response["problem"] or response["timed_out"])

@@ -1,0 +1,96 @@
+"""What all kinds of step share: waiting while watching the servers, and saying whose failure a failure is."""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+
+from .stacks import take_stacks
+from .trees import descendants, is_running
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, NoReturn
+
+    from .events import Events
+    from .processes import Processes
+    from .servers import Server
+
+    Step = dict[str, Any]
+
+# After a server's death this adds to the last probe and the settling, and a cell must end within 2 s of it.
+_GRACE = 1.0  # For the remaining steps together: most of them fail at once, and that is evidence.
+
+
+class StepsEnded(Exception):
+    """No further step can be run."""
+
+
+class Watch:
+    def __init__(self, processes: Processes, events: Events, stacks_file: str) -> None:
+        self.processes = processes
+        self.events = events
+        self.servers: list[Server] = []
+        """Those that no step has stopped."""
+        self.cutoff = math.inf
+        self.saw_trouble = False
+        self.chores: list[Callable[[], None]] = []
+        """Done after every pause."""
+        self._stacks_file = stacks_file
+
+    @property
+    def is_ending(self) -> bool:
+        return self.cutoff < math.inf
+
+    def pause(self, most: float) -> None:
+        self.processes.pause(most)
+        self.note_deaths()
+        for chore in [*self.chores]:
+            chore()
+
+    def wait_for(self, condition: Callable[[], bool], timeout: float) -> bool:
+        """Wait for a step, and say whether it ended in time."""
+        deadline = time.monotonic() + timeout
+        while not condition():
+            now = time.monotonic()
+            if now >= deadline:
+                return False
+            if now >= self.cutoff:
+                raise StepsEnded
+            self.pause(deadline - now)
+        return True
+
+    def note_deaths(self) -> None:
+        for server in self.servers:
+            exit_code = self.processes.exit_code(server.pid)
+            if exit_code is not None and not server.has_died:
+                server.has_died = self.saw_trouble = True
+                self.events.step(server.step["id"], exit_code=exit_code, died=time.monotonic())
+                self.blame_helper(server.step, f"exited with code {exit_code}")
+                if not server.step["may_fail"]:
+                    self.cutoff = min(self.cutoff, time.monotonic() + _GRACE)
+
+    def note_hang(self, step: Step) -> None:
+        """Keep the stack of every Python process as the step's evidence."""
+        stacks = take_stacks(self._stacks_file, descendants(os.getpid()), self.processes.pause)
+        self.events.step(step["id"], stacks=stacks)
+        # faulthandler reads frames that another thread may be changing, and can crash on them.
+        if lost := [stack["pid"] for stack in stacks if not is_running(stack["pid"])]:
+            self.events.fault(f"The process {lost[0]} ended as it was asked for its stack. Run again.")
+
+    def start(self, step: Step) -> int:
+        try:
+            return self.processes.start(step["id"], step["command"], step["env"])
+        except OSError as error:
+            self.fail(f"The step {step['id']!r} cannot be started: {error}.")
+
+    def blame_helper(self, step: Step, what: str) -> None:
+        if step["helper"] and not step["may_fail"]:
+            self.events.fault(f"The helper {step['id']!r} {what}. Read its log, and mend the scenario.")
+            self.cutoff = time.monotonic()
+
+    def fail(self, message: str) -> NoReturn:
+        self.events.fault(message)
+        raise StepsEnded
