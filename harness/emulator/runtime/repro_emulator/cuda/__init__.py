@@ -26,7 +26,9 @@ PATCHED = {
 
 REPLACED = {
     "vllm._C": ".vllm_kernels:fill_core",
+    "vllm._C_stable_libtorch": ".vllm_kernels:fill_core",
     "vllm._moe_C": ".vllm_kernels:fill_moe",
+    "vllm._moe_C_stable_libtorch": ".vllm_kernels:fill_moe",
     "vllm.cumem_allocator": "..missing:hollow",
     "vllm.vllm_flash_attn._vllm_fa2_C": ".vllm_kernels:fill_empty",
     "vllm.vllm_flash_attn._vllm_fa3_C": ".vllm_kernels:fill_empty",

@@ -94,6 +94,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "nvmlDeviceGetCudaComputeCapability": _get_capability,
     "nvmlDeviceGetMemoryInfo": _get_memory,
     "nvmlDeviceGetP2PStatus": lambda first, second, link, status: _store(status, _P2P_NOT_SUPPORTED),
+    "nvmlSystemGetConfComputeState": lambda state: _NOT_SUPPORTED,
     # Monitors poll these, and many real devices give the same answer.
     "nvmlDeviceGetUtilizationRates": lambda *args: _NOT_SUPPORTED,
     "nvmlDeviceGetComputeRunningProcesses": lambda *args: _NOT_SUPPORTED,

@@ -11,7 +11,7 @@ import torch
 from .. import journal
 from ..device import MEMORY_BYTES, VisibleDevices
 from ..missing import Partial, missing
-from ..pytorch import collectives, operators, placement, streams
+from ..pytorch import accelerator, collectives, operators, placement, streams
 from ..pytorch.memory import Memory
 from . import CAPABILITY, NAME
 
@@ -60,6 +60,7 @@ def patch(module: ModuleType) -> None:
     # The submodules hold their own reference, and engines call these through both.
     for submodule in (torch.cuda.memory, torch.cuda.random):
         submodule._lazy_init = _reached_the_driver
+    accelerator.install(torch.cuda)
     placement.install("cuda")
     operators.install("CUDA")
     collectives.install("nccl")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import threading
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -11,10 +12,13 @@ import torch
 
 from .. import journal
 from ..missing import Partial, missing
-from . import CAPABILITY
+from . import CAPABILITY, triton_loops
 
 # The interpreter computes in numpy, which has no such types, and takes their bits for integers.
 _WRONG_TYPES = ("bfloat16", "float8")
+_PROBE = f"{__package__}.triton_probe"
+# The interpreter keeps a kernel's place in its grid in a global.
+_ONE_AT_A_TIME = threading.RLock()
 
 # What engines and Triton's decorators ask of the GPU driver while they are being imported.
 _DRIVER = Partial(
@@ -32,15 +36,16 @@ def patch(triton: ModuleType) -> None:
         vars(triton)["jit"] = _refusing_jit
         return
     triton.runtime.driver.set_active(_DRIVER)
-    executor = import_module("triton.runtime.interpreter").GridExecutor
+    interpreter = import_module("triton.runtime.interpreter")
+    triton_loops.install(interpreter)
+    executor = interpreter.GridExecutor
     launch = executor.__call__
 
     @functools.cache
     def interpreter_is_sound() -> bool:
-        from . import triton_probe
+        return bool(import_module(_PROBE).passes())
 
-        return triton_probe.passes(launch)
-
+    @functools.wraps(launch)
     def checked_launch(self: Any, *args: Any, **kwargs: Any) -> Any:
         name = f"Triton kernel {self.fn.__name__}"
         for value in (*args, *kwargs.values()):
@@ -49,8 +54,8 @@ def patch(triton: ModuleType) -> None:
         # The compiler also knows a constant by a postponed annotation; the interpreter overlooks those.
         self.constexprs = [name for name, kind in self.fn.__annotations__.items() if "constexpr" in str(kind)]
         journal.stand_in("Triton's compiler (its interpreter)")
-        with journal.our_fault(name):
-            if not interpreter_is_sound():
+        with _ONE_AT_A_TIME, journal.our_fault(name):
+            if self.fn.__module__ != _PROBE and not interpreter_is_sound():
                 journal.lacks(f"{name}: Triton {triton.__version__} interprets wrongly with this numpy")
             return launch(self, *args, **kwargs)
 

@@ -1,6 +1,5 @@
 """A kernel with a known answer. Triton 3.1 under numpy 2, for one, silently stores nothing."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,8 +12,8 @@ def _double(source: Any, target: Any) -> None:
     tl.store(target + offsets, tl.load(source + offsets) * 2)
 
 
-def passes(launch: Callable[..., Any]) -> bool:
+def passes() -> bool:
     source = torch.tensor([1.0, 2.0, 3.0, 4.0], dtype=torch.float32)
     target = torch.zeros_like(source)
-    launch(triton.jit(_double)[(1,)], source, target)
+    triton.jit(_double)[(1,)](source, target)
     return bool(torch.equal(target, source * 2))

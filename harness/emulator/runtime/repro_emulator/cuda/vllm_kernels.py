@@ -29,6 +29,7 @@ CORE: Kernels = {
     "rotary_embedding": rotary.rotary_embedding,
     "paged_attention_v1": paged_attention.paged_attention_v1,
     "paged_attention_v2": paged_attention.paged_attention_v2,
+    "get_cuda_view_from_cpu_tensor": cache.view_from_device,
 }
 CACHE: Kernels = {
     "reshape_and_cache": cache.reshape_and_cache,
@@ -53,6 +54,12 @@ _UNSUPPORTED_FORMATS = (
 
 
 def fill_core(module: ModuleType) -> None:
+    vars(module).update(_core_namespaces())
+
+
+@functools.cache
+def _core_namespaces() -> dict[str, ModuleType]:
+    """Made once, though some releases spread these operators over two extensions."""
     for name in ("register_fake", "impl_abstract"):
         if hasattr(torch.library, name):
             setattr(torch.library, name, _skip_shape_functions(getattr(torch.library, name)))
@@ -60,12 +67,12 @@ def fill_core(module: ModuleType) -> None:
     vars(core).update(dict.fromkeys(_UNSUPPORTED_FORMATS, lambda capability: False))
     all_reduce = _Operators("_C_custom_ar", {})
     vars(all_reduce).update(meta_size=_no_custom_all_reduce, qr_max_size=_no_custom_all_reduce)
-    vars(module).update(
-        ops=core,
-        cache_ops=_Operators("_C_cache_ops", CACHE),
-        cuda_utils=_Operators("_C_cuda_utils", {}),
-        custom_ar=all_reduce,
-    )
+    return {
+        "ops": core,
+        "cache_ops": _Operators("_C_cache_ops", CACHE),
+        "cuda_utils": _Operators("_C_cuda_utils", {}),
+        "custom_ar": all_reduce,
+    }
 
 
 def fill_moe(module: ModuleType) -> None:

@@ -94,3 +94,8 @@ def copy_blocks(
     for layer in (*key_caches, *value_caches):
         for old, new in _pairs(block_mapping):
             layer[new] = layer[old]
+
+
+def view_from_device(pinned: Tensor) -> Tensor:
+    """Unified addressing: another tensor over the same memory."""
+    return pinned.detach()

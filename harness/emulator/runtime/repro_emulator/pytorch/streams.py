@@ -34,6 +34,17 @@ class Stream:
 
     def __init__(self, device: object = None, priority: int = 0) -> None:
         self.device = device
+        self.priority = priority
+
+    @classmethod
+    def priority_range(cls) -> tuple[int, int]:
+        return 0, -5
+
+    def __enter__(self) -> Stream:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        pass
 
     def record_event(self, event: Event | None = None) -> Event:
         event = event or Event()
