@@ -1,0 +1,3 @@
+uvicorn-log-level: info
+# This flag takes any number of values, and has to come last.
+served-model-name: short-name
