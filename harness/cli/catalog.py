@@ -83,7 +83,7 @@ def _check_releases(scenario: "Scenario", bench: "Bench") -> None:
 
     try:
         for variant in scenario.variants:
-            for target in scenario.document.versions.targets:
+            for target in (*scenario.document.versions.targets, *scenario.document.baselines):
                 check_releases(Cell(scenario, variant, target), bench)
     except SetupError as error:
         bench.progress.warn(f"Releases were not checked. {error}")

@@ -49,7 +49,9 @@ def write_readme(cell: Cell, expected: Expected, models: Mapping[str, OutsideMod
         + "The steps are at the end of reproduce.py.\n\n"
         + f"## What to expect\n\n{_EXPECTATIONS[expected]} Where the bug is, this holds:\n\n"
         + _block(
-            "text", [*lines, *(condition.source for condition in symptom.when)] or ["(no symptom is given)"]
+            "text",
+            [*lines, *(condition.source for condition in symptom.when)]
+            or [str(document.slowdown or "(no symptom is given)")],
         )
         + "On a healthy release, this holds instead:\n\n"
         + _block("text", [condition.source for condition in document.success.when])

@@ -32,12 +32,23 @@ class Sighting(_Finding):
     text: str
 
 
+class Comparison(_Finding):
+    """A slowdown's measure in each round, and its ratio to the baseline's."""
+
+    baseline: str
+    values: list[float]
+    baseline_values: list[float]
+    ratio: float
+    interval: tuple[float, float]
+
+
 class Judgement(_Finding):
     verdict: Verdict
     reason: str
     checks: list[Check] = Field(default_factory=list)
     sighting: Sighting | None = None
     """For `reproduced`, what matched. Otherwise the likeliest cause of the failure, if a log shows one."""
+    comparison: Comparison | None = None
 
 
 def deciding_attempt(verdicts: Sequence[Verdict]) -> int:

@@ -14,6 +14,7 @@ from harness.scenario import Hardware
 
 FILE_NAME = "result.json"
 LOCK_NAME = "lock.txt"
+BASELINE_LOCK_NAME = "baseline-lock.txt"
 FORMAT = 1
 
 

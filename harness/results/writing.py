@@ -12,7 +12,7 @@ from harness.environment import Lock
 from harness.errors import UsageError, explain_os_error
 from harness.evidence import Evidence
 from harness.evidence.storage import save_evidence
-from harness.files import owned_folder
+from harness.files import owned_folder, remove_tree
 from harness.redaction import Redactor
 from harness.results.model import FILE_NAME, LOCK_NAME, Result, StoredResult, attempt_folder
 from harness.scenario.snapshot import snapshot_files
@@ -58,11 +58,13 @@ class Draft:
             copy.chmod(file.stat().st_mode)
         return too_large
 
-    def add_lock(self, lock: Lock) -> None:
-        (self.folder / LOCK_NAME).write_text(lock.text(), encoding="utf-8")
+    def add_lock(self, lock: Lock, name: str = LOCK_NAME) -> None:
+        (self.folder / name).write_text(lock.text(), encoding="utf-8")
 
     def add_attempt(self, number: int, evidence: Evidence) -> None:
-        save_evidence(evidence, attempt_folder(self.folder, number), self.redactor)
+        """Replaces what the attempt had."""
+        remove_tree(folder := attempt_folder(self.folder, number))
+        save_evidence(evidence, folder, self.redactor)
 
     def finish(self, result: Result) -> StoredResult:
         masked = self.redactor.value(result.model_dump(mode="json"), keep=_OUR_WORDS)

@@ -10,16 +10,18 @@ from typing import Any
 
 import harness
 from harness import emulator
-from harness.backends import Runtime
 from harness.environment import Lock
 from harness.errors import ReproError, SetupError, explain_os_error
+from harness.evidence import Evidence
 from harness.hardware import MachineFacts
 from harness.judge import Verdict, deciding_attempt, is_surprise, judge
 from harness.results import Attempt, LockFacts, ModelFacts, Result, ResultStore, StoredResult
+from harness.results.model import BASELINE_LOCK_NAME
 from harness.results.writing import Draft
 from harness.run.attempt import run_attempt
 from harness.run.bench import Bench
 from harness.run.cell import Cell
+from harness.run.comparison import Side, compare, open_baseline
 from harness.run.materials import Materials, snapshot_scenario
 from harness.run.placement import Placement, choose_backend, place
 from harness.run.resume import Earlier
@@ -76,6 +78,7 @@ class _CellRun:
         self.started = datetime.datetime.now(datetime.UTC)
         self.clock = time.monotonic()
         self.lock: Lock | None = None
+        self.baseline: Side | None = None
         self.attempts: list[Attempt] = []
         self.stand_ins: set[str] = set()
         self.notes: list[str] = []
@@ -96,7 +99,11 @@ class _CellRun:
                 # Models and sources come before the environment: they fail sooner, and cost less when they
                 # do.
                 materials = Materials(self.cell, placement.lock, snapshot, self.bench, stack)
-                self.run_attempts(draft, materials, stack.enter_context(placement.open()))
+                side = Side(self.cell, materials, stack.enter_context(placement.open()))
+                if slowdown := self.cell.scenario.document.slowdown:
+                    self.baseline = open_baseline(slowdown, side, placement, self.bench, stack)
+                    draft.add_lock(self.baseline.materials.lock, BASELINE_LOCK_NAME)
+                self.run_attempts(draft, side)
         except (ReproError, OSError) as error:
             reason = explain_os_error(error) if isinstance(error, OSError) else str(error)
             if not self.attempts:
@@ -157,7 +164,8 @@ class _CellRun:
             self.bench.progress.warn(note)
             self.notes.append(note)
 
-    def run_attempts(self, draft: Draft, materials: Materials, runtime: Runtime) -> None:
+    def run_attempts(self, draft: Draft, side: Side) -> None:
+        materials, runtime = side.materials, side.runtime
         self.facts |= {
             "models": {
                 name: ModelFacts(source=item.source, revision=item.revision)
@@ -168,37 +176,34 @@ class _CellRun:
             "isolated": runtime.weakness is None,
         }
         self.remark(runtime.weakness)
-        if self.on_running:
+        if self.on_running and not self.baseline:  # A build beside it would be measured too.
             self.on_running()
         total = self.cell.attempts_wanted
         for number in range(1, total + 1):
-            self.attempt(
-                "Running the steps" + f", attempt {number} of {total}" * (total > 1),
-                draft,
-                materials,
-                runtime,
-            )
+            self.attempt("Running the steps" + f", attempt {number} of {total}" * (total > 1), draft, side)
         if (
             total == 1
             and self.cell.confirm_surprise
             and is_surprise(self.attempts[0].verdict, self.expected())
         ):
-            self.attempt(
-                f"Running the steps again, as {self.attempts[0].verdict} is a surprise",
-                draft,
-                materials,
-                runtime,
-            )
+            self.attempt(f"Running the steps again, as {self.attempts[0].verdict} is a surprise", draft, side)
 
-    def attempt(self, title: str, draft: Draft, materials: Materials, runtime: Runtime) -> None:
-        with (
-            self.bench.progress.task(title),
-            run_attempt(self.cell, materials, runtime, self.bench) as evidence,
-        ):
-            judgement = judge(self.cell.scenario, evidence)
+    def attempt(self, title: str, draft: Draft, side: Side) -> None:
+        seconds = []
+
+        def keep(evidence: Evidence) -> None:
             draft.add_attempt(len(self.attempts) + 1, evidence)
-            self.attempts.append(Attempt(**dict(judgement), seconds=round(evidence.seconds, 3)))
             self.stand_ins.update(evidence.stand_ins)
+            seconds.append(evidence.seconds)
+
+        with self.bench.progress.task(title):
+            if (slowdown := self.cell.scenario.document.slowdown) and self.baseline:
+                judgement = compare(slowdown, side, self.baseline, self.bench, keep)
+            else:
+                with run_attempt(self.cell, side.materials, side.runtime, self.bench) as evidence:
+                    judgement = judge(self.cell.scenario, evidence)
+                    keep(evidence)
+        self.attempts.append(Attempt(**dict(judgement), seconds=round(sum(seconds), 3)))
 
     def expected(self) -> Verdict | None:
         cell = self.cell

@@ -1,6 +1,7 @@
 """Run many cells on this host: side by side, in an order that reuses environments, building one ahead."""
 
 import queue
+import re
 import threading
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import suppress
@@ -107,7 +108,7 @@ def measures_speed(scenario: Scenario) -> bool:
     """Whether its verdict may turn on a time, or on the figures that a benchmark writes."""
     document = scenario.document
     return any(isinstance(step, RunStep) and step.result for step in document.steps) or any(
-        "seconds" in condition.source for condition in (*document.symptom.when, *document.success.when)
+        re.search("seconds|latency|first_token", item.source) for item in document.expressions.values()
     )
 
 

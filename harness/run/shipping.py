@@ -25,7 +25,7 @@ def locks_to_ship(
         Cell(scenario, name, target)
         for scenario in scenarios
         for name in scenario.variants
-        for target in at or scenario.document.versions.targets
+        for target in at or (*scenario.document.versions.targets, *scenario.document.baselines)
         if variant in (None, name) and not target.follows_latest
     ]
     found: dict[str, tuple[Cell, LockRequest]] = {}

@@ -35,7 +35,7 @@ def open_workspace(cell: Cell, materials: Materials, runtime: Runtime, bench: Be
     network, versions = bool(cell.environment.network), materials.lock.versions
     on_host_network = network or runtime.weakness is not None
     with ExitStack() as stack:
-        stack.enter_context(bench.leases.host(alone=on_host_network))
+        stack.enter_context(bench.leases.host(alone=on_host_network or bool(cell.scenario.document.slowdown)))
         devices = stack.enter_context(bench.leases.devices(cell.hardware))
         needed = bench.recipes.memory_gb(versions, cell.device) * cell.hardware.count
         stack.enter_context(bench.leases.memory(cell.environment.memory_gb or needed))

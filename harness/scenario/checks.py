@@ -30,7 +30,7 @@ def check_scenario(scenario: Scenario) -> None:
         for key, message in check(scenario):
             raise UsageError(f"{scenario.file}: {key}: {message}")
     for variant in scenario.variants:
-        for target in scenario.document.versions.targets:
+        for target in (*scenario.document.versions.targets, *scenario.document.baselines):
             _render_dry(scenario, variant, target)
 
 
@@ -87,16 +87,14 @@ def _conditions(scenario: Scenario) -> Iterator[Problem]:
     document = scenario.document
     steps = {step.id: evidence_keys(step) for step in document.steps if step.id}
     known = {*RESERVED_NAMES, *_all_vars(scenario), *steps}.difference(STEP_FUNCTIONS)
-    for table, conditions in (("symptom", document.symptom.when), ("success", document.success.when)):
-        for number, condition in enumerate(conditions):
-            key = f"{table}.when[{number}]"
-            for name, field in sorted(condition.references, key=str):
-                if name not in known:
-                    yield key, f"no step or var is called {name!r}. {suggest(name, known)}"
-                elif name in steps and field is not None and field not in steps[name]:
-                    yield key, f"the step {name!r} has no {field!r}. {suggest(field, steps[name])}"
-                elif name not in steps and (variant := _variant_without(name, scenario, condition)):
-                    yield key, f"the variant {variant!r} has no {name!r}. Add it there, or give a `default`."
+    for key, condition in document.expressions.items():
+        for name, field in sorted(condition.references, key=str):
+            if name not in known:
+                yield key, f"no step or var is called {name!r}. {suggest(name, known)}"
+            elif name in steps and field is not None and field not in steps[name]:
+                yield key, f"the step {name!r} has no {field!r}. {suggest(field, steps[name])}"
+            elif name not in steps and (variant := _variant_without(name, scenario, condition)):
+                yield key, f"the variant {variant!r} has no {name!r}. Add it there, or give a `default`."
 
 
 def _variant_without(name: str, scenario: Scenario, condition: Expression) -> str | None:

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from harness.expressions import Expression
 from harness.models import speaking
 from harness.scenario.fields import (
     Condition,
@@ -139,6 +140,23 @@ class Success(Table):
         return when
 
 
+class Slowdown(Table):
+    measure: Condition
+    baseline: TargetField
+    better: Literal["lower", "higher"] = "lower"
+    tolerance: Annotated[float, Field(gt=0, le=100)] = 0.1
+
+    @field_validator("baseline")
+    @classmethod
+    def _check_held_still(cls, baseline: Target) -> Target:
+        if baseline.follows_latest or baseline.unreleased:
+            raise ValueError('must stay the same from run to run. Name a release, as in "vllm==0.8.0"')
+        return baseline
+
+    def __str__(self) -> str:
+        return f"{self.measure.source} is over {self.tolerance * 100:g}% worse than on {self.baseline}"
+
+
 class Document(Table):
     format: int
     title: Words
@@ -149,7 +167,25 @@ class Document(Table):
     variants: dict[Words, Variant] = Field(default_factory=dict)
     steps: Annotated[list[Step], Field(min_length=1)]
     symptom: Symptom = Field(default_factory=Symptom)
+    slowdown: Slowdown | None = None
     success: Success
+
+    @property
+    def expressions(self) -> dict[str, Expression]:
+        """All that read evidence, by key."""
+        tables = {"symptom": self.symptom.when, "success": self.success.when}
+        found = {f"{name}.when[{at}]": item for name, when in tables.items() for at, item in enumerate(when)}
+        return found | ({"slowdown.measure": self.slowdown.measure} if self.slowdown else {})
+
+    @property
+    def baselines(self) -> list[Target]:
+        return [self.slowdown.baseline] if self.slowdown else []
+
+    @model_validator(mode="after")
+    def _check_one_bug(self) -> Self:
+        if self.slowdown and (self.symptom.shows_in_logs or self.symptom.when):
+            raise ValueError("has both [symptom] and [slowdown]. A slowdown is the symptom: keep one")
+        return self
 
     @model_validator(mode="before")
     @classmethod
