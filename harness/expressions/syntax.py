@@ -1,5 +1,6 @@
 """Parsing with Jinja, and every check that needs no data."""
 
+import functools
 import inspect
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -21,6 +22,7 @@ _MAX_DEPTH = 100  # Keeps the evaluator's recursion well inside Python's limit.
 _TEST_POSITION = {"select": 0, "reject": 0, "selectattr": 1, "rejectattr": 1}
 
 
+@functools.lru_cache(maxsize=4096)  # A scenario is rendered for each of its cells, and no tree is changed.
 def parse(source: str) -> nodes.Expr:
     try:
         with warnings.catch_warnings():
