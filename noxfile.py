@@ -124,12 +124,29 @@ def benchmark(session: nox.Session) -> None:
     session.run("python", "-m", f"benchmarks.{name}", *arguments)
 
 
+def run_catalog(session: nox.Session, success_codes: list[int]) -> None:
+    install(session)
+    session.run("repro", "run", "--matrix", *session.posargs, success_codes=success_codes)
+
+
+@nox.session
+def catalog(session: nox.Session) -> None:
+    """Every shipped scenario on each release that it lists. It takes hours, and a surprise fails it."""
+    run_catalog(session, success_codes=[0])
+
+
+@nox.session
+def releases(session: nox.Session) -> None:
+    """Write docs/releases.md from the catalog's results, as in: nox -s releases -- reports"""
+    install(session)
+    session.run("python", "docs/releases.py", *(session.posargs or ["reports"]))
+
+
 @nox.session
 def nightly(session: nox.Session) -> None:
-    """One runner's part of the matrix, as in: nox -s nightly -- --hardware cuda"""
-    install(session)
+    """One runner's part of the catalog, as in: nox -s nightly -- --hardware cuda"""
     # A surprise does not fail the job night after night. `changes` reports it, on the night that it appears.
-    session.run("repro", "run", "--matrix", *session.posargs, success_codes=[0, 1])
+    run_catalog(session, success_codes=[0, 1])
 
 
 @nox.session(python=False)

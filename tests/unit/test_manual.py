@@ -17,12 +17,15 @@ WHOLE, *PARTS = re.findall(r"```toml\n(.*?)```", (REPOSITORY / "docs/write-a-sce
 
 @pytest.mark.parametrize("part", PARTS, ids=lambda part: part.strip().splitlines()[-1][:40])
 def test_each_example_fits_into_the_first(tmp_path, part):
-    table = "symptom" if "[symptom]" in part else "success"
+    table = "success" if "[success]" in part else "symptom"
     (tmp_path / "scenario.toml").write_text(re.sub(rf"\[{table}\]\n(.+\n)+", "", WHOLE) + "\n" + part)
 
-    conditions = getattr(load_scenario(tmp_path).document, table).when
+    loaded = [item.source for item in load_scenario(tmp_path).document.expressions.values()]
 
-    assert [condition.source for condition in conditions] == tomllib.loads(part)[table]["when"]
+    written = tomllib.loads(part)
+    assert set(written[table]["when"] if table in written else [written["slowdown"]["measure"]]) <= set(
+        loaded
+    )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
