@@ -1,11 +1,17 @@
 """Paged attention, FlashAttention and xFormers, on two sequences of different lengths."""
 
+import unittest
+from importlib.util import find_spec
+
 import reference
 import torch
 from repro_emulator.kernels.flash_attention import flash_attn_varlen_func, flash_attn_with_kvcache
 from vllm._C import cache_ops, ops
-from xformers import ops as xformers
-from xformers.ops.fmha.attn_bias import BlockDiagonalCausalMask
+
+HAS_XFORMERS = find_spec("xformers") is not None
+if HAS_XFORMERS:
+    from xformers import ops as xformers
+    from xformers.ops.fmha.attn_bias import BlockDiagonalCausalMask
 
 HEADS, KEY_HEADS, SIZE, BLOCK_SIZE, SCALE = 4, 2, 8, 4, 0.3
 LENGTHS = [6, 3]
@@ -129,6 +135,7 @@ class Flash(AttentionTest):
             self.packed(s_aux=torch.ones(HEADS))
 
 
+@unittest.skipUnless(HAS_XFORMERS, "recent releases of vLLM do without it")
 class XFormers(AttentionTest):
     def forward(self, mask):
         query = self.query.view(1, 9, KEY_HEADS, 2, SIZE)

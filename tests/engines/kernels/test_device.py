@@ -12,8 +12,12 @@ import triton
 import triton.language as tl
 import vllm
 from packaging.version import Version
-from ray._private.thirdparty import pynvml
 from vllm._C import ops
+
+try:
+    from vllm.third_party import pynvml
+except ImportError:
+    from ray._private.thirdparty import pynvml
 
 
 class Placement(reference.KernelTest):
@@ -29,6 +33,12 @@ class Placement(reference.KernelTest):
         sent = buffer.to("cuda", non_blocking=True)
         buffer.zero_()
         self.assertEqual(sent.tolist(), [1, 1])
+
+    def test_a_view_of_pinned_memory_follows_it(self):
+        pinned = torch.zeros(2, pin_memory=True)
+        view = ops.get_cuda_view_from_cpu_tensor(pinned)
+        pinned[1] = 5
+        self.assertEqual(view.tolist(), [0, 5])
 
     def test_a_seeded_generator_repeats(self):
         generators = [torch.Generator(device="cuda").manual_seed(3) for _ in range(2)]
@@ -53,6 +63,25 @@ class Queries(reference.KernelTest):
             pynvml.nvmlDeviceGetCudaComputeCapability(handle), torch.cuda.get_device_capability()
         )
         self.assertEqual(pynvml.nvmlDeviceGetMemoryInfo(handle).total, torch.cuda.mem_get_info()[1])
+
+
+@unittest.skipUnless(hasattr(torch, "accelerator"), "it came with PyTorch 2.6")
+class Accelerator(reference.KernelTest):
+    def test_it_selects_the_same_device_as_torch_cuda(self):
+        self.addCleanup(torch.cuda.set_device, 0)
+        torch.accelerator.set_device_index(torch.device("cuda:1"))
+        self.assertEqual((torch.cuda.current_device(), torch.accelerator.current_device_index()), (1, 1))
+        self.assertEqual(torch.accelerator.device_count(), 2)
+
+    def test_streams_and_events(self):
+        with torch.Stream("cuda") as stream:
+            event = stream.record_event(torch.Event())
+        torch.accelerator.current_stream().wait_event(event)
+        self.assertTrue(event.query())
+
+    def test_a_call_that_reaches_the_driver(self):
+        with self.assert_lacks("_accelerator_getStream"):
+            torch._C._accelerator_getStream(0)
 
 
 class Lacks(reference.KernelTest):
@@ -80,12 +109,24 @@ def increment(pointer, size: "tl.constexpr"):
     tl.store(pointer + offsets, tl.load(pointer + offsets) + 1)
 
 
+@triton.jit
+def number_rows(pointer, rows):
+    for row in range(rows):
+        tl.store(pointer + row.to(tl.int64), row)
+
+
 class Triton(reference.KernelTest):
     @unittest.skipIf(triton.__version__.startswith("2."), "Triton 2 has no usable interpreter")
     def test_a_kernel_runs(self):
         values = torch.arange(4.0)
         increment[(1,)](values, 4)
         self.assertEqual(values.tolist(), [1, 2, 3, 4])
+
+    @unittest.skipIf(Version(triton.__version__) < Version("3.2"), "its interpreter rewrites no source")
+    def test_a_loop_variable_is_a_tensor(self):
+        values = torch.zeros(4, dtype=torch.int32)
+        number_rows[(1,)](values, 3)
+        self.assertEqual(values.tolist(), [0, 1, 2, 0])
 
     def test_bfloat16_is_refused(self):
         with self.assert_lacks("Triton kernel increment"):

@@ -47,6 +47,11 @@ class Norms(reference.KernelTest):
                 self.assert_close(out, reference.rms_norm(x, weight, 0.01))
                 self.assert_close(sgl_kernel.rmsnorm(x, weight, 0.01), reference.rms_norm(x, weight, 0.01))
 
+    def test_without_a_weight(self):
+        x, out = torch.randn(3, 8), torch.zeros(3, 8)
+        ops.rms_norm(out, x, None, 0.01)
+        self.assert_close(out, reference.rms_norm(x, torch.ones(8), 0.01))
+
     def test_fused_add_updates_both_arguments(self):
         for kernel in (ops.fused_add_rms_norm, sgl_kernel.fused_add_rmsnorm):
             x, residual, weight = torch.randn(3, 8), torch.randn(3, 8), torch.randn(8)
@@ -54,6 +59,15 @@ class Norms(reference.KernelTest):
             kernel(x, residual, weight, 0.01)
             self.assert_close(residual, total)
             self.assert_close(x, reference.rms_norm(total, weight, 0.01))
+
+
+class Penalties(reference.KernelTest):
+    def test_repetition(self):
+        logits = torch.tensor([[2.0, -2.0, 3.0], [1.0, -1.0, -4.0]])
+        in_prompt = torch.tensor([[True, False, False], [False, False, True]])
+        in_output = torch.tensor([[True, True, False], [False, False, False]])
+        ops.apply_repetition_penalties_(logits, in_prompt, in_output, torch.tensor([2.0, 1.5]))
+        self.assert_close(logits, [[2 / 2, -2 * 2, 3], [1, -1, -4 * 1.5]])
 
 
 class Rotary(reference.KernelTest):

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from ..kernels import activation, cache, moe, norm, paged_attention, rotary
+from ..kernels import activation, cache, moe, norm, paged_attention, penalties, rotary
 from ..missing import hollow, provide
 
 Kernels = Mapping[str, Callable[..., Any]]
@@ -30,6 +30,7 @@ CORE: Kernels = {
     "paged_attention_v1": paged_attention.paged_attention_v1,
     "paged_attention_v2": paged_attention.paged_attention_v2,
     "get_cuda_view_from_cpu_tensor": cache.view_from_device,
+    "apply_repetition_penalties_": penalties.apply_repetition_penalties,
 }
 CACHE: Kernels = {
     "reshape_and_cache": cache.reshape_and_cache,

@@ -1,0 +1,15 @@
+"""Penalties on logits before sampling."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+
+def apply_repetition_penalties(
+    logits: Tensor, in_prompt: Tensor, in_output: Tensor, penalties: Tensor
+) -> None:
+    """Moves the logit of each token that its row has seen away from being chosen, in place."""
+    values, factors = logits.float(), penalties.float()[:, None]
+    penalised = torch.where(values > 0, values / factors, values * factors)
+    logits.copy_(torch.where(in_prompt | in_output, penalised, values))
