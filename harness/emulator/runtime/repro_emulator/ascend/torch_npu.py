@@ -1,4 +1,4 @@
-"""torch_npu without CANN: the `npu` device type and its queries. None of its kernels is here."""
+"""torch_npu without CANN: the `npu` device type and its queries."""
 
 from __future__ import annotations
 
@@ -7,16 +7,13 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 import torch
-import torch.distributed as dist
 
 from .. import journal
 from ..device import MEMORY_BYTES, VisibleDevices
 from ..missing import Partial, hollow
-from ..pytorch import collectives, operators, placement, streams
+from ..pytorch import accelerator, operators, placement, streams
 from ..pytorch.memory import Memory
-from . import NAME, SOC_VERSION
-
-memory = Memory()
+from . import NAME, SOC_VERSION, hccl
 
 
 def patch_torch(module: ModuleType) -> None:
@@ -27,19 +24,8 @@ def patch_torch(module: ModuleType) -> None:
     torch._register_device_module("npu", npu)
     placement.install("npu")
     operators.install("PrivateUse1")
-    collectives.install("hccl")
-    dist.is_hccl_available = lambda: True
-
-
-def fill(module: ModuleType) -> None:
-    vars(module)["npu"] = torch.npu
-    hollow(module)
-
-
-def fill_atb(module: ModuleType) -> None:
-    # Registering the ATB kernels computes nothing. Calling one is what fails.
-    vars(module)["_register_atb_extensions"] = lambda: None
-    hollow(module)
+    hccl.install()
+    accelerator.install(npu)
 
 
 def _device_module() -> ModuleType:
@@ -47,7 +33,7 @@ def _device_module() -> ModuleType:
     npu = ModuleType("torch_npu.npu")
     npu.__spec__, npu.__path__ = ModuleSpec(npu.__name__, None, is_package=True), []
     vars(npu).update(
-        memory.functions(),
+        Memory().functions(),
         **streams.members(),
         is_available=devices.available,
         is_initialized=lambda: True,
@@ -58,6 +44,10 @@ def _device_module() -> ModuleType:
         get_device_properties=lambda device=None: Partial(
             "NPU device properties", name=NAME, total_memory=MEMORY_BYTES
         ),
+        # Both choose how operators are compiled and laid out, and neither changes an answer.
+        set_compile_mode=lambda jit_compile=False: None,
+        config=Partial("torch.npu.config"),
+        graph_pool_handle=_graph_pool_handle,
         get_soc_version=lambda: SOC_VERSION,
         # Random numbers come from the host's generator, which torch.manual_seed seeds before it calls these.
         manual_seed_all=lambda seed: None,
@@ -65,3 +55,9 @@ def _device_module() -> ModuleType:
     )
     hollow(npu)
     return npu
+
+
+def _graph_pool_handle() -> tuple[int, int]:
+    """vLLM asks for this as it sets torch.compile up, whose pieces would be captured. It makes none here."""
+    journal.stand_in("piecewise ACL graphs (the uncompiled model)")
+    return 0, 1

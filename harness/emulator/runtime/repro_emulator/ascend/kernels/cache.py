@@ -1,0 +1,74 @@
+"""The paged cache, which is [block, offset, head, size]."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from ...kernels import refuse
+from ...kernels.attention import gather
+from . import refuse_options
+from .layers import rms_norm
+from .rotary import interleave_rope
+
+
+def reshape_and_cache_siso(key: Tensor, key_cache: Tensor, slot_indices: Tensor) -> None:
+    """Stores each token at `block * block_size + offset`. A negative slot is padding."""
+    refuse("the KV cache", quantisation=key.dtype != key_cache.dtype, tiling=key_cache.dim() != 4)
+    slots = slot_indices[: len(key)].long()
+    used, block_size = slots >= 0, key_cache.shape[1]
+    key_cache[slots[used] // block_size, slots[used] % block_size] = key[used].view(-1, *key_cache.shape[2:])
+
+
+def reshape_and_cache(
+    key: Tensor, value: Tensor, key_cache: Tensor, value_cache: Tensor, slot_indices: Tensor
+) -> None:
+    reshape_and_cache_siso(key, key_cache, slot_indices)
+    reshape_and_cache_siso(value, value_cache, slot_indices)
+
+
+def kv_rmsnorm_rope_cache(
+    kv: Tensor,
+    gamma: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    index: Tensor,
+    k_cache: Tensor,
+    ckv_cache: Tensor,
+    *,
+    epsilon: float = 1e-5,
+    cache_mode: str = "Norm",
+    is_output_kv: bool = False,
+    **options: object,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Normalises each token's latent and rotates the rest. Returns both caches, then what was stored."""
+    refuse("npu_kv_rmsnorm_rope_cache", cache_mode=cache_mode not in ("PA", "PA_BNSD"))
+    refuse_options("npu_kv_rmsnorm_rope_cache", options)
+    latent = rms_norm(kv[..., : len(gamma)], gamma, epsilon)[0]
+    rotated = interleave_rope(kv[..., len(gamma) :], cos, sin)
+    reshape_and_cache(rotated.flatten(0, 2), latent.flatten(0, 2), k_cache, ckv_cache, index.flatten())
+    if not is_output_kv:
+        # The real ones are left unwritten, so no right answer may come of reading them.
+        rotated, latent = torch.full_like(rotated, torch.nan), torch.full_like(latent, torch.nan)
+    return k_cache, ckv_cache, rotated, latent
+
+
+def paged_cache_load(
+    key_cache: Tensor,
+    value_cache: Tensor,
+    block_table: Tensor,
+    context_lens: Tensor,
+    *,
+    seq_starts: Tensor | None = None,
+    key: Tensor,
+    value: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """Copies a run of each sequence's tokens out of the cache, one run after another."""
+    filled = 0
+    for row, length in enumerate(context_lens.tolist()):
+        start = 0 if seq_starts is None or not length else int(seq_starts[row])
+        refuse("npu_paged_cache_load", a_start_within_a_block=start % key_cache.shape[1] != 0)
+        for out, pages in ((key, key_cache), (value, value_cache)):
+            out[filled : filled + length] = gather(pages, block_table[row], start + length)[start:]
+        filled += length
+    return key, value

@@ -1,0 +1,134 @@
+"""CANN's one operator for every kind of attention, which later releases of the plugin use throughout.
+
+A layout names a tensor's dimensions: Batch, Sequence, Token (the two packed), N for heads, D for a head's
+size, and H for all heads side by side. "IN_OUT" gives the output a layout of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...kernels import refuse
+from ...kernels.attention import attend, gather
+from . import refuse_options
+from .attention import merge, spans
+from .masks import require_triangle
+
+_NAME = "npu_fused_infer_attention_score"
+_UNBOUNDED = 2**31 - 1
+_UNMASKED, _CAUSAL, _BAND = 0, 3, 4
+_V2_NAMES = {
+    "num_query_heads": "num_heads",
+    "softmax_scale": "scale",
+    "actual_seq_qlen": "actual_seq_lengths",
+    "actual_seq_kvlen": "actual_seq_lengths_kv",
+    "return_softmax_lse": "softmax_lse_flag",
+}
+
+
+def fused_infer_attention_score(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    *,
+    query_rope: Tensor | None = None,
+    key_rope: Tensor | None = None,
+    atten_mask: Tensor | None = None,
+    actual_seq_lengths: Sequence[int] | None = None,
+    actual_seq_lengths_kv: Sequence[int],
+    block_table: Tensor | None = None,
+    block_size: int = 0,
+    num_heads: int = 1,
+    num_key_value_heads: int = 0,
+    scale: float = 1.0,
+    input_layout: str = "BSH",
+    sparse_mode: int = _UNMASKED,
+    pre_tokens: int = _UNBOUNDED,
+    next_tokens: int = _UNBOUNDED,
+    softmax_lse_flag: bool = False,
+    **options: object,
+) -> tuple[Tensor, Tensor]:
+    """The output, and if asked for the log-sum-exp of the scores as [token, head, 1]."""
+    layout, _, out_layout = input_layout.partition("_")
+    packed = layout == "TND"
+    refuse_options(_NAME, options)
+    refuse(
+        _NAME,
+        input_layout=layout not in ("TND", "BSH", "BSND", "BNSD"),
+        padded_prompts=not packed and query.shape[layout.find("S")] != 1,
+        padded_keys=not packed and (block_table is None or softmax_lse_flag),
+        keys_of_another_type=key.dtype != query.dtype,
+    )
+    queries = _joined(query, query_rope, num_heads)
+    query_lens = _differences(actual_seq_lengths or ()) if packed else [1] * len(query)
+    refuse(_NAME, lengths_that_do_not_add_up=sum(query_lens) != len(query))
+    key_lens = (
+        _differences(actual_seq_lengths_kv) if block_table is None else [*map(int, actual_seq_lengths_kv)]
+    )
+    window = _window(sparse_mode, atten_mask, pre_tokens, next_tokens, max(key_lens))
+    key_spans, key_heads = list(spans(key_lens)), num_key_value_heads or num_heads
+
+    def of_row(tensor: Tensor, row: int) -> Tensor:
+        if block_table is None:
+            return tensor[key_spans[row]]
+        return gather(_pages(tensor, block_size), block_table[row], key_lens[row])
+
+    outs, sums = [], []
+    for row, span in enumerate(spans(query_lens)):
+        keys = _joined(of_row(key, row), None if key_rope is None else of_row(key_rope, row), key_heads)
+        values = _joined(of_row(value, row), None, key_heads)
+        out, lse = attend(queries[span], keys, values, scale, window=window)
+        outs.append(out)
+        sums.append(lse.T.unsqueeze(-1))
+    return _laid_out(torch.cat(outs), out_layout or layout), torch.cat(
+        sums
+    ) if softmax_lse_flag else torch.empty(0)
+
+
+def fused_infer_attention_score_v2(*tensors: Tensor, **arguments: Any) -> tuple[Tensor, Tensor]:
+    renamed = {_V2_NAMES.get(name, name): value for name, value in arguments.items()}
+    return fused_infer_attention_score(*tensors, **renamed)
+
+
+def attention_update(
+    lse: Sequence[Tensor], local_out: Sequence[Tensor], update_type: int
+) -> tuple[Tensor, Tensor | None]:
+    out, total = merge(lse, local_out)
+    return out, total if update_type else None
+
+
+def _differences(ends: Sequence[int]) -> list[int]:
+    """Packed sequences are given by where each ends."""
+    return [int(end - start) for start, end in zip([0, *ends], ends)]
+
+
+def _joined(tokens: Tensor, rope: Tensor | None, heads: int) -> Tensor:
+    """As [token, head, size], with each head's rotary part after the rest."""
+    parts = (tokens,) if rope is None else (tokens, rope)
+    return torch.cat([part.flatten(1).unflatten(1, (heads, -1)) for part in parts], dim=-1)
+
+
+def _pages(cache: Tensor, block_size: int) -> Tensor:
+    """The cache is [block, offset, heads side by side] or [block, head, offset, size]."""
+    pages = cache.transpose(1, 2) if cache.dim() == 4 else cache
+    refuse(_NAME, this_cache_layout=cache.dim() > 4 or pages.shape[1] != block_size)
+    return pages
+
+
+def _window(sparse_mode: int, mask: Tensor | None, back: int, ahead: int, longest: int) -> tuple[int, int]:
+    if sparse_mode == _UNMASKED and mask is None:
+        return -1, -1
+    refuse(_NAME, sparse_mode=sparse_mode not in (_CAUSAL, _BAND) or mask is None or min(back, ahead) < 0)
+    require_triangle(_NAME, mask, longest)
+    return (-1, 0) if sparse_mode == _CAUSAL else (back, ahead)
+
+
+def _laid_out(tokens: Tensor, layout: str) -> Tensor:
+    if layout == "BSH":
+        return tokens.flatten(1).unsqueeze(1)
+    source, tokens = ("TND", tokens) if "T" in layout else ("BSND", tokens.unsqueeze(1))
+    return tokens.permute(*map(source.index, layout)).contiguous()

@@ -1,0 +1,43 @@
+"""Rotary position embedding, from a table by position or from each token's cosines and sines."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from ...kernels import refuse
+from ...kernels.rotary import rotary_embedding
+
+
+def rotate_in_place(
+    positions: Tensor, query: Tensor, key: Tensor, head_size: int, cos_sin_cache: Tensor, is_neox: bool
+) -> None:
+    rotary_embedding(positions.flatten(), query, key, head_size, cos_sin_cache, is_neox)
+
+
+def rotate_copies(
+    positions: Tensor, query: Tensor, key: Tensor, head_size: int, cos_sin_cache: Tensor, is_neox: bool
+) -> tuple[Tensor, Tensor]:
+    """The plugin's own kernel, which returns [token, head, size] and leaves its inputs alone."""
+    query, key = (tensor.reshape(positions.numel(), -1, head_size).clone() for tensor in (query, key))
+    rotate_in_place(positions, query, key, head_size, cos_sin_cache, is_neox)
+    return query, key
+
+
+def rotary_mul(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Pairs the two halves of the last dimension."""
+    first, second = x.float().chunk(2, dim=-1)
+    return (x.float() * cos.float() + torch.cat((-second, first), dim=-1) * sin.float()).to(x.dtype)
+
+
+def apply_rotary_pos_emb(
+    query: Tensor, key: Tensor, cos: Tensor, sin: Tensor, layout: str = "BSND", rotary_mode: str = "half"
+) -> tuple[Tensor, Tensor]:
+    """In place. The tables have the inputs' layout, so broadcasting serves for each."""
+    refuse("npu_apply_rotary_pos_emb", rotary_mode=rotary_mode != "half")
+    return query.copy_(rotary_mul(query, cos, sin)), key.copy_(rotary_mul(key, cos, sin))
+
+
+def interleave_rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Pairs neighbours, and returns the first of every pair before the second of any."""
+    return rotary_mul(torch.cat((x[..., 0::2], x[..., 1::2]), dim=-1), cos, sin)
