@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 
+from harness import locations
+from harness.environment import Recipes
 from harness.scenario import Facts, Scenario, installed_among, load_scenario, make_plan
 
 SCENARIOS = [
@@ -20,8 +22,12 @@ def engine_commands(scenario: Scenario) -> list[str]:
     if "reported" not in scenario.variants:
         return []
     pins = (pin.split("==") for pin in str(scenario.document.versions.reported).split())
+    versions = {name: Version(version) for name, version in pins}
     facts = Facts(
-        installed=installed_among({name: Version(version) for name, version in pins}),
+        installed=installed_among(versions),
+        launches=Recipes.load(locations.shipped_images()).launches(
+            versions, scenario.variants["reported"].hardware.kind
+        ),
         source=lambda package: package,
         model=scenario.variants["reported"].model,
     )

@@ -71,3 +71,25 @@ def test_a_fault_in_one_variant_names_it(planned):
     variants = table("variants.large", vars={"flags": "-x"}), table("variants.small")
     with pytest.raises(UsageError, match=r"steps\[0\].run \(variant small\)"):
         planned(*variants, step(run="{{ flags }}"))
+
+
+@pytest.mark.parametrize(
+    ("steps", "complaint"),
+    [
+        ([serve(), step(stop="server"), chat()], r"steps\[2\].request: no server is running"),
+        ([serve(), step(memory="sever")], "no server 'sever' is running here. Did you mean 'server'"),
+        ([serve(), serve(id="b"), step(stop="b"), step(stop="b")], r"steps\[3\].stop: no server 'b'"),
+        ([serve(), chat(leave_after=5, timeout=5)], "must be less than the step's timeout"),
+        ([step(serve="{{ serve_command('vlm') }}")], "Did you mean 'vllm'"),
+        ([step(serve="{{ serve_command('vllm') }}")], "the variant has no model"),
+        ([table("variants.a", model="org/name", says="Hi"), serve()], 'Set model = "tiny:llama"'),
+    ],
+)
+def test_steps_that_could_only_fail_are_refused(planned, steps, complaint):
+    with pytest.raises(UsageError, match=complaint):
+        planned(*steps)
+
+
+def test_after_a_stop_requests_go_to_the_server_before(planned):
+    first, _, _, request = planned(serve(), serve(id="second"), step(stop="second"), chat()).steps
+    assert request.port == first.port

@@ -5,6 +5,7 @@ import datetime
 import pytest
 
 from harness.environment import LockRequest, Recipes
+from harness.environment.recipes import Recipe
 from harness.errors import UsageError
 from harness.scenario.format import Environment
 from harness.versions import Target
@@ -76,3 +77,28 @@ def test_a_slip_in_a_recipe_names_file_and_key(tmp_path):
     (tmp_path / "engines/x.toml").write_text('format = 1\n[[recipes]]\nwhy = "w"\nwhen = []\nleaveout = []')
     with pytest.raises(UsageError, match=r"x.toml: recipes\[0\].leaveout: .*'leave_out'"):
         Recipes.load(tmp_path)
+
+
+def test_a_later_recipe_changes_or_takes_back_a_flag_and_unless_spares_a_range():
+    def recipe(when, **keys):
+        return Recipe.model_validate({"why": "A test.", "when": [when], **keys})
+
+    recipes = Recipes(
+        (
+            recipe("engine", serve={"engine": "start"}, flags={"engine": {"-a": True, "-b": 0, "-c": "x"}}),
+            recipe("engine>=2", unless=["plugin"], flags={"engine": {"-a": False, "-c": '{"on": 1}'}}),
+        )
+    )
+
+    def flags(**installed):
+        return recipes.launches(versions(**installed), "emulated")["engine"].flags
+
+    assert flags(engine="1") == flags(engine="2", plugin="1") == "-a -b 0 -c x"
+    assert flags(engine="2") == """-b 0 -c '{"on": 1}'"""
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+def test_only_an_emulated_device_is_given_flags(engine):
+    installed = versions(**{engine: "0.4.3"})
+    real, emulated = (SHIPPED.launches(installed, device)[engine] for device in ("cuda", "emulated"))
+    assert (real.command, real.flags, bool(emulated.flags)) == (emulated.command, "", True)

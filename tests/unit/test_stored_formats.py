@@ -8,6 +8,7 @@ from harness.evidence.storage import load_evidence
 from harness.judge import judge
 from harness.results import read_results
 from harness.scenario import Facts, installed_among, load_scenario, make_plan
+from harness.scenario.launch import Launch
 from harness.scenario.snapshot import snapshot_digest
 from tests.support import DATA
 from tests.support.evidence import versions
@@ -65,3 +66,25 @@ def test_a_result_folder_opens_whole_and_is_judged_the_same_again():
     assert_nothing_is_lost(stored, evidence.model_dump(mode="json"))
     judgement = judge(scenario, evidence)
     assert (judgement.verdict, judgement.sighting) == ("reproduced", result.deciding.sighting)
+
+
+def test_a_scenario_of_a_slowdown_is_planned_as_written():
+    scenario = load_scenario(FORMATS / "scenario-1/901-beyond-crashes")
+    assert scenario.variants["emulated"].says == ("<think>", "Yes", ",", " yes")
+    slowdown = scenario.document.slowdown
+    assert (str(slowdown), slowdown.better) == (
+        "load.latency.p99 is over 25% worse than on vllm==0.9.1",
+        "higher",
+    )
+    facts = Facts(installed_among({}), str, "/model", launches={"vllm": Launch("vllm serve", "--small")})
+    server, load, size, stop, bench = make_plan(scenario, "emulated", facts).steps
+    assert server.command == "vllm serve /model --port 8000 --small --mine"
+    assert (load.background, load.leave_after) == (True, 2.5)
+    assert (size.kind, size.server, stop.kind, stop.server, stop.timeout) == (
+        "memory",
+        "server",
+        "stop",
+        "server",
+        5,
+    )
+    assert bench.command == "vllm bench latency --small"
