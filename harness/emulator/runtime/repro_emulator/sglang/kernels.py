@@ -16,5 +16,6 @@ def fill(module: ModuleType) -> None:
 
 
 def patch_memory_query(module: ModuleType) -> None:
-    """The real function runs nvidia-smi, which answers in MiB."""
-    provide(module, {"get_nvgpu_memory_capacity": lambda: float(MEMORY_BYTES >> 20)})
+    """The real function runs nvidia-smi, which answers in MiB. Its module differs between releases."""
+    if "get_nvgpu_memory_capacity" in vars(module):
+        provide(module, {"get_nvgpu_memory_capacity": lambda: float(MEMORY_BYTES >> 20)})

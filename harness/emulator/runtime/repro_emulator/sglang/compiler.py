@@ -1,0 +1,35 @@
+"""SGLang's `load_jit`, which builds a module of CUDA kernels with nvcc."""
+
+from __future__ import annotations
+
+import functools
+from types import ModuleType
+
+from .. import journal
+from ..kernels import sgl_jit
+from ..missing import Partial
+
+MODULES = {
+    "activation": (sgl_jit.run_activation,),
+    "clamp_position": (sgl_jit.clamp_position,),
+    "fused_rope": (sgl_jit.run_rope,),
+    "kvcache": (sgl_jit.store_cache,),
+    "rotary_embedding": (sgl_jit.rotary_embedding,),
+    "sampling_argmax": (sgl_jit.argmax,),
+}
+
+
+def patch(module: ModuleType) -> None:
+    vars(module)["load_jit"] = load_jit
+
+
+def load_jit(name: str, *template: str, **build_options: object) -> Partial:
+    """Every build succeeds, so that SGLang never takes a fallback that it would not take on a device."""
+    owner = f"SGLang's compiled {name}"
+    kernels = {
+        kernel.__name__: functools.partial(
+            journal.standing_in(f"{owner}.{kernel.__name__}", kernel), template
+        )
+        for kernel in MODULES.get(name, ())
+    }
+    return Partial(owner, **kernels)

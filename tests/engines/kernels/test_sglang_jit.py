@@ -1,0 +1,79 @@
+"""The kernels that SGLang compiles on first use, reached as it reaches them."""
+
+import math
+from itertools import product
+
+import reference
+import torch
+from repro_emulator.sglang.compiler import MODULES, load_jit
+
+
+def rotary_cache(frequencies):
+    return torch.tensor([[f(p * w) for f in (math.cos, math.sin) for w in frequencies] for p in range(10)])
+
+
+class CompiledKernels(reference.KernelTest):
+    def test_each_kernel_has_a_test_here(self):
+        names = {f"test_{kernel.__name__}" for kernels in MODULES.values() for kernel in kernels}
+        self.assertEqual(names - set(dir(self)), set())
+
+    def test_an_unknown_kernel_builds_and_fails_when_called(self):
+        for name in ("activation", "made_up"):
+            module = load_jit(name, "fp16_t", cuda_files=["made_up.cuh"])
+            with self.assert_lacks(f"compiled {name}.run$"):
+                module.run()
+
+    def test_run_activation(self):
+        for name in ("silu", "gelu", "gelu_tanh"):
+            with self.subTest(name=name):
+                x, out = torch.randn(3, 8) * 2, torch.zeros(3, 4)
+                load_jit("activation", "fp32_t").run_activation(x, out, name)
+                self.assert_close(out, reference.gated(getattr(reference, name), x))
+
+    def test_rotary_embedding(self):
+        frequencies, positions = [1.0, 0.7], torch.tensor([7, 0, 3])
+        for neox in (True, False):
+            query = torch.randn(3, 16)
+            expected = reference.rotate(query, positions, 8, frequencies, neox)
+            module = load_jit("rotary_embedding")
+            module.rotary_embedding(positions, query, None, 8, rotary_cache(frequencies), neox)
+            self.assert_close(query, expected)
+
+    def test_run_rope(self):
+        for neox, pairs in product((True, False), (4, 2)):
+            with self.subTest(neox=neox, pairs=pairs):
+                frequencies = [0.7**pair for pair in range(pairs)]
+                positions, fused = torch.tensor([7, 0, 3]), torch.randn(3, 32)
+                before = fused.clone().split([16, 8, 8], dim=1)
+                query, key, value = fused.split([16, 8, 8], dim=1)
+                turning = (x.view(3, -1, 8)[..., : 2 * pairs] for x in (query, key))
+                module = load_jit("fused_rope", str(neox).lower(), str(2 * pairs))
+                module.run_rope(*turning, rotary_cache(frequencies), positions)
+                self.assert_close(query, reference.rotate(before[0], positions, 8, frequencies, neox))
+                self.assert_close(key, reference.rotate(before[1], positions, 8, frequencies, neox))
+                self.assert_close(value, before[2])
+
+    def test_store_cache(self):
+        store = load_jit("kvcache").store_cache
+        rows = (torch.randn(3, 4), torch.randn(3, 2))
+        for skipped in (0, -1):
+            caches = (torch.zeros(5, 4), torch.zeros(5, 2))
+            store(*rows, *caches, torch.tensor([3, 0, 1]), 5, skipped)
+            for new, cache in zip(rows, caches, strict=True):
+                empty = [0.0] * new.shape[1]
+                first = empty if skipped == 0 else new[1].tolist()
+                self.assert_close(cache, [first, new[2].tolist(), empty, new[0].tolist(), empty])
+        for slot in (-1, 4):
+            with self.assert_lacks("out_of_range"):
+                store(*rows, *caches, torch.tensor([3, slot, 1]), 4, 0)
+
+    def test_clamp_position(self):
+        out = torch.full((3,), 9)
+        load_jit("clamp_position", "int64_t").clamp_position(out, torch.tensor([0, 1, 5]))
+        self.assertEqual(out.tolist(), [0, 0, 4])
+
+    def test_argmax(self):
+        logits = torch.tensor([[1, 3, 3, 2], [math.nan, -5, -1, -2], [0, math.inf, 1, 2]])
+        out = torch.zeros(3, dtype=torch.int32)
+        load_jit("sampling_argmax", "fp32_t").argmax(logits, out, None)
+        self.assertEqual(out.tolist(), [1, 2, 1])
