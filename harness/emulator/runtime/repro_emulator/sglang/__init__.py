@@ -23,7 +23,7 @@ ONLY_BESIDE = dict.fromkeys(("deep_ep", "deep_gemm", "flash_mla", "flashinfer", 
 REPLACED = {
     "sgl_kernel": "..sglang.kernels:fill",
     "sgl_kernel.*": "..missing:hollow",
-    # Where the host has nvcc, importing it compiles for minutes. For host tensors, xgrammar runs its CPU kernel.
+    # Where the host has nvcc, importing it compiles for minutes. Host tensors go to xgrammar's CPU kernel.
     "xgrammar.kernels.apply_token_bitmask_inplace_cuda": "..missing:hollow",
     **{pattern: "..missing:hollow" for name in ONLY_BESIDE for pattern in (name, f"{name}.*")},
 }

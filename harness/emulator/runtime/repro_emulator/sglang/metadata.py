@@ -1,4 +1,4 @@
-"""SGLang checks the version of its kernel package, which is not installed. The stand-in has the pinned one."""
+"""SGLang checks the version of its kernel package, which is left out. The stand-in has the pinned one."""
 
 from __future__ import annotations
 
