@@ -18,6 +18,8 @@ def install() -> None:
     collectives.install("hccl")
     dist.all_to_all = _all_to_all
     dist.is_hccl_available = lambda: True
+    # A barrier asks where to put its tensor, and the real answer needs a compiled backend.
+    torch._C._get_accelerator = lambda check=False: torch.device("cpu")
     find = dist.ProcessGroup._get_backend
 
     def get_backend(group: Any, device: Any) -> Any:
