@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from types import ModuleType
 
 from .. import journal
 from ..kernels import sgl_jit
 from ..missing import Partial
 
-MODULES = {
+MODULES: dict[str, tuple[Callable[..., None], ...]] = {
     "activation": (sgl_jit.run_activation,),
     "clamp_position": (sgl_jit.clamp_position,),
     "fused_rope": (sgl_jit.run_rope,),
