@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from harness.cache.entries import Entry, list_entries
+from harness.cache.meter import bytes_in
 from harness.cache.packages import PackageCache
 from harness.errors import SetupError
 from harness.files import disk_usage
@@ -63,7 +64,7 @@ class Budget:
         """Whether the install would fit beside what is in use, were all else evicted."""
         needed = self._to_download(wanted) * _UNPACKED_PER_DOWNLOADED
         in_use = sum(self.size_of(entry) for entry in list_entries(self.root) if entry.in_use)
-        evictable = max(0, disk_usage(self.root) - in_use)
+        evictable = max(0, bytes_in(self.root) - in_use)
         return (
             in_use + needed <= self.limit
             and shutil.disk_usage(self.root).free + evictable >= needed + self._spare()
@@ -95,7 +96,8 @@ class Budget:
 
     def _fits(self, needed: float, at_peak: float = 0) -> bool:
         has_space = shutil.disk_usage(self.root).free >= max(needed, at_peak) + self._spare()
-        return has_space and self.usage() + needed <= self.limit
+        images = sum(map(self._image_size, list_entries(self.root)))
+        return has_space and bytes_in(self.root) + images + needed <= self.limit
 
     def _spare(self) -> float:
         return min(_SPARE_BYTES, shutil.disk_usage(self.root).total * _SPARE_SHARE)
