@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from harness.bisect import ends, wording
 from harness.bisect.axis import Change
 from harness.bisect.companions import Companions
-from harness.bisect.pairings import Pairings
 from harness.environment.commits.clones import Clone
+from harness.environment.pairings import Pairings
 from harness.environment.resolver import today
 from harness.errors import UsageError
 from harness.run import Bench, Cell

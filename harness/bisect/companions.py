@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from harness.bisect.pairings import Pairing, Pairings
+from harness.environment.pairings import Pairing, Pairings
 from harness.versions import Pin, Target
 
 

@@ -4,7 +4,7 @@ import datetime
 import re
 from dataclasses import dataclass, replace
 
-from harness.bisect.pairings import Pairings
+from harness.environment.pairings import Pairings
 from harness.environment.resolver import today
 from harness.errors import UsageError
 from harness.index import Index

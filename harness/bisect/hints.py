@@ -10,7 +10,7 @@ from typing import Any
 from harness.bisect import ends, wording
 from harness.bisect.axis import Axis
 from harness.bisect.commits import locate_repository
-from harness.bisect.pairings import Pairings
+from harness.environment.pairings import Pairings
 from harness.errors import UsageError
 from harness.results import Result, StoredResult
 from harness.run import Bench, Cell

@@ -10,9 +10,9 @@ from harness.bisect.axis import Axis
 from harness.bisect.commits import commit_axis
 from harness.bisect.companions import Companions
 from harness.bisect.dates import DateAxis
-from harness.bisect.pairings import Pairings
 from harness.bisect.releases import ReleaseAxis
 from harness.bisect.search import Rules
+from harness.environment.pairings import Pairings
 from harness.errors import UsageError
 from harness.results import StoredResult
 from harness.run import Bench, Cell, Selection

@@ -14,6 +14,7 @@ from harness.environment.commits.locking import CommitLocks
 from harness.environment.commits.rules import BuildRules
 from harness.environment.commits.wheels import CommitWheels
 from harness.environment.images import ImageCatalog
+from harness.environment.pairings import Pairings
 from harness.environment.resolver import Resolver, today
 from harness.environment.venvs import Venvs
 from harness.errors import SetupError, UsageError
@@ -93,7 +94,7 @@ class Bench:
     def pin_latest(self, cell: Cell) -> Cell:
         """Replace `latest` by a version, and a revision or a checkout by a commit. Nothing is built.
 
-        `latest` takes today's dependencies, so that a nightly sees drift.
+        `latest` takes today's dependencies, so that a nightly sees drift, and a plugin brings its engine.
         """
         cell = self._pin_commit(cell)
         if not cell.target.follows_latest:
@@ -102,7 +103,13 @@ class Bench:
             pin if pin.version or pin.origin else replace(pin, version=self.index.latest(pin.name).version)
             for pin in cell.target.pins
         )
-        return replace(cell, target=Target(tuple(pins)), as_of=cell.environment.as_of or today())
+        target = Target(tuple(pins))
+        followers = (
+            pairing.follower_of(target.versions[pairing.leader])
+            for pairing in Pairings.load(locations.images()).all
+            if pairing.leader in target.versions and pairing.follower not in target.names
+        )
+        return replace(cell, target=target.with_pins(*followers), as_of=cell.environment.as_of or today())
 
     def with_version(self, cell: Cell) -> Cell:
         """Give the cell's commit a version. It is built for that only if no file and no tag tells it."""

@@ -50,6 +50,16 @@ def test_latest_is_the_newest_real_release_with_the_dependencies_of_today(projec
     assert datetime.date.fromisoformat(cell.result["lock"]["as_of"]).year > 2024
 
 
+def test_the_latest_plugin_brings_the_engine_that_is_paired_with_it(project):
+    project.index.publish("engine==1.1", "2024-03-01")
+    project.index.publish("plugin==1.0.post1", "2024-03-01")
+    pairing = table("[pairings]", leader="plugin", follower="engine", same_number=True)
+    (project.images / "pairings.toml").write_text(f"format = 1\n{pairing}")
+    assert (
+        project.run_text(IMPORTS, "--at", "plugin==latest").cell["target"] == "engine==1.0 plugin==1.0.post1"
+    )
+
+
 def test_an_index_without_upload_times_is_not_taken_to_be_old(project):
     project.index.publish("engine==3.0", None, requires=["dep"])
     cell = project.run_text(IMPORTS, "--at", "engine==3.0").cell

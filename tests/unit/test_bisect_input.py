@@ -8,9 +8,9 @@ from packaging.version import Version
 from harness import locations
 from harness.bisect import ends
 from harness.bisect.companions import Companions
-from harness.bisect.pairings import Pairings
 from harness.environment.commits.rules import BuildRules
 from harness.environment.lock import Lock, LockedCommit, LockedPackage
+from harness.environment.pairings import Pairings
 from harness.errors import UsageError
 from harness.versions import Target
 
