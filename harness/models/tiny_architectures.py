@@ -79,6 +79,7 @@ from transformers import PretrainedConfig
 
 class DeepseekV2Config(PretrainedConfig):
     model_type = "deepseek_v2"
+    max_position_embeddings = 4096  # transformers 5 reads it before the file's values are set.
 """
 
 
