@@ -47,10 +47,14 @@ class Cache:
         """
         assert kind in KINDS
         entry = Entry(self.root, kind, re.sub(r"[^\w.+-]", "_", key))
+
+        def is_built() -> bool:
+            return entry.is_complete and is_intact(entry.folder)
+
         with hold(entry.hold_file, shared=True):
-            if not (entry.is_complete and is_intact(entry.folder)):
-                with self._building():
-                    if not (entry.is_complete and is_intact(entry.folder)):
+            if not is_built():
+                with self._building(unless=is_built):
+                    if not is_built():
                         self._build(entry, build, packages, label)
             entry.mark_used()
             yield entry.folder
@@ -68,16 +72,25 @@ class Cache:
                 self._packages.drop_all()
 
     @contextmanager
-    def _building(self) -> Iterator[None]:
-        try:
-            self._build_lock.acquire(blocking=False)
-        except filelock.Timeout:
+    def _building(self, unless: Callable[[], bool] = bool) -> Iterator[None]:
+        """Hold the build lock, or stop waiting for it once another run has built what was wanted."""
+        is_held = self._try_lock(0)
+        if not is_held:
             with self._progress.task("Waiting for another run's build"):
-                self._build_lock.acquire()
+                while not (is_held := self._try_lock(1)) and not unless():
+                    pass
         try:
             yield
         finally:
-            self._build_lock.release()
+            if is_held:
+                self._build_lock.release()
+
+    def _try_lock(self, seconds: float) -> bool:
+        try:
+            self._build_lock.acquire(timeout=seconds)
+        except filelock.Timeout:
+            return False
+        return True
 
     def _build(self, entry: Entry, build: Build, packages: Mapping[str, int] | None, label: str) -> None:
         if not packages:  # Small: counted and evicted with the rest, but not worth a walk of the whole cache.

@@ -5,7 +5,7 @@ import platform
 import sys
 import tomllib
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -59,7 +59,9 @@ class Resolver:
                 source = stack.enter_context(self.sources.open(name, version))
                 packages.append(LockedPackage(name, version, (source.hash,), source.size, build.env))
                 wanted.append(f"-r {_requirements_file(name, source, build).as_uri()}")
-            packages += self._compile(request, wanted, as_of if as_of and as_of < started else None, folder)
+            packages += self._compile_plain(
+                request, wanted, as_of if as_of and as_of < started else None, folder
+            )
         if as_of is None and (drifting := {package.name for package in packages} - request.exact_names):
             raise SetupError(
                 f"The index gives no upload time for {request.target}, so dependencies such as "
@@ -74,6 +76,18 @@ class Resolver:
             packages=tuple(sorted(packages, key=lambda package: package.name)),
             provisional_on=started if as_of and as_of >= started else None,
         )
+
+    def _compile_plain(
+        self, request: LockRequest, wanted: list[str], as_of: datetime.date | None, folder: Path
+    ) -> list[LockedPackage]:
+        """`torch==2.13.0` matches an index's 2.13.0+cpu too, and an engine would get the blame for it."""
+        packages = self._compile(request, wanted, as_of, folder)
+        plain = [f"{item.name}==={item.version.public}" for item in packages if item.version.local == "cpu"]
+        if plain:
+            (folder / "pylock.toml").unlink()  # uv would prefer what it holds.
+            with suppress(SetupError):  # Then that build is the only one, or was asked for.
+                return self._compile(request, [*wanted, *plain], as_of, folder)
+        return packages
 
     def _compile(
         self, request: LockRequest, wanted: list[str], as_of: datetime.date | None, folder: Path
