@@ -121,7 +121,9 @@ class Venvs:
             ]
             self.uv.run(arguments, doing=f"make an environment with Python {lock.python}", cwd=venv.folder)
             if plain := [package.requirement for package in lock.packages if package.build_env is None]:
-                (venv.folder / "requirements.txt").write_text("\n".join(plain))
+                # With ==, uv would take an index's 2.13.0+cpu for 2.13.0, and then refuse its hash.
+                exact = (line.replace("==", "===", 1) for line in plain)
+                (venv.folder / "requirements.txt").write_text("\n".join(exact))
                 self._install(venv, ["--require-hashes", "--requirement=requirements.txt"], what)
         for package in lock.packages:
             if package.build_env is not None:

@@ -91,6 +91,8 @@ def _conditions(scenario: Scenario) -> Iterator[Problem]:
         for name, field in sorted(condition.references, key=str):
             if name not in known:
                 yield key, f"no step or var is called {name!r}. {suggest(name, known)}"
+            elif "responses" in steps.get(name, ()) and field in {*RequestStep.evidence} - {*steps[name]}:
+                yield key, f"the step {name!r} has `count`, so {field!r} is in each of its `responses`."
             elif name in steps and field is not None and field not in steps[name]:
                 yield key, f"the step {name!r} has no {field!r}. {suggest(field, steps[name])}"
             elif name not in steps and (variant := _variant_without(name, scenario, condition)):

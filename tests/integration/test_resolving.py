@@ -66,7 +66,10 @@ def test_a_cpu_only_build_is_taken_only_if_it_is_asked_for(project):
     project.index.publish("engine==5", "2024-01-01", requires=["dep==9"])
     project.index.publish("engine==6", "2024-01-01", requires=["dep==9+cpu"])
     cells = project.run_text(IMPORTS, "--at", "engine==5", "--at", "engine==6").cells
-    assert [cell.pins[0] for cell in cells] == ["dep==9", "dep==9+cpu"]
+    assert [(cell.pins[0], cell["verdict"]) for cell in cells] == [
+        ("dep==9", "passed"),
+        ("dep==9+cpu", "passed"),
+    ]
 
 
 def test_an_index_without_upload_times_is_not_taken_to_be_old(project):
