@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 from contextlib import nullcontext
 from typing import Any
@@ -30,9 +31,10 @@ class Event:
 
 
 class Stream:
-    cuda_stream = npu_stream = 0
+    _handles = itertools.count()  # The default stream is made first, and has 0 as a real one does.
 
     def __init__(self, device: object = None, priority: int = 0) -> None:
+        self.cuda_stream = self.npu_stream = next(self._handles)
         self.device = device
         self.priority = priority
 

@@ -22,6 +22,7 @@ ONLY_BESIDE = dict.fromkeys(("deep_ep", "deep_gemm", "flash_mla", "flashinfer", 
 
 REPLACED = {
     "sgl_kernel": "..sglang.kernels:fill",
+    "sgl_kernel.utils": "..sglang.kernels:fill_utils",
     "sgl_kernel.*": "..missing:hollow",
     # Where the host has nvcc, importing it compiles for minutes. Host tensors go to xgrammar's CPU kernel.
     "xgrammar.kernels.apply_token_bitmask_inplace_cuda": "..missing:hollow",

@@ -15,6 +15,12 @@ def fill(module: ModuleType) -> None:
     hollow(module)
 
 
+def fill_utils(module: ModuleType) -> None:
+    """Programmatic dependent launch came with compute capability 9.0, which the device does not have."""
+    provide(module, {"is_arch_support_pdl": lambda: False})
+    hollow(module)
+
+
 def patch_memory_query(module: ModuleType) -> None:
     """The real function runs nvidia-smi, which answers in MiB. Its module differs between releases."""
     if "get_nvgpu_memory_capacity" in vars(module):
