@@ -1,9 +1,14 @@
 """`repro list`, `repro check` and `repro schema`."""
 
-from typing import TYPE_CHECKING
+import tomllib
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import typer
 
+from harness import locations
+from harness.catalog import FILE_NAME, find_folders
 from harness.cli import options
 from harness.errors import ExitCode, SetupError, UsageError
 
@@ -15,29 +20,39 @@ if TYPE_CHECKING:
 def list_scenarios(selectors: options.Selectors = None, as_json: options.AsJson = False) -> None:
     """List scenarios, with their targets and variants."""
     from harness.cli.terminal import make_console, make_table, plain, print_error, print_json
-    from harness.scenario import find_folders, load_scenario
 
-    folders, scenarios = find_folders(selectors or ()), []
+    folders, entries = find_folders(selectors or ()), []
     for folder in folders:
         try:
-            scenarios.append(load_scenario(folder))
+            entries.append((None if as_json else _shipped_entry(folder)) or _describe(folder))
         except UsageError as error:  # One broken scenario does not hide the others.
             print_error(str(error))
     if as_json:
-        print_json({"scenarios": [_describe(scenario) for scenario in scenarios]})
+        print_json({"scenarios": entries})
     else:
         table = make_table("Scenario", "Reported on", "Variants", "Title")
-        for scenario in scenarios:
-            reported = str(scenario.document.versions.targets[0]) or "-"
-            table.add_row(
-                *map(plain, (scenario.id, reported, ", ".join(scenario.variants), scenario.document.title))
-            )
+        for entry in entries:
+            columns = entry["id"], entry["targets"][0] or "-", ", ".join(entry["variants"]), entry["title"]
+            table.add_row(*map(plain, columns))
         make_console().print(table, soft_wrap=False)
-    if len(scenarios) < len(folders):
+    if len(entries) < len(folders):
         raise typer.Exit(ExitCode.BAD_USAGE)
 
 
-def _describe(scenario: "Scenario") -> dict[str, object]:
+def _shipped_entry(folder: Path) -> dict[str, Any] | None:
+    """Our tests check the shipped scenarios, so the table skips the checks, which take a second."""
+    if folder.parent.resolve() == locations.shipped_scenarios().resolve():
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            data = tomllib.loads((folder / FILE_NAME).read_text(encoding="utf-8"))
+            targets, variants = [str(data["versions"]["reported"])], [*data.get("variants", ["default"])]
+            return {"id": folder.name, "title": str(data["title"]), "targets": targets, "variants": variants}
+    return None
+
+
+def _describe(folder: Path) -> dict[str, Any]:
+    from harness.scenario import load_scenario
+
+    scenario = load_scenario(folder)
     return {
         "id": scenario.id,
         "title": scenario.document.title,
@@ -53,7 +68,7 @@ def check(selectors: options.Selectors = None) -> None:
     from harness.cli.progress import TerminalProgress
     from harness.cli.terminal import make_console, plain, print_error
     from harness.run import Bench
-    from harness.scenario import find_folders, load_scenario
+    from harness.scenario import load_scenario
 
     bench = Bench(TerminalProgress())
     code = ExitCode.AS_EXPECTED

@@ -22,7 +22,7 @@ DEFAULT_RESULTS = Path("reports")
 
 
 def complete_scenario(incomplete: str) -> list[str]:
-    from harness.scenario.catalog import known_folders
+    from harness.catalog import known_folders
 
     return [name for name in known_folders() if name.startswith(incomplete)]
 

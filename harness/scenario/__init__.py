@@ -1,7 +1,8 @@
 """Scenarios: their format, finding and checking them, and rendering them into plans."""
 
-from harness.scenario.catalog import find_folders, load_scenario
+from harness.catalog import find_folders
 from harness.scenario.format import Hardware, Scenario, Symptom
+from harness.scenario.loading import load_scenario
 from harness.scenario.plan import Plan
 from harness.scenario.planning import Facts, installed_among, make_plan
 

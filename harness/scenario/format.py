@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from harness.catalog import FILE_NAME as FILE_NAME
 from harness.expressions import Expression
 from harness.models import speaking
 from harness.scenario.fields import (
@@ -25,7 +26,6 @@ from harness.scenario.steps import Step
 from harness.tomlfile import Table
 from harness.versions import RangeField, Target, TargetField
 
-FILE_NAME = "scenario.toml"
 FORMAT = 1
 Kind = Literal["cpu", "cuda", "ascend"]
 

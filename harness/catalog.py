@@ -1,22 +1,13 @@
-"""Find scenarios by id or path, and load them."""
+"""Find scenarios by id or path. It imports little, so that listing and completing them is quick."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness import locations, tomlfile
+from harness import locations
 from harness.errors import UsageError, suggest
-from harness.scenario.checks import check_scenario
-from harness.scenario.format import FILE_NAME, Document, Scenario
 
-
-def load_scenario(folder: Path) -> Scenario:
-    """Load and check the scenario in `folder`, or raise UsageError."""
-    folder = Path(os.path.normpath(folder.absolute()))  # Not resolved: a link's own name is the id.
-    text = tomlfile.read_text(folder / FILE_NAME)
-    scenario = Scenario(folder, text, tomlfile.parse(text, Document, folder / FILE_NAME))
-    check_scenario(scenario)
-    return scenario
+FILE_NAME = "scenario.toml"
 
 
 def known_folders() -> dict[str, Path]:
