@@ -21,6 +21,7 @@ INCOMPLETE = "incomplete"
 
 _MARKED = re.compile(re.escape(MARK).encode() + rb"(?:, key (\w+))?")
 _HEAD = 128
+_PARTIAL = ".repro-partial"
 _COPIED_LOG = re.compile(r"([0-9a-f]{16})-\d+\.txt")
 
 
@@ -34,13 +35,18 @@ def mark(key: str) -> str:
 
 
 class SiteFolder:
-    """Only one may be at work in a folder at a time."""
+    """Only one of each `writer` may be at work in a folder at a time."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, writer: int = 0) -> None:
         self._root = str(root)
-        self._partial = root / ".repro-partial"  # One name, so that a killed build leaves nothing for long.
+        # Fixed names, so that a killed build leaves nothing for long.
+        self._partial = root / f"{_PARTIAL}{writer or ''}"
         self._wanted: set[str] = set()
         self._made: set[Path] = set()
+        self.find_logs()
+
+    def find_logs(self) -> None:
+        """Learn of the logs that other writers have copied."""
         self._logs: dict[str, list[str]] = {}
         for match in filter(None, map(_COPIED_LOG.fullmatch, self._names("logs"))):
             self._logs.setdefault(match[1], []).append(f"logs/{match[0]}")
@@ -73,7 +79,12 @@ class SiteFolder:
     def copied_logs(self, run_id: str) -> list[str]:
         return sorted(self._logs.get(run_id, ()))
 
+    def count(self, folder: str) -> int:
+        return len(self._names(folder))
+
     def remove_unclaimed(self, *folders: str) -> None:
+        for partial in Path(self._root).glob(f"{_PARTIAL}[0-9]*"):
+            partial.unlink()
         for name in (f"{folder}/{name}" for folder in folders for name in self._names(folder)):
             if name not in self._wanted and _is_ours(f"{self._root}/{name}"):
                 for file in (*self.copied_logs(Path(name).stem), name):
