@@ -24,33 +24,33 @@ function setUpFilters(form) {
     const cells = classes.length ? `td.${classes.join(".")}` : "";
     const wasCompact = document.body.matches(".compact");
     document.body.classList.toggle("compact", Boolean(chosen.compact));
-    let shown = 0;
-    let all = 0;
+    const shown = new Set();
     for (const { section, rows } of engines) {
       const isChosen = !chosen.engine || chosen.engine === section.dataset.engine;
-      const before = shown;
+      const before = shown.size;
       for (const { element, hardware, text } of rows) {
         const matches =
           isChosen &&
           (!chosen.hardware || hardware.includes(chosen.hardware)) &&
           words.every((word) => text.includes(word)) &&
           (!cells || element.querySelector(cells) !== null);
-        // Kept in the layout, at no height: a row that leaves it is built anew when it comes back.
-        element.classList.toggle("filtered", !matches);
-        shown += matches;
+        if (matches) shown.add(element);
       }
-      all += rows.length;
-      section.hidden = shown === before;
+      section.hidden = shown.size === before;
     }
-    if (cells !== framed) framing.replaceSync(cells ? `.grid ${cells} { background: var(--frame); }` : "");
-    framed = cells;
-    document.getElementById("shown").value = `${shown} of ${all} row${all === 1 ? "" : "s"}`;
-    document.getElementById("nothing").hidden = shown > 0;
+    // Scrolling measures the page, so it comes before the rows change: they are then laid out only once.
     for (const table of tables) {
-      const found = cells && table.grid.querySelector(`tr:not(.filtered) ${cells}`);
+      const found = cells && [...shown].find((row) => table.grid.contains(row))?.querySelector(cells);
       if (found) table.reveal(found.cellIndex);
       else if (wasCompact !== Boolean(chosen.compact)) table.reveal(table.newestRelease);
     }
+    const all = engines.flatMap(({ rows }) => rows);
+    // Kept in the layout, at no height: a row that leaves it is built anew when it comes back.
+    for (const { element } of all) element.classList.toggle("filtered", !shown.has(element));
+    if (cells !== framed) framing.replaceSync(cells ? `.grid ${cells} { background: var(--frame); }` : "");
+    framed = cells;
+    document.getElementById("shown").value = `${shown.size} of ${all.length} row${all.length === 1 ? "" : "s"}`;
+    document.getElementById("nothing").hidden = shown.size > 0;
   }
 
   function readAddress() {
