@@ -1,5 +1,7 @@
 """Gather the commands, and turn errors into a message and an exit code."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -13,6 +15,7 @@ from harness.cli import bisect, catalog, diff, intake, lock, machine, one_cell, 
 from harness.errors import ExitCode, ReproError, explain_os_error
 
 _GIT_STOPS = 128
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command("run")(run.run)
@@ -46,6 +49,9 @@ def _options(
 
 
 def main() -> None:
+    # Most of a short command is imports. Searching what they make for cycles, also at exit, finds nothing.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
