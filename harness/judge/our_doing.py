@@ -9,7 +9,7 @@ from harness.judge.verdicts import Sighting
 from harness.scenario import Plan
 from harness.tracebacks import Traceback
 
-_NO_MODULE = re.compile(r"No module named '(\w+)")
+_NO_MODULE = re.compile(r"No module named '(\w+)(\.?)")
 # What PyTorch and the loader say when an engine reaches past the emulator for a real device.
 _NO_DEVICE = re.compile(
     r"not implemented for '(Half|BFloat16|Float8\w*)'"
@@ -24,8 +24,21 @@ def find_our_doing(logs: Logs, plan: Plan) -> tuple[str, Sighting] | None:
     """Give the reason for an `error`, and the traceback that shows it."""
     if not plan.withheld and not plan.emulated:
         return None
-    found = logs.first_traceback(lambda traceback: _reason(traceback, plan) is not None)
-    return (str(_reason(found[1], plan)), sight(*found)) if found else None
+    if found := logs.first_traceback(lambda traceback: _reason(traceback, plan) is not None):
+        return str(_reason(found[1], plan)), sight(*found)
+    # A package that is left out takes its own dependencies with it, and the engine may count on those.
+    if plan.withheld and (found := logs.first_traceback()) and (name := _missing_package(found[1])):
+        reason = (
+            f"The engine needs {name}, which may have come with a package that a recipe leaves out "
+            f"({', '.join(plan.withheld)}). See docs/environments.md on recipes."
+        )
+        return reason, sight(*found)
+    return None
+
+
+def _missing_package(traceback: Traceback) -> str | None:
+    module = _NO_MODULE.match(traceback.message) if traceback.matches("ModuleNotFoundError") else None
+    return module[1] if module and not module[2] else None
 
 
 def _reason(traceback: Traceback, plan: Plan) -> str | None:

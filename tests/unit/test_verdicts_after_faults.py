@@ -75,7 +75,13 @@ def test_only_a_shortage_that_may_have_hit_something_else_leaves_a_pass(judged, 
 
 @pytest.mark.parametrize(
     ("module", "status", "verdict"),
-    [("sgl_kernel.ops", 500, "error"), ("sgl_kernel", 200, "passed"), ("sgl_kernel_2", 500, "other-failure")],
+    [
+        ("sgl_kernel.ops", 500, "error"),
+        ("sgl_kernel", 200, "passed"),
+        ("its_dependency", 500, "error"),
+        ("its_dependency", 200, "passed"),
+        ("sglang.gone", 500, "other-failure"),
+    ],
 )
 def test_a_package_that_we_left_out_is_not_missed_at_the_cost_of_the_engine(
     tmp_path, module, status, verdict
@@ -85,6 +91,7 @@ def test_a_package_that_we_left_out_is_not_missed_at_the_cost_of_the_engine(
     evidence = make_evidence(scenario, {"server": server(), "chat": request(status)}, {"server": log})
     plan = evidence.plan.model_copy(update={"withheld": ["sgl-kernel"]})
     assert judge(scenario, evidence.model_copy(update={"plan": plan})).verdict == verdict
+    assert judge(scenario, evidence).verdict == ("passed" if status == 200 else "other-failure")
 
 
 @pytest.mark.parametrize("symptom", [SYMPTOM, table("symptom", when=["chat.status == 500"])])
