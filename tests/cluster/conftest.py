@@ -18,8 +18,7 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _one_run_at_a_time(cluster, monkeypatch):
-    """Ray starts slowly on a busy machine, and a failed test's run would keep its node from the next."""
-    monkeypatch.setattr("tests.support.project.PATIENCE", 600)
+    """A failed test's run would keep its node from the next."""
     started, start = [], cluster.project.start
     monkeypatch.setattr(cluster.project, "start", lambda *words: started.append(start(*words)) or started[-1])
     yield

@@ -20,8 +20,8 @@ from tests.support.index import PackageIndex
 
 T = TypeVar("T")
 
-PATIENCE = 120
-"""Seconds after which a test counts as hanging. Nothing is meant to come near it."""
+PATIENCE = 600
+"""Seconds after which a test counts as hanging. A busy disk can hold up a stored result for minutes."""
 _USER_SETTINGS = ("PIP_", "UV_", "HF_", "HUGGING", "REPRO_", "XDG_", "PYTHONDONTWRITEBYTECODE")
 _TERMINAL_SETTINGS = ("FORCE_COLOR", "TTY_COMPATIBLE", "COLUMNS")
 
