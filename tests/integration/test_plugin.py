@@ -72,6 +72,7 @@ def test_verdicts_become_outcomes_and_results_under_xdist(project):
     ]
     assert len(list(project.results.glob("site/cells/*.html"))) == len(OUTCOMES)
     assert len(project.environments) == 1
+    assert list(project.root.glob("pytest-of-*"))
     # The command takes them for its own, and pytest does not take their copies for more scenarios.
     assert project.run("scenarios/1-passes", "--resume").cell["reused"]
     assert len(collected(project)) == len(OUTCOMES)

@@ -21,7 +21,7 @@ from tests.support.index import PackageIndex
 T = TypeVar("T")
 
 PATIENCE = 600
-"""Seconds after which a test counts as hanging. A busy disk can hold up a stored result for minutes."""
+"""Seconds after which a test counts as hanging. Nothing is meant to come near it."""
 _USER_SETTINGS = ("PIP_", "UV_", "HF_", "HUGGING", "REPRO_", "XDG_", "PYTHONDONTWRITEBYTECODE")
 _TERMINAL_SETTINGS = ("FORCE_COLOR", "TTY_COMPATIBLE", "COLUMNS")
 
@@ -124,6 +124,8 @@ class Project:
             "HF_HOME": str(self.root / "hf"),
             "HF_ENDPOINT": self.hub.url,
             "HF_HUB_DISABLE_TELEMETRY": "1",
+            # In the shared one, an inner pytest would first delete all that earlier test runs have left.
+            "PYTEST_DEBUG_TEMPROOT": str(self.root),
             "PIP_CONFIG_FILE": os.devnull,
             "PIP_INDEX_URL": self.index.url,
             "UV_NO_CONFIG": "1",
