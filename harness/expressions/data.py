@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Final
 
-from harness.expressions.errors import Undecided
+from harness.expressions.errors import Undecided, Unseen
 
 
 class Sentinel(enum.Enum):
@@ -15,7 +15,7 @@ class Sentinel(enum.Enum):
 
 
 UNKNOWN: Final = Sentinel.UNKNOWN
-"""Stands for a step that was never reached. Every use of it is unknown."""
+"""Stands for a step that was never reached, or for data that was not kept. Every use of it is unknown."""
 
 MISSING: Final = Sentinel.MISSING
 """Stands for a step skipped by its `if`. It acts as a missing last key."""
@@ -49,7 +49,7 @@ def present(value: object) -> Any:
 def admit(value: object, path: str) -> object:
     """Turn a value supplied by the caller into one that the evaluator works with."""
     if value is UNKNOWN:
-        raise Undecided(f"{path} was never reached")
+        raise Unseen(f"{path} was never reached" if path.isidentifier() else f"{path} was not kept")
     if value is MISSING:
         return Absent(f"{path} is missing")
     if callable(value):

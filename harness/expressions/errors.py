@@ -12,6 +12,10 @@ class Undecided(Exception):
     """The third truth value. It travels as an exception so that no operator can mistake it for data."""
 
 
+class Unseen(Undecided):
+    """The data may well exist, so it must not be taken for missing."""
+
+
 def no_such(kind: str, name: str, valid: Iterable[str]) -> str:
     """The message for a name that does not exist, with the nearest one that does."""
     choices = sorted(valid)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from harness.expressions.data import Absent, follow, need_list, need_number, present, to_text
-from harness.expressions.errors import Undecided
+from harness.expressions.errors import Undecided, Unseen
 from harness.expressions.predicates import apply_test
 
 Attribute = str | int | None
@@ -32,6 +32,8 @@ def pluck(items: object, attribute: Attribute, default: object = Absent("no defa
     for item in need_list(items):
         try:
             value = follow(item, attribute, "item")
+        except Unseen:
+            raise
         except Undecided:
             value = default
         found.append(default if isinstance(value, Absent) else value)
