@@ -3,6 +3,7 @@
 from harness.expressions.data import MISSING, UNKNOWN
 from harness.expressions.errors import ExpressionError
 from harness.expressions.expression import Expression, Outcome
+from harness.expressions.shapes import Shape
 from harness.expressions.templates import render, render_text, template_references
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "Expression",
     "ExpressionError",
     "Outcome",
+    "Shape",
     "render",
     "render_text",
     "template_references",

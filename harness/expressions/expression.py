@@ -8,6 +8,7 @@ from jinja2 import nodes
 from harness.expressions import syntax
 from harness.expressions.errors import ExpressionError, Undecided, no_such
 from harness.expressions.evaluator import Evaluator
+from harness.expressions.shapes import Shape, shape_of
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,13 @@ class Expression:
         tree = syntax.parse(self.source)
         object.__setattr__(self, "_tree", tree)
         object.__setattr__(self, "references", frozenset(syntax.references(tree)))
+
+    def check_keys(self, shapes: Mapping[str, Shape]) -> None:
+        """Raise ExpressionError if it reads a key that data of these shapes cannot have."""
+        try:
+            shape_of(self._tree, shapes)
+        except ExpressionError as error:
+            raise ExpressionError(f"in {self.source.strip()!r}: {error}") from None
 
     def evaluate(self, names: Mapping[str, object]) -> Outcome:
         """Whether the expression holds. Missing data, or data of the wrong shape, makes it unknown."""

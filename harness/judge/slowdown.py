@@ -34,7 +34,8 @@ def judge_rounds(
         math.log(ours) - math.log(theirs) for ours, theirs in zip(values, baseline_values, strict=True)
     ]
     mean, margin = statistics.fmean(changes), _LOOKS[rounds] * statistics.stdev(changes) / math.sqrt(rounds)
-    worsening, limit = mean if slowdown.better == "lower" else -mean, math.log1p(slowdown.tolerance)
+    worse = 1 if slowdown.better == "lower" else -1
+    worsening, limit = worse * mean, worse * math.log1p(worse * slowdown.tolerance)
     holds = None if abs(worsening - limit) <= margin else worsening > limit
     if holds is None and rounds < max(_LOOKS):
         return None

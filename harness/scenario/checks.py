@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator
 
 from harness.errors import UsageError, suggest
-from harness.expressions import Expression, ExpressionError, template_references
+from harness.expressions import Expression, ExpressionError, Shape, template_references
 from harness.models import check_model
 from harness.scenario.format import Scenario
 from harness.scenario.launch import Launch
 from harness.scenario.planning import RESERVED_NAMES, STEP_FUNCTIONS, Facts, installed_among, make_plan
-from harness.scenario.steps import RequestStep, RunStep, ServeStep, evidence_keys
+from harness.scenario.steps import RequestStep, RunStep, ServeStep, evidence_shape
 from harness.versions import Range, Target
 
 _ENGINES = ("vllm", "sglang")  # One may be installed as a dependency of the target.
@@ -85,7 +85,9 @@ def _template_names(scenario: Scenario) -> Iterator[Problem]:
 
 def _conditions(scenario: Scenario) -> Iterator[Problem]:
     document = scenario.document
-    steps = {step.id: evidence_keys(step) for step in document.steps if step.id}
+    steps = {step.id: evidence_shape(step) for step in document.steps if step.id}
+    shapes = {**_template_shapes(scenario), **steps}
+    unread = {step.id for step in document.steps if isinstance(step, RunStep) and step.result is None}
     known = {*RESERVED_NAMES, *_all_vars(scenario), *steps}.difference(STEP_FUNCTIONS)
     for key, condition in document.expressions.items():
         for name, field in sorted(condition.references, key=str):
@@ -95,8 +97,23 @@ def _conditions(scenario: Scenario) -> Iterator[Problem]:
                 yield key, f"the step {name!r} has `count`, so {field!r} is in each of its `responses`."
             elif name in steps and field is not None and field not in steps[name]:
                 yield key, f"the step {name!r} has no {field!r}. {suggest(field, steps[name])}"
+            elif name in unread and field == "json":
+                yield key, f"the step {name!r} has no 'json' without `result`. Name the file that it writes."
             elif name not in steps and (variant := _variant_without(name, scenario, condition)):
                 yield key, f"the variant {variant!r} has no {name!r}. Add it there, or give a `default`."
+        try:
+            condition.check_keys(shapes)
+        except ExpressionError as error:
+            yield key, str(error)
+
+
+def _template_shapes(scenario: Scenario) -> dict[str, Shape]:
+    steps = zip(scenario.step_ids, scenario.document.steps, strict=True)
+    return {
+        "vars": dict.fromkeys(_all_vars(scenario)),
+        "models": {role: {} for variant in scenario.variants.values() for role in variant.models},
+        "ports": {step_id: {} for step_id, step in steps if isinstance(step, ServeStep)},
+    }
 
 
 def _variant_without(name: str, scenario: Scenario, condition: Expression) -> str | None:

@@ -153,12 +153,18 @@ class Slowdown(Table):
             raise ValueError('must stay the same from run to run. Name a release, as in "vllm==0.8.0"')
         return baseline
 
+    @model_validator(mode="after")
+    def _check_tolerance(self) -> Self:
+        if self.better == "higher" and self.tolerance >= 1:
+            raise ValueError("no number falls by 100% or more. Give a `tolerance` below 1, such as 0.1")
+        return self
+
     def __str__(self) -> str:
         return f"{self.measure.source} is over {self.tolerance * 100:g}% worse than on {self.baseline}"
 
 
 class Document(Table):
-    format: int
+    format: Annotated[int, Field(json_schema_extra={"const": FORMAT})]
     title: Words
     url: Words | None = None
     attempts: Annotated[int, Field(ge=1)] = 1

@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, Self
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from harness.errors import suggest
+from harness.expressions import Shape
 from harness.scenario.fields import Condition, Data, Identifier, Number, Ready, Variables, Words
 from harness.tomlfile import Table
 
@@ -96,6 +97,16 @@ class StopStep(_Step):
 _TABLES = (ServeStep, RunStep, RequestStep, WaitStep, MemoryStep, StopStep)
 _KINDS = {step.kind: step.__name__ for step in _TABLES}
 _LOAD_EVIDENCE = ("responses", "failed", "failed_share", "latency", "first_token", "seconds", "stacks")
+_TIMES: Shape = {key: {} for key in ("min", "mean", "p50", "p90", "p95", "p99", "max")}
+_INNER_SHAPES: dict[str, Shape] = {
+    "json": None,
+    "metrics": None,
+    "events": [None],
+    "tool_calls": [{"name": {}, "arguments": {}}],
+    "samples": [{"name": {}, "labels": None, "value": {}}],
+    "latency": _TIMES,
+    "first_token": _TIMES,
+}
 
 
 def _check_kind(value: object) -> object:
@@ -125,5 +136,12 @@ Step = Annotated[
 ]
 
 
-def evidence_keys(step: Step) -> tuple[str, ...]:
-    return _LOAD_EVIDENCE if isinstance(step, RequestStep) and step.count is not None else step.evidence
+def evidence_shape(step: Step) -> dict[str, Shape]:
+    if not isinstance(step, RequestStep) or step.count is None:
+        return _shape(*step.evidence)
+    response = _shape(*(key for key in step.evidence if key != "stacks"))
+    return {**_shape(*_LOAD_EVIDENCE), "responses": [response]}
+
+
+def _shape(*keys: str) -> dict[str, Shape]:
+    return {key: _INNER_SHAPES.get(key, {}) for key in keys}

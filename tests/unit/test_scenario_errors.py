@@ -83,10 +83,53 @@ def test_the_message_names_file_key_and_next_step(tmp_path, old, new, key, hint)
     assert hint in str(caught.value)
 
 
+def checking(tmp_path, condition):
+    steps = serve(), chat(), chat(id="load", count=2), step(id="script", run="true")
+    variant = table("variants.small", vars={"least": {"rate": 1}})
+    return load_text(tmp_path, scenario_text(variant, *steps, success(condition)))
+
+
+@pytest.mark.parametrize(
+    ("condition", "hint"),
+    [
+        ("load.latency.p75 < 1", "unknown field 'p75'"),
+        ("load.responses[-1].contnet", "did you mean 'content'"),
+        ("load.responses.content", "a list has no field 'content'"),
+        ("load.responses[1:] | map(attribute='faild') | list == []", "did you mean 'failed'"),
+        ("load.responses | selectattr('done') | rejectattr('stauts', 'eq', 200)", "did you mean 'status'"),
+        ("load.responses | map(attribute='tool_calls.0.function') | list", "unknown field 'function'"),
+        ("(load.responses | map(attribute='tool_calls') | first)[0].nmae", "did you mean 'name'"),
+        ("'a'.startswith((chat.samples | max(attribute='value'))['lables'].a)", "did you mean 'labels'"),
+        ("chat.text.choices is undefined", "unknown field 'choices'"),
+        ("ports.sever", "did you mean 'server'"),
+        ("vars.lest", "did you mean 'least'"),
+        ("script.json.rate > 1", "no 'json' without `result`"),
+    ],
+)
+def test_an_unknown_field_is_found_at_any_depth(tmp_path, condition, hint):
+    with pytest.raises(UsageError, match=rf"success.when\[0\]: .*{hint}"):
+        checking(tmp_path, condition)
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "chat.json.a.b[0].c and chat.events[0].a and chat.metrics.a and chat.samples[0].labels.a",
+        "load.responses | map(attribute='json.a.0.b') | selectattr('c') | sum(attribute='d')",
+        "chat.content[0].upper() and chat.text[:2].strip() and load.latency['p' ~ 50] > vars.least.rate",
+        "(chat.tool_calls | map(attribute='name', default={'a': 1}) | first).a",
+        "load.latency | items | selectattr('1', 'gt', 0) | map('first') | list",
+    ],
+)
+def test_what_the_engine_sends_may_have_any_field(tmp_path, condition):
+    assert checking(tmp_path, condition)
+
+
 def test_a_check_cannot_read_a_var_that_one_variant_lacks(tmp_path):
     def with_check(condition):
         variants = table("variants.large", vars={"least": 9}), table("variants.small")
-        return load_text(tmp_path, scenario_text(*variants, step(id="bench", run="true"), success(condition)))
+        bench = step(id="bench", run="true", result="out")
+        return load_text(tmp_path, scenario_text(*variants, bench, success(condition)))
 
     with pytest.raises(UsageError, match=r"success.when\[0\]: the variant 'small' has no 'least'"):
         with_check("bench.json.rate > least")

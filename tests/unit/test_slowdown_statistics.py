@@ -43,6 +43,25 @@ def test_higher_may_be_better():
     assert verdicts(1.3, 0.05, better="higher") == {"passed": 200}
 
 
+@pytest.mark.parametrize(
+    ("better", "value", "verdict"),
+    [
+        ("higher", 51, "passed"),
+        ("higher", 49, "reproduced"),
+        ("lower", 149, "passed"),
+        ("lower", 151, "reproduced"),
+    ],
+)
+def test_the_tolerance_is_a_share_of_the_baseline(better, value, verdict):
+    wanted = slowdown(better=better, tolerance=0.5)
+    assert judge_rounds(wanted, [value] * 5, [100] * 5, emulated=False).verdict == verdict
+
+
+def test_a_fall_that_cannot_happen_is_no_tolerance():
+    with pytest.raises(ValueError, match="below 1"):
+        slowdown(better="higher", tolerance=1)
+
+
 def test_a_machine_that_slows_down_is_no_slowdown():
     assert verdicts(1.0, 0.03, drift=1.2) == {"passed": 200}
 
