@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 _LARGEST_ANSWER = 16_000_000
 _LARGEST_TOTAL = 128_000_000  # Of all the answers of one step.
 _START_KEPT = 2_000  # Of an answer that goes past either. The rest is read, and only counted.
-_ARRIVALS_KEPT = 16
+_MOST_NOISE = 100_000  # Bytes of an answer that are no text. As evidence, each takes six.
+_CONTROL_BYTES = bytes(range(9)) + bytes(range(14, 32))
+_EXACT_ARRIVALS = 16
+_ARRIVAL_STEP = 1.02  # Later pieces count as one while their times differ by less than this factor.
 _URL_CHARACTERS = "/?&=%:@!$'()*+,;[]~"
 _OUR_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.EADDRNOTAVAIL)
 
@@ -66,19 +69,35 @@ class Exchange:
                 connection.shutdown(socket.SHUT_RDWR)
 
     def leave(self) -> None:
-        self.left = self.ended is None
+        self.left = self.left or self.ended is None
         self.hang_up()
+
+    def note_arrival(self) -> None:
+        """Any piece may be the first with text: a stream can begin with a long run of empty events."""
+        seconds = round(time.monotonic() - (self.started or 0), 6)
+        if len(self.arrivals) > _EXACT_ARRIVALS and seconds < self.arrivals[-1][1] * _ARRIVAL_STEP:
+            self.arrivals[-1] = len(self.body), self.arrivals[-1][1]
+        else:
+            self.arrivals.append((len(self.body), seconds))
 
     def record(self) -> dict[str, object]:
         ended, now = self.ended, time.monotonic()
+        body = bytes(self.body)
+        received = len(body) + self.dropped
+        if (
+            len(body) - len(body.decode(errors="ignore").encode().translate(None, _CONTROL_BYTES))
+            > _MOST_NOISE
+        ):
+            body = body[:_START_KEPT]
         return {
             "status": self.status,
             "content_type": self.content_type,
-            "text": bytes(self.body).decode(errors="replace"),
+            "text": body.decode(errors="replace"),
             "timed_out": ended is None,
             "problem": self.problem if ended and not self.left else None,
             "left": self.left,
-            "dropped": self.dropped,
+            "dropped": received - len(body),
+            "received": received,
             "arrivals": [*self.arrivals],
             "seconds": (ended or now) - (self.started or now),
         }
@@ -126,7 +145,7 @@ class Batch:
         """Send no more, and give what has come so far."""
         with self._lock:
             self._waiting.clear()
-        return [exchange.record() for exchange in self._exchanges]
+            return [exchange.record() for exchange in self._exchanges]
 
     def hang_up(self) -> None:
         with self._lock:
@@ -169,7 +188,15 @@ class Batch:
         import http.client
         from urllib.parse import quote
 
-        with connect(self._port, timeout=None) as connection:
+        try:
+            connection = connect(self._port, timeout=self._leave_after)
+        except socket.timeout as error:
+            if error.errno:  # The kernel gave up, not we.
+                raise
+            exchange.left = True  # The server's queue is full, and there is nothing yet to hang up.
+            return
+        with connection:
+            connection.settimeout(None)
             exchange.connection = connection
             if exchange.left:
                 return
@@ -203,5 +230,5 @@ class Batch:
                 return
             self._received += len(chunk)
             exchange.body += chunk
-        if len(exchange.arrivals) < _ARRIVALS_KEPT and not exchange.body.startswith(b"{"):
-            exchange.arrivals.append((size, round(time.monotonic() - (exchange.started or 0), 6)))
+        if not exchange.body.startswith(b"{"):
+            exchange.note_arrival()

@@ -47,7 +47,7 @@ def response_fields(response: Response) -> dict[str, object]:
         "timed_out": response.timed_out,
         "left": response.left,
         "cut": response.status is not None and response.problem is not None,
-        "failed": not response.left and not (response.is_whole and (response.status or 0) < 400),
+        "failed": (response.status or 0) >= 400 or not (response.is_whole or response.left),
         "seconds": response.seconds,
         "bytes": response.size,
         "truncated": response.truncated,

@@ -12,15 +12,15 @@ def metric_fields(response: Response) -> dict[str, object]:
         return {}
     from prometheus_client.parser import text_string_to_metric_families
 
-    try:
-        samples = [
-            item for family in text_string_to_metric_families(response.text) for item in family.samples
-        ]
-    except (ValueError, IndexError):
-        return {}
+    # Told that a metric is a counter, the parser would add _total to a name that lacks it.
+    untyped = "\n".join(line for line in response.text.split("\n") if not line.lstrip().startswith("#"))
     sums: dict[str, float] = defaultdict(float)
-    for sample in samples:
-        sums[sample.name] += sample.value
+    try:
+        samples = [item for family in text_string_to_metric_families(untyped) for item in family.samples]
+        for sample in samples:
+            sums[sample.name] += sample.value
+    except (ValueError, IndexError, OverflowError):
+        return {}
     return {
         "metrics": dict(sums),
         "samples": [{"name": item.name, "labels": item.labels, "value": item.value} for item in samples],

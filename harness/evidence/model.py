@@ -24,8 +24,10 @@ class Response(_Record):
     """The client hung up, as its step asked."""
     dropped: int = 0
     """How many bytes came after `text`, and were not kept."""
+    received: int | None = None
+    """How many bytes came in all. `text` cannot tell, if they were not UTF-8."""
     arrivals: list[tuple[int, float]] = Field(default_factory=list)
-    """For the first pieces of a stream: how many bytes had come, after how many seconds."""
+    """For the pieces of a stream: how many bytes had come, after how many seconds."""
 
     @property
     def is_whole(self) -> bool:
@@ -37,7 +39,7 @@ class Response(_Record):
 
     @property
     def size(self) -> int:
-        return len(self.text.encode(errors="replace")) + self.dropped
+        return self.received or len(self.text.encode(errors="replace")) + self.dropped
 
 
 class Stack(_Record):

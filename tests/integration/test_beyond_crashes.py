@@ -4,6 +4,9 @@ from tests.support.scenarios import chat, expecting, scenario_text, serve, step,
 
 HOUR = 3600
 STREAMED = {"stream": True}
+NEVER_ACCEPTS = (
+    "import socket, signal; s = socket.create_server(('127.0.0.1', {{ port }}), backlog=1); signal.pause()"
+)
 
 
 def until_open_streams(count):
@@ -42,6 +45,11 @@ PASSING = {
         serve("hang"),
         chat(leave_after=0.1, count=2),
         success("chat.responses | map(attribute='left') | list == [true, true] and chat.failed == 0"),
+    ),
+    "a-client-leaves-a-server-whose-queue-is-full": scenario_text(
+        step(id="server", serve=f'exec python -c "{NEVER_ACCEPTS}"', ready=False, may_fail=True),
+        chat(leave_after=0.1, count=4),
+        success("chat.responses | selectattr('left') | rejectattr('timed_out') | list | length == 4"),
     ),
     "a-request-runs-beside-later-steps": scenario_text(
         serve("--together 2"),

@@ -4,10 +4,12 @@ import json
 
 import pytest
 
+from harness.driver import client
 from harness.evidence import Response
 from harness.evidence.answers import response_fields
 from harness.evidence.loads import load_fields
-from harness.scenario.steps import RequestStep
+from harness.expressions import Expression
+from harness.scenario.steps import RequestStep, evidence_shape
 
 
 def fields(text, **more):
@@ -99,9 +101,14 @@ def test_metrics_are_summed_over_their_labels():
     assert fields(PAGE)["samples"][1] == {"name": "a:b", "labels": {"x": "2"}, "value": 2}
 
 
+def test_a_metric_keeps_the_name_that_the_page_gives_it():
+    assert fields("# TYPE requests counter\nrequests 7\n")["metrics"] == {"requests": 7}
+
+
 def test_half_a_page_of_metrics_or_a_broken_one_gives_none():
     assert "metrics" not in fields(PAGE, problem="IncompleteRead")
     assert "metrics" not in fields(PAGE + "a{ one two\n")
+    assert "metrics" not in fields(PAGE + f"a {'9' * 400}\n")
 
 
 def test_percentiles_are_those_of_the_requests_that_succeeded():
@@ -116,3 +123,43 @@ def test_percentiles_are_those_of_the_requests_that_succeeded():
 def test_every_field_is_one_that_repro_check_knows():
     answers = (stream({"text": "a"}, arrivals=[(99, 1)]), fields(PAGE), fields("{}"))
     assert {key for answer in answers for key in answer} | {"stacks"} == set(RequestStep.evidence)
+    load, shape = load_fields(answers), evidence_shape(RequestStep(request="/", count=3))
+    assert set(load["latency"]) == set(shape["latency"])
+    assert set(answers[1]["samples"][0]) == set(shape["responses"][0]["samples"][0])
+
+
+@pytest.mark.parametrize(("status", "failed"), [(None, False), (200, False), (500, True)])
+def test_leaving_does_not_excuse_an_error_status(status, failed):
+    assert response_fields(Response(status=status, left=True))["failed"] is failed
+
+
+def test_an_answer_that_was_not_kept_is_not_left_out_of_a_list():
+    answers = [stream({"text": "a"}), fields("{", dropped=1)]
+    all_alike = Expression("answers | map(attribute='content') | unique | length == 1")
+    outcome = all_alike.evaluate({"answers": answers})
+    assert (outcome.holds, outcome.problem) == (None, "item.content was not kept")
+
+
+def test_the_first_token_is_timed_after_any_number_of_empty_events(monkeypatch):
+    exchange = client.Exchange()
+    exchange.status = 200
+    for number in range(1, 2001):
+        exchange.body += stream({"text": "a" if number >= 1000 else ""})["text"].encode()
+        with monkeypatch.context() as patch:
+            patch.setattr(client.time, "monotonic", lambda number=number: number / 100)
+            exchange.note_arrival()
+    seen = response_fields(Response(**exchange.record()))
+    assert seen["first_token_seconds"] == pytest.approx(10, rel=0.02)
+    assert len(exchange.arrivals) < 300
+
+
+@pytest.mark.parametrize(
+    ("body", "truncated"),
+    [(b"\xff" * 8, False), (b"\xff" * 10**6, True), (b"\0" * 10**6, True), ("é\n".encode() * 10**5, False)],
+    ids=["a little", "not UTF-8", "control bytes", "text"],
+)
+def test_bytes_that_are_no_text_are_counted_and_few_are_kept(body, truncated):
+    exchange = client.Exchange()
+    exchange.status, exchange.body = 200, bytearray(body)
+    seen = response_fields(Response(**exchange.record()))
+    assert (seen["bytes"], seen["truncated"]) == (len(body), truncated)
