@@ -1,8 +1,9 @@
 """Write releases.md, the table of what has run on emulated devices: `python docs/releases.py RESULTS...`."""
 
+import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from harness import locations
@@ -12,26 +13,39 @@ from harness.versions import Target
 
 _ENGINES = ("vllm-ascend", "sglang", "vllm")  # A target belongs to the first that it names.
 _VERDICTS = ("reproduced", "passed", "other-failure", "error")
+_SMOKE = "-smoke"
 _HEAD = """\
 # Releases that have run
 
 The newest verdict of each shipped scenario on each release, with no real device. `nox -s releases -- RESULTS`
-writes this page from the results of `nox -s catalog`. A smoke scenario passes only with the right greedy
-text. Other releases run through `--at`, and what the emulator lacks for one gives `error`.
+updates this page from results, such as those of `nox -s catalog`, and keeps the verdicts of cells that are not among
+them. A smoke scenario passes only with the right greedy text. Other releases run through `--at`, and what the
+emulator lacks for one gives `error`.
 
 | Target | Smoke | Bugs reproduced | Bugs absent | Other |
 |---|---|---|---|---|
 """
 
 
-def page(results: Iterable[Result], shipped: Sequence[str]) -> str:
-    """`results` come oldest first."""
-    newest: dict[str, dict[str, str]] = defaultdict(dict)
+def page(results: Iterable[Result], shipped: Sequence[str], present: str = "") -> str:
+    """`results` come oldest first, and are all newer than the `present` page."""
+    newest: dict[str, dict[str, str]] = defaultdict(dict, _read_rows(present))
     for result in results:
         if result.scenario in shipped and result.verdict in _VERDICTS and not result.hardware.needs_devices:
-            newest[result.target][result.scenario] = result.verdict
+            key = _SMOKE if result.scenario.endswith(_SMOKE) else result.scenario[:3]
+            newest[result.target][key] = result.verdict
     released = [target for target in newest if not Target.parse(target).unreleased]
     return _HEAD + "".join(_row(target, newest[target]) for target in sorted(released, key=_order))
+
+
+def _read_rows(text: str) -> Iterator[tuple[str, dict[str, str]]]:
+    for line in text.splitlines():
+        if line.startswith("| `"):
+            target, smoke, reproduced, passed, other = (part.strip(" `") for part in line.split("|")[1:-1])
+            verdicts = dict(re.findall(r"(\d+): ([\w-]+)", other))
+            verdicts |= dict.fromkeys(re.findall(r"\d+", reproduced), "reproduced")
+            verdicts |= dict.fromkeys(re.findall(r"\d+", passed), "passed")
+            yield target, verdicts | ({_SMOKE: smoke} if smoke else {})
 
 
 def _order(target: str) -> tuple[object, ...]:
@@ -41,10 +55,8 @@ def _order(target: str) -> tuple[object, ...]:
 
 
 def _row(target: str, verdicts: dict[str, str]) -> str:
-    smoke = [verdict for scenario, verdict in verdicts.items() if scenario.endswith("-smoke")]
-    bugs = sorted(
-        (scenario[:3], verdict) for scenario, verdict in verdicts.items() if "-smoke" not in scenario
-    )
+    smoke = [verdict for key, verdict in verdicts.items() if key == _SMOKE]
+    bugs = sorted(item for item in verdicts.items() if item[0] != _SMOKE)
     columns = (
         smoke,
         *([number for number, verdict in bugs if verdict == wanted] for wanted in _VERDICTS[:2]),
@@ -55,10 +67,11 @@ def _row(target: str, verdicts: dict[str, str]) -> str:
 
 def main(folders: Sequence[str]) -> None:
     results = [stored.result for stored in read_results(map(Path, folders)).results]
-    text = page(results, [folder.name for folder in locations.shipped_scenarios().iterdir()])
-    if text == _HEAD:
+    shipped = [folder.name for folder in locations.shipped_scenarios().iterdir()]
+    if page(results, shipped) == _HEAD:
         sys.exit("Those folders hold no result of a shipped scenario. Run `nox -s catalog` first.")
-    Path(__file__).with_suffix(".md").write_text(text, encoding="utf-8")
+    file = Path(__file__).with_suffix(".md")
+    file.write_text(page(results, shipped, file.read_text(encoding="utf-8")), encoding="utf-8")
 
 
 if __name__ == "__main__":

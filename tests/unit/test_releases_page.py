@@ -20,3 +20,13 @@ def test_it_has_the_newest_emulated_verdicts_of_shipped_scenarios_in_version_ord
         "| `vllm==0.9.1` |  | 005 |  |  |",
         "| `vllm==0.10.0` | passed |  |  | 005: other-failure |",
     ]
+    assert page([], [], present=text) == text
+
+
+def test_a_result_replaces_only_its_own_verdict(tmp_path):
+    MadeResults(tmp_path).add("vllm==0.9.1", "passed", scenario="005-a")
+    present = "| `vllm==0.9.1` | passed | 004, 005 | 007 | 008: error |"
+
+    text = page([item.result for item in read_results([tmp_path]).results], ["005-a"], present)
+
+    assert text.splitlines()[-1] == "| `vllm==0.9.1` | passed | 004 | 005, 007 | 008: error |"
