@@ -18,8 +18,8 @@ _HEAD = """\
 # Releases that have run
 
 The newest verdict of each shipped scenario on each release, with no real device. `nox -s releases -- RESULTS`
-updates this page from results, such as those of `nox -s catalog`, and keeps the verdicts of cells that are not among
-them. A smoke scenario passes only with the right greedy text. Other releases run through `--at`, and what the
+updates this page from results, such as those of `nox -s catalog`, and keeps the verdicts of other cells.
+A smoke scenario passes only with the right greedy text. Other releases run through `--at`, and what the
 emulator lacks for one gives `error`.
 
 | Target | Smoke | Bugs reproduced | Bugs absent | Other |

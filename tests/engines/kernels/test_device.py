@@ -115,6 +115,13 @@ def number_rows(pointer, rows):
         tl.store(pointer + row.to(tl.int64), row)
 
 
+@triton.jit
+def softplus(pointer):
+    offsets = tl.arange(0, 4)
+    values = tl.extra.libdevice.exp(tl.load(pointer + offsets))
+    tl.store(pointer + offsets, tl.extra.libdevice.log1p(values))
+
+
 class Triton(reference.KernelTest):
     @unittest.skipIf(triton.__version__.startswith("2."), "Triton 2 has no usable interpreter")
     def test_a_kernel_runs(self):
@@ -127,6 +134,22 @@ class Triton(reference.KernelTest):
         values = torch.zeros(4, dtype=torch.int32)
         number_rows[(1,)](values, 3)
         self.assertEqual(values.tolist(), [0, 1, 2, 0])
+
+    @unittest.skipIf(triton.__version__.startswith("2."), "Triton 2 keeps its own driver")
+    def test_the_driver_agrees_with_torch_and_lacks_the_rest(self):
+        properties = triton.runtime.driver.active.utils.get_device_properties(0)
+        self.assertEqual(
+            properties["multiprocessor_count"], torch.cuda.get_device_properties(0).multi_processor_count
+        )
+        with self.assert_lacks("mem_clock_rate"):
+            properties["mem_clock_rate"]
+
+    @unittest.skipIf(triton.__version__.startswith("2."), "Triton 2 has no usable interpreter")
+    def test_libdevice_computes(self):
+        values = torch.tensor([-30.0, -1.0, 0.0, 2.0])
+        expected = torch.nn.functional.softplus(values)
+        softplus[(1,)](values)
+        torch.testing.assert_close(values, expected, rtol=1e-5, atol=0)
 
     def test_bfloat16_is_refused(self):
         with self.assert_lacks("Triton kernel increment"):

@@ -6,19 +6,27 @@ import functools
 import threading
 from importlib import import_module
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
 from .. import journal
 from ..missing import Partial, missing
-from . import CAPABILITY, triton_loops
+from . import CAPABILITY, triton_libdevice, triton_loops
 
 # The interpreter computes in numpy, which has no such types, and takes their bits for integers.
 _WRONG_TYPES = ("bfloat16", "float8")
 _PROBE = f"{__package__}.triton_probe"
 # The interpreter keeps a kernel's place in its grid in a global.
 _ONE_AT_A_TIME = threading.RLock()
+
+_PROPERTIES = {"max_shared_mem": 166_912, "multiprocessor_count": 1, "warpSize": 32}
+
+
+class _Properties(dict[str, int]):
+    def __missing__(self, name: str) -> NoReturn:
+        journal.lacks(f"Triton's device property {name}")
+
 
 # What engines and Triton's decorators ask of the GPU driver while they are being imported.
 _DRIVER = Partial(
@@ -27,6 +35,7 @@ _DRIVER = Partial(
         "Triton's target", backend="cuda", arch=CAPABILITY[0] * 10 + CAPABILITY[1], warp_size=32
     ),
     get_benchmarker=lambda: missing("Triton autotuning"),
+    utils=Partial("Triton's driver.utils", get_device_properties=lambda device: _Properties(_PROPERTIES)),
 )
 
 
@@ -38,6 +47,7 @@ def patch(triton: ModuleType) -> None:
     triton.runtime.driver.set_active(_DRIVER)
     interpreter = import_module("triton.runtime.interpreter")
     triton_loops.install(interpreter)
+    triton_libdevice.install(interpreter)
     executor = interpreter.GridExecutor
     launch = executor.__call__
 
