@@ -3,6 +3,7 @@
 import difflib
 import enum
 import errno
+import os
 from collections.abc import Iterable
 
 
@@ -39,7 +40,8 @@ def suggest(wrong: str, valid: Iterable[str]) -> str:
 
 
 def explain_os_error(error: OSError) -> str:
-    where = f" at {error.filename}" if error.filename else ""
+    path = os.path.abspath(error.filename) if str(error.filename) in (".", "..") else error.filename
+    where = f" at {path}" if path else ""
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return (
             f"The disk is full{where}. Free some space, or point REPRO_CACHE and --results at a larger disk."
