@@ -3,8 +3,8 @@
 import difflib
 import enum
 import errno
-import os
 from collections.abc import Iterable
+from pathlib import Path
 
 
 class ExitCode(enum.IntEnum):
@@ -40,7 +40,7 @@ def suggest(wrong: str, valid: Iterable[str]) -> str:
 
 
 def explain_os_error(error: OSError) -> str:
-    path = os.path.abspath(error.filename) if str(error.filename) in (".", "..") else error.filename
+    path = Path(error.filename).resolve() if str(error.filename) in (".", "..") else error.filename
     where = f" at {path}" if path else ""
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return (
