@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 
 # After a server's death this adds to the last probe and the settling, and a cell must end within 2 s of it.
 _GRACE = 1.0  # For the remaining steps together: most of them fail at once, and that is evidence.
+# The request for a stack wakes a process from `signal.pause()`, and faulthandler can crash on frames that
+# another thread is changing. So a clean exit or a segmentation fault this soon after it may be our doing.
+_AFTER_ASKING = 1.0
+_EXITS_WE_CAN_CAUSE = (0, -11, 128 + 11)
 
 
 class StepsEnded(Exception):
@@ -39,6 +43,7 @@ class Watch:
         self.chores: list[Callable[[], None]] = []
         """Done after every pause."""
         self._stacks_file = stacks_file
+        self._asked = -math.inf
 
     @property
     def is_ending(self) -> bool:
@@ -69,6 +74,8 @@ class Watch:
                 server.has_died = self.saw_trouble = True
                 self.events.step(server.step["id"], exit_code=exit_code, died=time.monotonic())
                 self.blame_helper(server.step, f"exited with code {exit_code}")
+                if exit_code in _EXITS_WE_CAN_CAUSE and time.monotonic() < self._asked + _AFTER_ASKING:
+                    self._blame_asking(f"The server {server.step['id']!r}")
                 if not server.step["may_fail"]:
                     self.cutoff = min(self.cutoff, time.monotonic() + _GRACE)
 
@@ -76,9 +83,13 @@ class Watch:
         """Keep the stack of every Python process as the step's evidence."""
         stacks = take_stacks(self._stacks_file, descendants(os.getpid()), self.processes.pause)
         self.events.step(step["id"], stacks=stacks)
-        # faulthandler reads frames that another thread may be changing, and can crash on them.
+        if stacks:
+            self._asked = time.monotonic()
         if lost := [stack["pid"] for stack in stacks if not is_running(stack["pid"])]:
-            self.events.fault(f"The process {lost[0]} ended as it was asked for its stack. Run again.")
+            self._blame_asking(f"The process {lost[0]}")
+
+    def _blame_asking(self, who: str) -> None:
+        self.events.fault(f"{who} ended as it was asked for its stack. Run again.")
 
     def start(self, step: Step) -> int:
         try:

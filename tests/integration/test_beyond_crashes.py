@@ -5,7 +5,7 @@ from tests.support.scenarios import chat, expecting, scenario_text, serve, step,
 HOUR = 3600
 STREAMED = {"stream": True}
 NEVER_ACCEPTS = (
-    "import socket, signal; s = socket.create_server(('127.0.0.1', {{ port }}), backlog=1); signal.pause()"
+    "import socket, time; s = socket.create_server(('127.0.0.1', {{ port }}), backlog=1); time.sleep(1e6)"
 )
 
 
