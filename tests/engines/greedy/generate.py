@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -15,6 +16,8 @@ PROMPTS = (
     "To make bread, mix flour, water, salt and yeast in a large bowl. Knead the dough for ten minutes, then",
 )
 NEW_TOKENS = 24
+# vLLM 0.8.2 sometimes hangs as it shuts an engine down, so each is kept until the process is cut off.
+ENGINES: list[object] = []
 
 
 def with_transformers(model: str, dtype: str, prompts: list[list[int]]) -> list[list[int]]:
@@ -40,6 +43,7 @@ def with_vllm(model: str, dtype: str, prompts: list[list[int]]) -> list[list[int
         num_gpu_blocks_override=32,
         swap_space=0,
     )
+    ENGINES.append(engine)
     greedy = SamplingParams(temperature=0, max_tokens=NEW_TOKENS, ignore_eos=True)
     answers = engine.generate([{"prompt_token_ids": prompt} for prompt in prompts], greedy)
     return [list(answer.outputs[0].token_ids) for answer in answers]
@@ -57,9 +61,10 @@ def main() -> None:
     prompts = [tokenizer.encode(prompt) for prompt in PROMPTS]
     tokens = libraries[arguments.library](arguments.model, arguments.dtype, prompts)
     for answer in tokens:
-        print(repr(tokenizer.decode(answer)))
+        print(repr(tokenizer.decode(answer)), flush=True)
     arguments.result.write_text(json.dumps({"tokens": tokens, "emulated": "repro_emulator" in sys.modules}))
 
 
 if __name__ == "__main__":
     main()
+    os._exit(0)
