@@ -14,8 +14,14 @@ class Columns {
     this.first = 1;
     if (grid.querySelectorAll("tr").length * this.headings.length > MOST_CELLS) {
       grid.id = `table-${number}`;
+      // The browser restyles whatever a replaced sheet matched, so the rule for all cells has its own.
+      const hiding = new CSSStyleSheet();
+      hiding.replaceSync(`@media screen {
+        #${grid.id} tr { width: calc(var(--lead) + ${this.headings.length - 1} * var(--cell)); }
+        #${grid.id} tr > :not(.lead) { display: none; }
+      }`);
       this.sheet = new CSSStyleSheet();
-      document.adoptedStyleSheets = [...document.adoptedStyleSheets, this.sheet];
+      document.adoptedStyleSheets = [...document.adoptedStyleSheets, hiding, this.sheet];
       this.layOut(1, 1);
       grid.addEventListener("scroll", () => this.follow(), { passive: true });
       new ResizeObserver(() => this.follow()).observe(grid);
@@ -34,10 +40,10 @@ class Columns {
     if (right > this.grid.scrollLeft + room || right - width < this.grid.scrollLeft) {
       this.grid.scrollLeft = right - room;
     }
-    this.follow();
+    this.follow(1); // After a jump, spare columns can wait until the reader scrolls.
   }
 
-  follow() {
+  follow(spare = SPARE_COLUMNS) {
     const [width, room] = this.measure();
     if (!this.sheet || !width) return;
     const count = this.headings.length - 1;
@@ -46,7 +52,7 @@ class Columns {
     const needed = [Math.max(1, first - 1), Math.min(count, last + 1)]; // One more, for the Tab key.
     const isTooMany = this.last - this.first > last - first + 4 * SPARE_COLUMNS;
     if (needed[0] < this.first || needed[1] > this.last || isTooMany) {
-      this.layOut(Math.max(1, first - SPARE_COLUMNS), Math.min(count, last + SPARE_COLUMNS));
+      this.layOut(Math.max(1, first - spare), Math.min(count, last + spare));
     }
   }
 
@@ -54,8 +60,7 @@ class Columns {
     Object.assign(this, { first, last });
     const row = `#${this.grid.id} tr`;
     this.sheet.replaceSync(`@media screen {
-      ${row} { width: calc(var(--lead) + ${this.headings.length - 1} * var(--cell)); }
-      ${row} > :not(.lead):is(:nth-child(-n + ${first}), :nth-child(n + ${last + 2})) { display: none; }
+      ${row} > :nth-child(n + ${first + 1}):nth-child(-n + ${last + 1}) { display: block; }
       ${row} > :nth-child(${first + 1}) { margin-left: calc(${first - 1} * var(--cell)); }
     }`);
   }
