@@ -14,6 +14,7 @@ from harness.files import remove_tree
 from harness.hardware import Device
 
 DRIVER = locations.PACKAGE / "driver"
+CERTIFICATE_VARIABLES = ("ssl_cert_file", "ssl_cert_dir", "requests_ca_bundle", "curl_ca_bundle")
 
 
 class ImageFacts(BaseModel):
@@ -67,12 +68,17 @@ class Job:
 
     @property
     def tools(self) -> Path:
-        """Last on the steps' PATH, for what an environment lacks."""
+        """On the steps' PATH behind the environment's own folder, for what that lacks."""
         return self.folder / "tools"
 
     @property
     def shell_socket(self) -> Path:
         return self.temporary / "shell"
+
+    def add_tool(self, name: str, script: str) -> None:
+        self.tools.mkdir(exist_ok=True)
+        (self.tools / name).write_text(f"#!/bin/sh\n{script}\n")
+        (self.tools / name).chmod(0o755)
 
     def write(self, isolation: Mapping[str, object]) -> None:
         """Write the driver's input. `isolation` says what it has to set up from within."""

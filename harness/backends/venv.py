@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import shutil
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +21,8 @@ _TOOLKIT_VARIABLES = {
     "ascend": r"LD_LIBRARY_PATH|TOOLCHAIN_HOME|(ASCEND|ATB|ASDOPS)_\w+",
 }
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+# Installers name a Python with a long path on a second line, which the shell runs.
+_PYTHON_SCRIPT = re.compile(rb"#!(.*\n'''exec')?.*python")
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class VenvRuntime:
     sandbox: Sandbox
     cache_root: Path
     image: None = None
+    packages: Collection[str] = ()
 
     @property
     def python_version(self) -> str:
@@ -55,6 +59,9 @@ class VenvRuntime:
 
     @contextmanager
     def start(self, job: Job) -> Iterator[Driver]:
+        # Or `vllm serve`, on a release from before that command, would judge the host's vLLM.
+        for name in filter(_is_python_program_of_the_host, {*self.packages, "pip", "pip3"}):
+            job.add_tool(name, f"echo '{name}: not found in the environment' >&2; exit 127")
         # All of the cache: environments and uv's packages share their files through hard links.
         read_only = [self.cache_root, locations.PACKAGE, *job.read_only]
         with (
@@ -76,7 +83,14 @@ class VenvBackend:
     @contextmanager
     def open(self, lock: Lock) -> Iterator[VenvRuntime]:
         with self.venvs.open(lock) as venv:
-            yield VenvRuntime(venv, self.sandbox, self.venvs.cache.root)
+            yield VenvRuntime(venv, self.sandbox, self.venvs.cache.root, packages=lock.versions)
+
+
+def _is_python_program_of_the_host(name: str) -> bool:
+    if program := shutil.which(name, path=_SYSTEM_PATH):
+        with suppress(OSError), Path(program).open("rb") as stream:
+            return _PYTHON_SCRIPT.match(stream.read(500)) is not None
+    return False
 
 
 def _toolkit_variables(kind: str) -> dict[str, str]:

@@ -19,10 +19,12 @@ def doctor(as_json: options.AsJson = False) -> None:
     from harness.cli.progress import TerminalProgress
     from harness.cli.terminal import make_console, make_table, plain, print_json
     from harness.run import Bench
-    from harness.run.diagnosis import diagnose
+    from harness.run.diagnosis import GPUS_IN_DOCKER, diagnose
 
     bench = Bench(TerminalProgress())
-    findings, variants = list(diagnose(bench)), _variants(bench)
+    findings = list(diagnose(bench))
+    refusals = (finding.text for finding in findings if finding.subject == GPUS_IN_DOCKER and not finding.ok)
+    variants = _variants(bench, next(refusals, None))
     if as_json:
         print_json({"checks": [dataclasses.asdict(finding) for finding in findings], "variants": variants})
     else:
@@ -39,7 +41,7 @@ def doctor(as_json: options.AsJson = False) -> None:
         raise typer.Exit(ExitCode.ERROR)
 
 
-def _variants(bench: "Bench") -> list[dict[str, str | None]]:
+def _variants(bench: "Bench", why_no_gpus: str | None) -> list[dict[str, str | None]]:
     from harness.scenario import find_folders, load_scenario
 
     rows: list[dict[str, str | None]] = []
@@ -50,13 +52,10 @@ def _variants(bench: "Bench") -> list[dict[str, str | None]]:
             bench.progress.warn(str(error))
             continue
         for name, variant in variants.items():
-            rows.append(
-                {
-                    "scenario": folder.name,
-                    "variant": name,
-                    "lacks": bench.machine.why_not_held(variant.hardware),
-                }
-            )
+            hardware = variant.hardware
+            needs_gpus = hardware.needs_devices and hardware.kind == "cuda"
+            lacks = bench.machine.why_not_held(hardware) or (why_no_gpus if needs_gpus else None)
+            rows.append({"scenario": folder.name, "variant": name, "lacks": lacks})
     return rows
 
 

@@ -89,7 +89,11 @@ class _Export:
         if not self.no_lock:
             texts |= {"requirements.txt": self.requirements(), STARTUP_FILE: STARTUP_LINES}
         for name, text in texts.items():
-            (self.folder / name).write_text(self.bench.redactor.text(text), encoding="utf-8")
+            (self.folder / name).write_text(masked := self.bench.redactor.text(text), encoding="utf-8")
+            if masked != text:
+                self.bench.progress.warn(
+                    f"What looks like a credential is masked with * in {name}. Put back what the steps need."
+                )
 
     def add_models(self) -> tuple[dict[str, str], dict[str, OutsideModel]]:
         """Generated models are small, and travel in the folder."""
@@ -105,6 +109,10 @@ class _Export:
             else:
                 local = local_folder(source, scenario.folder)
                 outside[paths[name]] = OutsideModel(str(local or source), is_local=local is not None)
+                if local:
+                    self.bench.progress.warn(
+                        f"The model {local} is not copied. Send it too, and mend its path in README.md."
+                    )
         return paths, outside
 
     def add_source(self, name: str) -> str:

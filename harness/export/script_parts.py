@@ -22,6 +22,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from http.client import HTTPException
+from itertools import takewhile
 from pathlib import Path
 
 LOGS: dict[str, list[str]] = {}
@@ -31,6 +32,8 @@ STARTING: list[tuple[str, int, str | None, float]] = []
 BACKGROUND: list[threading.Thread] = []
 FAILURES: dict[str, str] = {}
 LONGEST_ANSWER = 20_000
+LONGEST_MESSAGE = 20  # In lines.
+FRAME = re.compile(r'File ".*", line \d+, in (\S+)')
 OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -189,13 +192,16 @@ def wait(seconds: float) -> None:
 
 def shows(lines: list[str], exception: str | None, message: str | None, function: str | None) -> bool:
     """Whether a traceback's last line fits, with the function among the frames since the last such line."""
+    name = (exception or "").rpartition(".")[2]
+    ending = re.compile(rf"\b(\w*(?:Error|Exception|Exit|Interrupt)|{name or 'Error'})(?::(.*)|$)")
     frames: list[str] = []
-    for line in lines:
-        if frame := re.search(r'File ".*", line \d+, in (\S+)', line):
+    for number, line in enumerate(lines):
+        if frame := FRAME.search(line):
             frames.append(frame[1])
-        elif frames and (end := re.search(r"\b(\w*(?:Error|Exception|Exit|Interrupt))(?::(.*)|$)", line)):
-            named = exception is None or exception.rpartition(".")[2] == end[1]
-            if named and (message or "") in (end[2] or "") and function in (None, *frames):
+        elif frames and not re.search(r"\braise [\w.]+$", line) and (end := ending.search(line)):
+            after = lines[number + 1 : number + LONGEST_MESSAGE]
+            text = "\n".join([end[2] or "", *takewhile(lambda later: not FRAME.search(later), after)])
+            if name in ("", end[1]) and (message or "") in text and function in (None, *frames):
                 return True
             frames = []
     return False
@@ -227,7 +233,7 @@ def main(
     seen += [any(re.search(pattern, "\n".join(lines), re.MULTILINE) for lines in logs)] if pattern else []
     failures = [f"{name} {how}" for name, how in FAILURES.items() if name not in may_fail]
     if seen and all(seen):
-        code, outcome = 1, "The symptom shows in the logs."
+        code, outcome = 1, f"The symptom shows in the logs{', if what follows holds too' * bool(also)}."
     elif failures:
         code, outcome = (
             2,

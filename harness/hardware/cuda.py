@@ -28,12 +28,13 @@ def _device(nvml: Any, number: int) -> Device:
         memory = nvml.nvmlDeviceGetMemoryInfo(handle)
     except nvml.NVMLError as error:  # One that has fallen off the bus keeps its number.
         return Device("cuda", f"unreadable-{number}", number, "GPU", 0, 0, fault=str(error))
-    return Device("cuda", uuid, number, model, memory.total, memory.used, _fault(nvml, handle))
+    is_split = _is_split(nvml, handle)
+    fault = "it is split by MIG, and only whole devices are leased" if is_split else None
+    return Device("cuda", uuid, number, model, memory.total, memory.used, fault, is_split)
 
 
-def _fault(nvml: Any, handle: object) -> str | None:
+def _is_split(nvml: Any, handle: object) -> bool:
     try:
-        partitioned = nvml.nvmlDeviceGetMigMode(handle)[0] == nvml.NVML_DEVICE_MIG_ENABLE
+        return bool(nvml.nvmlDeviceGetMigMode(handle)[0] == nvml.NVML_DEVICE_MIG_ENABLE)
     except nvml.NVMLError:  # Most devices do not have the feature.
-        return None
-    return "it is split by MIG, and only whole devices are leased" if partitioned else None
+        return False

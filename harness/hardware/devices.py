@@ -24,6 +24,8 @@ class Device:
     memory: int
     used: int
     fault: str | None = None
+    is_split: bool = False
+    """By MIG. That is how the machine is set up, so it counts as not having the device."""
 
     @property
     def trouble(self) -> str | None:

@@ -27,6 +27,18 @@ def _default_folder() -> Path:
     return Path(os.environ.get("REPRO_LEASES") or "/tmp/repro-matrix-leases")
 
 
+def _share(folder: Path) -> Path:
+    with suppress(FileExistsError):
+        folder.mkdir(parents=True)
+        folder.chmod(0o1777)
+    return folder
+
+
+def host_wide_file(name: str) -> Path:
+    """A file that every harness on this host can lock, whatever its user and its cache."""
+    return _share(_default_folder()) / name
+
+
 @dataclass(frozen=True)
 class Leases:
     """Take them in this order: host, devices, memory. Then no two cells can wait for each other."""
@@ -132,9 +144,7 @@ class Leases:
     @contextmanager
     def _queue(self, name: str) -> Iterator[None]:
         """One waiter at a time, or small cells could keep a large one out for ever."""
-        with suppress(FileExistsError):
-            self.folder.mkdir(parents=True)
-            self.folder.chmod(0o1777)
+        _share(self.folder)
         with hold(self.folder / f"queue-{name}", on_wait=self._announce):
             yield
 

@@ -67,12 +67,14 @@ class Machine:
 
 def is_large_enough(device: Device, hardware: Hardware) -> bool:
     # In decimal gigabytes, by which a "24 GB" card with 23,028 MiB has 24.
-    return device.memory >= max(1, (hardware.memory_gb or 0) * 1e9)
+    return not device.is_split and device.memory >= max(1, (hardware.memory_gb or 0) * 1e9)
 
 
 def describe(inventory: Inventory) -> str:
     counts = collections.Counter(
-        f"{device.model} of {device.memory / 1e9:.0f} GB" if device.memory else f"unreadable {device.model}"
+        f"{device.model} of {device.memory / 1e9:.0f} GB" + " split by MIG" * device.is_split
+        if device.memory
+        else f"unreadable {device.model}"
         for device in inventory.devices
     )
     return " and ".join(f"{count} x {what}" for what, count in counts.items()) or "none"

@@ -71,6 +71,7 @@ class Uv:
         variables: Mapping[str, str] | None = None,
     ) -> None:
         """Run uv, or raise SetupError. `doing` completes the sentence "Could not ..."."""
+        self._claim_packages()
         command = ["sh", "-c", _TETHER, "uv", uv.find_uv_bin(), "--color=never", "--no-progress", *arguments]
         redactor = Redactor.for_user(self.settings.urls)
         tail: collections.deque[str] = collections.deque(maxlen=_LINES_SHOWN)
@@ -92,6 +93,18 @@ class Uv:
             process.wait()
         if process.returncode:
             raise _failure(doing, "\n".join(tail))
+
+    def _claim_packages(self) -> None:
+        """uv empties the whole folder when it cleans, so it must not be one that the user had there."""
+        if (mark := self.packages.with_name(f"{self.packages.name}.ours")).exists():
+            return
+        names = [path.name for path in self.packages.glob("*")]
+        if names and "CACHEDIR.TAG" not in names and not mark.exists():  # Another run may just have begun.
+            raise SetupError(
+                f"{self.packages} holds files that are not ours. Point REPRO_CACHE at a folder of its own."
+            )
+        mark.parent.mkdir(parents=True, exist_ok=True)
+        mark.touch()
 
     def _variables(self) -> dict[str, str]:
         kept = {

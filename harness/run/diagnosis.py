@@ -10,6 +10,7 @@ from harness.hardware.machine import describe
 from harness.progress import format_bytes
 from harness.run.bench import Bench
 
+GPUS_IN_DOCKER = "GPUs in Docker"
 _ONE_ENVIRONMENT = 10e9
 _DEVICE_ADVICE = {
     "cuda": "For real CUDA variants, install NVIDIA's driver and check it with `nvidia-smi`.",
@@ -38,7 +39,7 @@ def diagnose(bench: Bench) -> Iterator[Finding]:
         ("Ascend", lambda bench: _devices(bench, "ascend"), False),
     ]
     if bench.machine.inventory("cuda").devices and bench.docker_answers:
-        checks.append(("GPUs in Docker", _nvidia_runtime, False))
+        checks.append((GPUS_IN_DOCKER, _nvidia_runtime, False))
     for subject, check, essential in checks:
         try:
             yield Finding(subject, True, check(bench), essential)

@@ -10,6 +10,7 @@ from packaging.requirements import Requirement
 from harness.backends import Runtime
 from harness.environment import Lock
 from harness.environment.request import name_of
+from harness.environment.resolver import today
 from harness.errors import SetupError
 from harness.run.bench import Bench
 from harness.run.cell import Cell
@@ -43,11 +44,19 @@ def place(cell: Cell, bench: Bench) -> Placement:
     official = None if cell.target.unreleased else bench.images.official(cell.target, cell.device, model)
     name, rule = official or (None, None)
     backend, note = choose_backend(cell, bench), None
-    by_default = rule and rule.default and not (cell.image or cell.base_image or cell.as_of)
+    # `latest` takes today's dependencies. Where there can be no lock, the image is as near as they come.
+    day = cell.environment.as_of
+    is_dated = day and not (rule and rule.no_lock and day >= today())
+    by_default = rule and rule.default and not (cell.image or cell.base_image or is_dated)
     if backend == "docker" and (cell.image == "official" or by_default):
         if name is None:
             raise SetupError(
                 f"No official image is known for {cell.target} on {cell.hardware}. Leave out --image."
+            )
+        if day := cell.scenario.environment(cell.variant).as_of:
+            raise SetupError(
+                f"The scenario needs dependencies as of {day}, and an official image has its own. "
+                "Pass --image built."
             )
         placement = _in_official_image(cell, name, bench)
         if not (difference := _difference(cell, placement.lock)):
@@ -57,7 +66,8 @@ def place(cell: Cell, bench: Bench) -> Placement:
             raise SetupError(f"{note} Pass --image built, or change the target.")
         note += " An image was built from the lock instead."
     if rule and rule.no_lock:
-        raise SetupError(f"{rule.no_lock} Run it with Docker, in the official image {name}.")
+        advice = f"Run it with Docker, in the official image {name}{', with no as-of day' * bool(is_dated)}."
+        raise SetupError(f"{rule.no_lock} {f'The official image {name} {difference}.' if note else advice}")
     lock = bench.locks.get(bench.lock_request(cell))
     if backend == "venv":
         return Placement(backend, lock, lambda: bench.venv_backend.open(lock))
@@ -80,6 +90,8 @@ def _difference(cell: Cell, lock: Lock) -> str | None:
 
     A verdict on other versions than the target's would be a wrong one.
     """
+    if (python := cell.environment.python) and not f"{lock.python}.".startswith(f"{python}."):
+        return f"has Python {lock.python}, and the cell needs {python}"
     for text in (*map(str, cell.target.pins), *cell.environment.add):
         requirement, found = Requirement(text), lock.versions.get(name_of(text))
         if found is None or not requirement.specifier.contains(found, prereleases=True):

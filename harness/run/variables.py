@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from harness import emulator
 from harness.backends import Job
+from harness.backends.base import CERTIFICATE_VARIABLES
 from harness.driver import stacks
 from harness.errors import SetupError
 from harness.hardware import VISIBILITY_VARIABLES
@@ -13,25 +14,17 @@ from harness.scenario.plan import PlannedRun, PlannedServe
 
 QUIET = {"DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 # With `network = true`, a step must be able to get out the way the user does.
-_WAY_OUT = (
-    "http_proxy",
-    "https_proxy",
-    "no_proxy",
-    "ssl_cert_file",
-    "ssl_cert_dir",
-    "requests_ca_bundle",
-    "curl_ca_bundle",
-    "hf_endpoint",
-)
+_WAY_OUT = ("http_proxy", "https_proxy", "no_proxy", "hf_endpoint", *CERTIFICATE_VARIABLES)
 
 
 def cell_variables(
     job: Job, hardware: Hardware, devices: Sequence[int], runtime: Mapping[str, str]
 ) -> dict[str, str]:
     """`devices` are the cell's, as the visibility variable names them. `runtime` is the environment's own."""
+    own, _, system = runtime.get("PATH", "").partition(os.pathsep)
     variables = {
         **runtime,
-        "PATH": os.pathsep.join(filter(None, [runtime.get("PATH"), str(job.tools)])),
+        "PATH": os.pathsep.join(filter(None, [own, str(job.tools), system])),
         "HOME": str(job.home),
         "TMPDIR": str(job.temporary),
         "USER": "repro",

@@ -2,6 +2,7 @@
 ARG BASE={{ base }}
 FROM $BASE
 ENV PYTHONUNBUFFERED=1
+RUN command -v python || ln -s "$(command -v python3)" /usr/local/bin/python
 COPY . /repro/
 WORKDIR /repro/scenario
 ENTRYPOINT []

@@ -153,3 +153,36 @@ def test_a_shell_opens_in_the_image(project, base):
     outcome = project.repro("shell", folder, "--base-image", base)
 
     assert (outcome.code, outcome.out.splitlines()[-1]) == (5, "in /opt/repro")
+
+
+def test_another_build_of_the_same_torch_gets_its_own_layer(project, base):
+    logs = []
+    for build in ("first", "second"):
+        project.index.withdraw("torch==2.0")
+        project.index.publish("torch==2.0", files={"build.py": f"print({build!r})"})
+        project.variables["REPRO_CACHE"] = str(project.root / build)
+        logs.append(
+            project.run_text(
+                script_scenario("python -m build"), "--at=torch==2.0", "--base-image", base
+            ).cell.log()
+        )
+    for build in ("second", "first"):
+        project.variables["REPRO_CACHE"] = str(project.root / build)
+        project.repro("gc")
+
+    assert logs == ["first\n", "second\n"]
+
+
+def test_a_step_finds_nested_links_its_certificates_and_its_user(project, base, tmp_path):
+    (tmp_path / "blob").write_text("linked\n")
+    (tmp_path / "model/inner").mkdir(parents=True)
+    (tmp_path / "model/inner/config.json").symlink_to("../../blob")
+    (tmp_path / "authority.pem").write_text("trusted\n")
+    project.variables["CURL_CA_BUNDLE"] = str(tmp_path / "authority.pem")
+    look_up = "import grp, os, pwd; pwd.getpwuid(os.getuid()); grp.getgrgid(os.getgid())"
+    command = f"cat {{{{ model }}}}/inner/config.json $CURL_CA_BUNDLE && python -c '{look_up}'"
+    parts = table("variants.one", model=str(tmp_path / "model")), table("environment", network=True)
+
+    cell = project.run_text(script_scenario(command, *parts), "--base-image", base).cell
+
+    assert (cell["verdict"], cell.log()) == ("passed", "linked\ntrusted\n")

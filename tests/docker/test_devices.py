@@ -63,6 +63,8 @@ def test_real_devices_choose_docker_and_a_missing_nvidia_runtime_is_an_error(wit
     assert (outcome.code, outcome.cell["verdict"], outcome.cell["backend"]) == (3, "error", "docker")
     assert "Install the NVIDIA Container Toolkit" in outcome.cell["reason"]
     assert containers() == []
+    variants = with_gpu.repro("doctor", "--json").json["variants"]
+    assert "Toolkit" in next(row["lacks"] for row in variants if row["scenario"] == "900-test")
 
 
 def test_a_cell_runs_in_the_official_image(project, official):
@@ -92,3 +94,26 @@ def test_an_official_image_with_other_versions_is_never_judged(project, official
     assert "has engine 1.0, and the cell needs engine==2.0" in asked_for["reason"]
     assert (by_default["verdict"], by_default.log()) == ("passed", "2.0\n")
     assert "built from the lock instead" in by_default.result["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("wish", "words"), [({"as_of": "2024-07-01"}, "as of 2024-07-01"), ({"python": "3.8"}, "needs 3.8")]
+)
+def test_an_official_image_never_stands_in_for_another_day_or_python(project, official, wish, words):
+    text = script_scenario("true", table("versions", reported="engine==1.0"), table("environment", **wish))
+
+    asked_for = project.run_text(text, "--image=official").cell
+    by_default = project.run_text(text, "--backend=docker").cell
+
+    assert (asked_for["verdict"], words in asked_for["reason"]) == ("error", True)
+    assert official not in str(by_default.result["image"])
+
+
+def test_latest_runs_in_the_official_image_where_it_can_have_no_lock(project, official):
+    rules = project.images / "docker/images.toml"
+    rules.write_text(rules.read_text() + '\nno_lock = "Its kernels are gone."')
+    project.index.withdraw("engine==2.0")
+
+    cell = project.run_text(script_scenario("true"), "--at=engine==latest", "--backend=docker").cell
+
+    assert (cell["verdict"], cell.result["image"]["name"]) == ("passed", f"{official}:v1.0")

@@ -2,6 +2,7 @@
 
 import os
 
+from harness.backends.docker.owned import keeping
 from harness.backends.docker.request import JOB_LABEL
 from tests.support.project import eventually
 from tests.support.scenarios import script_scenario, table
@@ -58,3 +59,13 @@ def test_a_container_that_was_created_but_never_started_is_swept(project, base, 
     assert containers() == []
     assert api.inspect_container(stranger)["State"]["Status"] == "created"
     api.remove_container(stranger)
+
+
+def test_gc_keeps_an_image_that_a_run_with_another_cache_has_opened(project, base, api, monkeypatch):
+    image = project.run_text(script_scenario("true"), "--base-image", base).cell.result["image"]
+    monkeypatch.setenv("REPRO_LEASES", project.environ["REPRO_LEASES"])
+
+    with keeping(image["name"].rpartition(":")[2]):
+        project.repro("gc")
+
+    assert image["id"] in image_ids(api)

@@ -154,3 +154,23 @@ def test_an_exported_script_leaves_measures_and_stops_as_the_steps_do(project):
 
     assert (done.returncode, "control | 200" in done.stdout) == (0, True), done.stdout
     assert float(done.stdout.split("server holds ")[1].split()[0]) > 1
+
+
+def test_gc_leaves_a_folder_named_packages_that_is_not_ours(project):
+    (project.cache / "packages").mkdir(parents=True)
+    (project.cache / "packages/thesis.txt").write_text("mine")
+
+    outcome = project.repro("gc")
+
+    assert (outcome.code, "not ours" in outcome.err) == (3, True)
+    assert (project.cache / "packages/thesis.txt").read_text() == "mine"
+
+
+def test_an_export_says_what_it_masked_and_what_it_left_behind(project, tmp_path):
+    (model := tmp_path / "weights").mkdir()
+    text = script_scenario("echo redis://user:word@127.0.0.1/", table("variants.one", model=str(model)))
+
+    warnings = " ".join(project.repro("export", project.scenario("one", text)).err.split())
+
+    assert "masked with * in reproduce.py" in warnings
+    assert "is not copied" in warnings

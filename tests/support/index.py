@@ -60,6 +60,10 @@ class PackageIndex(LoopbackServer):
                 entry["upload-time"] = f"{uploaded}Z" if "T" in uploaded else f"{uploaded}T12:00:00Z"
             self._pages[name].append(entry)
 
+    def withdraw(self, pin: str) -> None:
+        name, version = pin.split("==")
+        self._pages[name] = [entry for entry in self._pages[name] if f"-{version}" not in entry["filename"]]
+
     @property
     def downloads(self) -> list[str]:
         return [unquote(path.removeprefix("/files/")) for path in self.requests if path.startswith("/files/")]

@@ -112,6 +112,7 @@ def test_a_lost_gpu_does_not_hide_the_others(monkeypatch):
     assert "lost" in lost.fault
     assert sound == Device("cuda", "GPU-1", 1, "H100", 80 << 30, 1 << 29)
     assert "MIG" in split.fault
+    assert "H100 of 86 GB split by MIG" in machine(split).why_not_held(Hardware(kind="cuda"))
 
 
 def test_a_card_holds_what_its_box_says():

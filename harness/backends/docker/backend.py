@@ -1,6 +1,5 @@
 """Run cells in an image of ours, or in an engine's official one."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -17,6 +16,7 @@ from harness.backends.docker.builder import Base, Builder
 from harness.backends.docker.containers import remove_abandoned, run_container
 from harness.backends.docker.contents import Contents, read_contents
 from harness.backends.docker.engine import Engine
+from harness.backends.docker.host_files import certificates, with_link_targets, write_accounts
 from harness.backends.docker.request import Host, calling_user, container_request
 from harness.environment import Lock
 from harness.environment.lock import LockedPackage
@@ -48,13 +48,13 @@ class DockerRuntime:
 
     @contextmanager
     def start(self, job: Job) -> Iterator[Driver]:
-        job = replace(
-            job, read_only=[DRIVER, emulator.RUNTIME, *job.read_only, *_link_targets(job.read_only)]
-        )
+        wanted = with_link_targets([*job.read_only, *(certificates() if job.network else ())])
+        job = replace(job, read_only=[DRIVER, emulator.RUNTIME, *wanted])
         job.write({"own_network": False, "own_mounts": False})
-        if self.bytecode is None:
-            _offer_python(job, self.contents.python)
-        host = Host(calling_user(rootless=self.engine.is_rootless), usable_memory() // 2)
+        if self.bytecode is None:  # Some official images have `python3` alone.
+            job.add_tool("python", f'exec {self.contents.python} "$@"')
+        user = calling_user(rootless=self.engine.is_rootless)
+        host = Host(user, usable_memory() // 2, accounts=write_accounts(job, user, self.contents.accounts))
         writable = [self.bytecode] if self.bytecode else []
         with (
             sweeping_bytecode(self.bytecode, job),
@@ -120,17 +120,3 @@ def lock_of(official: Base, target: str) -> Lock:
 
 def _digest_or_id(image: dict[str, Any]) -> str:
     return str(next(iter(image.get("RepoDigests") or ()), image["Id"]))
-
-
-def _link_targets(folders: Sequence[Path]) -> list[Path]:
-    """A model's folder may hold links to files elsewhere, which must be mounted too."""
-    links = (path for folder in folders if folder.is_dir() for path in folder.iterdir() if path.is_symlink())
-    return [Path(os.path.normpath(link.parent / link.readlink())) for link in links if link.exists()]
-
-
-def _offer_python(job: Job, python: str) -> None:
-    """Some official images have `python3` alone, and steps are promised `python`."""
-    script = job.tools / "python"
-    job.tools.mkdir()
-    script.write_text(f'#!/bin/sh\nexec {python} "$@"\n')
-    script.chmod(0o755)

@@ -16,7 +16,7 @@ from docker.errors import DockerException
 from harness.backends.docker.contents import Contents
 from harness.backends.docker.context import check_glibc, layer_files, stream_context
 from harness.backends.docker.engine import Engine, explained
-from harness.backends.docker.owned import REPOSITORY
+from harness.backends.docker.owned import REPOSITORY, keeping
 from harness.cache import Cache
 from harness.digests import digest_value
 from harness.environment import Lock
@@ -82,8 +82,8 @@ class Builder:
         chain = [Link(digest_value(dockerfile), f"Python {lock.python} on {base.name}", dockerfile)]
         if shared := [package for package in lock.packages if is_shared(package.name)]:
             dockerfile = self.catalog.dockerfile("layer", parent=chain[-1].name)
-            # By pin: two locks may list the same files of a release among different others.
-            key = digest_value([dockerfile, [package.pin for package in shared]])
+            # With hashes: a vendor's index can hold another build under the same version.
+            key = digest_value([dockerfile, [(package.requirement, package.build_env) for package in shared]])
             label = f"torch {lock.versions.get('torch', '')} and its libraries"
             chain.append(Link(key, label, dockerfile, lambda: layer_files(venv(), shared=True)))
         dockerfile = self.catalog.dockerfile("layer", parent=chain[-1].name)
@@ -95,13 +95,16 @@ class Builder:
 
     @contextmanager
     def _open_link(self, link: Link) -> Iterator[Path]:
-        with self.cache.entry(
-            "images",
-            link.key,
-            lambda _: self._build(link),
-            label=link.label,
-            is_intact=lambda _: self.engine.find_image(link.name) is not None,
-        ) as folder:
+        with (
+            keeping(link.key),
+            self.cache.entry(
+                "images",
+                link.key,
+                lambda _: self._build(link),
+                label=link.label,
+                is_intact=lambda _: self.engine.find_image(link.name) is not None,
+            ) as folder,
+        ):
             yield folder
 
     def _build(self, link: Link) -> None:

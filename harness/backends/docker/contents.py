@@ -26,6 +26,10 @@ packages = {{found.metadata["Name"]: found.version for found in first_wins}}
 print("\\n{_MARK}" + json.dumps({{
     "python": sys.executable, "python_version": platform.python_version(), "architecture": platform.machine(),
     "glibc": platform.libc_ver()[1], "packages": packages, "variables": dict(os.environ),
+    "accounts": {{
+        path: open(path, errors="replace").read()
+        for path in ("/etc/passwd", "/etc/group") if os.path.isfile(path)
+    }},
 }}))
 """
 _OF_THE_PROBE = ("HOME", "HOSTNAME", "PWD", "OLDPWD", "SHLVL", "_", "NVIDIA_VISIBLE_DEVICES")
@@ -39,6 +43,8 @@ class Contents:
     glibc: str
     packages: dict[str, str]
     variables: dict[str, str]
+    accounts: dict[str, str]
+    """The text of /etc/passwd and /etc/group."""
 
 
 def read_contents(

@@ -1,13 +1,20 @@
 """The images that the cache answers for. One is ours only if it has our name and the cache has its entry."""
 
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 
 from docker.errors import APIError, NotFound
 
 from harness.backends.docker.engine import Engine
 from harness.errors import SetupError
+from harness.files import hold, hold_if_free
+from harness.hardware.leases import host_wide_file
 
 REPOSITORY = "repro-matrix"
+
+
+def keeping(key: str) -> AbstractContextManager[None]:
+    """Keep an image from every cache's eviction: caches on one host share an engine and its names."""
+    return hold(host_wide_file(f"image-{key}"), shared=True)
 
 
 class OwnedImages:
@@ -28,7 +35,10 @@ class OwnedImages:
         Without force, the engine keeps one that a container or another name uses.
         """
         try:
-            self._engine.api.remove_image(f"{REPOSITORY}:{key}", force=False)
+            with hold_if_free(host_wide_file(f"image-{key}")) as unused:
+                if not unused:
+                    return False
+                self._engine.api.remove_image(f"{REPOSITORY}:{key}", force=False)
         except NotFound:
             pass
         except (APIError, SetupError, OSError):

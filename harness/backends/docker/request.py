@@ -1,8 +1,8 @@
 """The exact request for a cell's container. It is pure, so that it can be checked with no device."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,8 @@ class Host:
     user: str
     shared_memory: int
     root: Path = Path("/")
+    accounts: Mapping[str, Path] = field(default_factory=dict)
+    """Files that know the user, by the path at which they replace the image's."""
 
 
 def container_request(
@@ -28,6 +30,7 @@ def container_request(
     mounts = [
         *(_bind(path, read_only=True) for path in job.read_only),
         *(_bind(path, read_only=False) for path in (job.folder, job.temporary, *writable)),
+        *(Mount(inside, str(file), type="bind", read_only=True) for inside, file in host.accounts.items()),
     ]
     host_config: dict[str, Any] = {
         # With stdin_open, this ends the container with us: the driver exits when our attachment closes.
