@@ -108,8 +108,11 @@ class Driver(Protocol):
     def stop(self) -> None:
         """Ask it to end the cell now."""
 
-    def memory_kills(self) -> int:
-        """How often the kernel has killed, for lack of memory, what may be one of its processes."""
+    def memory_kills(self) -> int | None:
+        """How often the kernel has killed, for lack of memory, what may be one of its processes.
+
+        None if that cannot be told until it has ended.
+        """
 
     def last_words(self) -> str:
         """What it printed, which is nothing unless it failed."""

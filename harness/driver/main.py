@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 
-from . import isolation
+from . import isolation, kills
 from .events import Events
 from .logs import Logs
 from .processes import Processes
@@ -22,6 +22,7 @@ def main(job_file: str) -> None:
     os.chdir(job["scratch"])
     logs = Logs(job["logs"])
     processes = Processes(logs)
+    kills_before = kills.count_kills() if job["isolation"].get("in_container") else None
     try:
         if job["shell"] is None:
             run_steps(Watch(processes, Events(job["events"], logs), job["stacks"]), job["steps"])
@@ -33,5 +34,7 @@ def main(job_file: str) -> None:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.SIG_IGN)
         processes.kill_all()
+    if kills_before is not None and kills.count_kills() > kills_before:
+        print(kills.NOTICE, file=sys.stderr)
     sys.stderr.flush()
     os._exit(0)  # Threads may still hang in requests.

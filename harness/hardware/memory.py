@@ -26,11 +26,11 @@ def find_kill_counter(process: str = "self", root: Path = Path("/")) -> Path | N
     Only this count proves one. Exit code 137 does not: engines end themselves with SIGKILL.
     """
     files = (*_group_files(process, root, v1="memory.oom_control", v2="memory.events"), root / "proc/vmstat")
-    return next((file for file in files if _read_kills(file) is not None), None)
+    return next((file for file in files if read_kills(file) is not None), None)
 
 
 def count_kills(counter: Path | None) -> int:
-    return (_read_kills(counter) or 0) if counter else 0
+    return (read_kills(counter) or 0) if counter else 0
 
 
 def _group_files(process: str, root: Path, v1: str, v2: str) -> Iterator[Path]:
@@ -45,7 +45,8 @@ def _group_files(process: str, root: Path, v1: str, v2: str) -> Iterator[Path]:
                 yield from (root / "sys/fs/cgroup" / name / v2 for name in groups)
 
 
-def _read_kills(file: Path) -> int | None:
+def read_kills(file: Path) -> int | None:
+    """None if the group is gone."""
     try:
         match = _KILLS.search(file.read_text())
     except OSError:

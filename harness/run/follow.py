@@ -37,9 +37,10 @@ def follow(
         now = time.monotonic(), recorder.log_sizes()
         gained = recorder.update()
         behind = any(len(data) > _A_BACKLOG for data in gained.values())
-        if shortage := _MEMORY_KILL if driver.memory_kills() else _full_disk(job):
+        kills = driver.memory_kills()
+        if shortage := _MEMORY_KILL if kills else _full_disk(job):
             recorder.add_fault(shortage, *sound, certain=False)
-        else:
+        elif kills is not None:
             sound = now
         narrator.tell(recorder.steps, gained)
         for step in engine_steps.intersection(gained):

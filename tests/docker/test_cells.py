@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.support import REPOSITORY
 from tests.support.machine import processes_with
 from tests.support.project import eventually
 from tests.support.scenarios import (
@@ -111,10 +112,21 @@ def test_no_container_outlives_the_harness(project, base, containers, how):
     eventually(lambda: not containers() and not processes_with(word))
 
 
-def test_a_container_killed_for_memory_is_an_error(project, base, api, containers):
+@pytest.mark.parametrize("host_is_late", [False, True])
+def test_a_container_killed_for_memory_is_an_error(project, base, api, containers, host_is_late):
+    if host_is_late:  # It misses the counter, and the engine has no event yet.
+        (project.root / "sitecustomize.py").write_text(
+            "import docker, harness.hardware.memory as memory\n"
+            "memory.read_kills = lambda counter: None\n"
+            "docker.APIClient.events = lambda *_, **__: []\n"
+        )
+        project.variables["PYTHONPATH"] = f"{project.root}{os.pathsep}{REPOSITORY}"
     hog = 'python -c \'import os, time\nwhile not os.path.exists("go"): time.sleep(0.02)\nb"x" * 10**9\''
     text = scenario_text(
-        step(id="script", run=hog), table("symptom", when=["script.exit_code == 137"]), success("true")
+        step(id="script", run=hog),
+        table("symptom", when=["script.exit_code == 137"]),
+        success("true"),
+        expecting("reproduced"),
     )
     running = project.start("run", "--json", project.scenario("hog", text), "--base-image", base)
     (log,) = eventually(lambda: list(project.cache.glob("work/cell-*/logs/script.log")))

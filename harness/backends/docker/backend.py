@@ -50,7 +50,7 @@ class DockerRuntime:
     def start(self, job: Job) -> Iterator[Driver]:
         wanted = with_link_targets([*job.read_only, *(certificates() if job.network else ())])
         job = replace(job, read_only=[DRIVER, emulator.RUNTIME, *wanted])
-        job.write({"own_network": False, "own_mounts": False})
+        job.write({"own_network": False, "own_mounts": False, "in_container": True})
         if self.bytecode is None:  # Some official images have `python3` alone.
             job.add_tool("python", f'exec {self.contents.python} "$@"')
         user = calling_user(rootless=self.engine.is_rootless)

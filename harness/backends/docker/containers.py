@@ -12,8 +12,9 @@ from docker.errors import APIError
 
 from harness.backends.docker.engine import Engine, explained
 from harness.backends.docker.request import JOB_LABEL
+from harness.driver.kills import NOTICE
 from harness.files import hold_if_free
-from harness.hardware.memory import count_kills, find_kill_counter
+from harness.hardware.memory import count_kills, find_kill_counter, read_kills
 
 _TEARDOWN_PATIENCE = 40
 _FRAME_HEADER = 8
@@ -58,9 +59,14 @@ class Container:
         with suppress(OSError):
             self._attachment.shutdown(socket.SHUT_WR)
 
-    def memory_kills(self) -> int:
-        self._kills = max(self._kills, count_kills(self._counter) - self._kills_before)
-        if self._ended and not self._kills:  # The counter goes with the container; the engine remembers.
+    def memory_kills(self) -> int | None:
+        counted = read_kills(self._counter) if self._counter else None
+        if counted is None and not self._kills and not self._ended:
+            return None
+        self._kills = max(self._kills, (counted or 0) - self._kills_before)
+        if self._ended and NOTICE in self.output():  # The counter goes with the container.
+            self._kills = max(self._kills, 1)
+        if self._ended and not self._kills:  # The driver itself may have been killed. The engine often knows.
             with explained("ask Docker how the container ended"):
                 wanted = {"container": self._id, "event": "oom"}
                 events = self._engine.api.events(self._since, f"{time.time():.6f}", wanted, decode=True)
