@@ -199,3 +199,34 @@ def test_git_bisect_run_finds_the_commit(project, repository):
         "bisect", "run", *command, variables=project.environ
     )
     assert "# skip: " in repository.git("bisect", "log")
+
+
+@pytest.mark.parametrize("change", [{"engine/sizes.py": "BLOCK = 2"}, {"engine/tools/__init__.py": None}])
+def test_what_a_generator_imports_and_what_makes_a_package_are_built(project, repository, builds, change):
+    files = {
+        "kernel.c": "",
+        "CMakeLists.txt": "python csrc/generate.py",
+        "csrc/generate.py": "from engine import tools, layout",
+        "engine/layout.py": "from .sizes import BLOCK",
+        "engine/sizes.py": "BLOCK = 1",
+        "engine/tools/__init__.py": "",
+        "engine/tools/cli.py": "",
+    }
+    if "engine/sizes.py" not in change:
+        del files["CMakeLists.txt"]
+    commits = [
+        repository.commit("Start", engine_files() | files),
+        repository.commit("Python alone"),
+        repository.commit("Change", change),
+    ]
+    outcome = run_at(project, engine_scenario(), *map(repository.at, commits))
+    assert (outcome.verdicts, builds()) == (["passed"] * 3, 2)
+
+
+@pytest.mark.parametrize("arguments", [[], ["--at", "../my engine", "--matrix"]])
+def test_git_bisect_is_stopped_if_a_release_would_be_judged(project, repository, arguments):
+    repository.commit("Start", engine_files())
+    project.index.publish("engine==1.0")
+    scenario = project.scenario("900-test", engine_scenario(table("versions", reported="engine==1.0")))
+    outcome = project.repro("run", scenario, "--git-bisect", *arguments)
+    assert (outcome.code, "--at ." in outcome.err, project.environments) == (128, True, [])

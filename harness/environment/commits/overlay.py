@@ -18,23 +18,24 @@ from pathlib import Path
 
 from harness.digests import digest_value
 from harness.environment.commits.build import CommitBuild
-from harness.environment.commits.project import BUILD_FILES, Project
+from harness.environment.commits.inputs import read_by_the_build
+from harness.environment.commits.project import Project
 
 _COPIED = (".py", ".pyi", ".json")
 _COMPILED = re.compile(r"\.(?:so(?:\.\d+)*|pyd|dylib)$")
 _NO_INPUT = re.compile(
     r"(?:\.\./)*(?:docs?|tests?|examples|benchmarks?|\.github|\.buildkite)/|.*\.(?:md|rst)$"
 )
-_BUILD_SCRIPT = re.compile(r"[^/]*\.py$|.*(?:CMakeLists\.txt|\.cmake|Makefile|meson\.build|MANIFEST\.in)$")
 
 
 def compiled_key(build: CommitBuild) -> str:
     """The same for commits that differ only in files which are copied, or play no part."""
     files, copied = build.project.files, _copied_files(build)
     inputs = {path: what for path, what in files.items() if path not in copied and not _NO_INPUT.match(path)}
-    # Whether a new folder is shipped is the build's to say.
+    # Whether a new folder is shipped is the build's to say, and it often goes by `__init__.py`.
+    packages = sorted(path for path in copied if path.endswith("/__init__.py"))
     folders = () if build.rule.copies_python else sorted({posixpath.dirname(path) for path in copied})
-    return digest_value([build.manner, str(build.project.version), inputs, folders])
+    return digest_value([build.manner, str(build.project.version), inputs, folders, packages])
 
 
 def overlay(wheel: Path, built_from: Project, build: CommitBuild, folder: Path) -> bool:
@@ -62,19 +63,7 @@ def _copied_files(build: CommitBuild) -> set[str]:
     }
     if build.rule.copies_python:
         return copied
-    # A file that a build script names, such as a code generator, is an input.
-    scripts = (path for path in files if path in BUILD_FILES or _BUILD_SCRIPT.match(path))
-    text = "\n".join(build.project.read(path) or "" for path in scripts)
-    words = set(re.findall(r"[\w-]+\.\w+", text))
-    modules = {*re.findall(r"(?:import|from|-m)\s+([\w.]+)", text)}
-    modules |= {
-        f"{package}.{name}" for package, name in re.findall(r"from\s+([\w.]+)\s+import\s+(\w+)", text)
-    }
-    return {path for path in copied if posixpath.basename(path) not in words and _module(path) not in modules}
-
-
-def _module(path: str) -> str:
-    return path.removeprefix("src/").removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+    return copied - read_by_the_build(build.project, (path for path in files if not _NO_INPUT.match(path)))
 
 
 def _changes(wheel: zipfile.ZipFile, old: Project, build: CommitBuild) -> dict[str, bytes | None] | None:
@@ -94,7 +83,7 @@ def _changes(wheel: zipfile.ZipFile, old: Project, build: CommitBuild) -> dict[s
             None if text is None else os.fsencode(text) for text in (old.read(path), new.read(path))
         )
         if before is None:
-            is_copied = member not in members and (has_kin or (is_known and path.endswith(".py")))
+            is_copied = member not in members and has_kin
         else:
             is_copied = member in members and wheel.read(member) == before
         if not is_copied or _stem(member) in compiled:
