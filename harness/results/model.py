@@ -55,6 +55,8 @@ class Result(_Facts):
     machine: MachineFacts
     harness: str
     scenario_digest: str | None = None
+    inputs_digest: str | None = None
+    """Of the recipes' variables and flags, local and generated models, and which files are executable."""
     backend: str | None = None
     as_of: datetime.date | None = None
     """The day that overrode the scenario's own, if one did."""

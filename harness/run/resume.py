@@ -9,7 +9,7 @@ from harness.run.cell import Cell
 
 def _identity(result: Result) -> tuple[object, ...]:
     return (
-        (result.scenario, result.scenario_digest, result.variant, result.target),
+        (result.scenario, result.scenario_digest, result.inputs_digest, result.variant, result.target),
         result.lock and result.lock.digest,
         result.emulator,
         (result.hardware, result.device_model, result.backend),

@@ -22,6 +22,7 @@ from harness.run.attempt import run_attempt
 from harness.run.bench import Bench
 from harness.run.cell import Cell
 from harness.run.comparison import Side, compare, open_baseline
+from harness.run.inputs import inputs_digest
 from harness.run.materials import Materials, snapshot_scenario
 from harness.run.placement import Placement, choose_backend, place
 from harness.run.resume import Earlier
@@ -59,8 +60,9 @@ def intended_result(cell: Cell, bench: Bench, results: Path) -> Result:
     """All that is known of a cell before it runs, by which stored results are matched. Raises ReproError."""
     run = _CellRun(cell, bench, Earlier(), None)
     with ExitStack() as stack:
-        digest = snapshot_digest(snapshot_scenario(cell.scenario, bench, results, stack))
-    placement = place(cell, bench)
+        snapshot = snapshot_scenario(cell.scenario, bench, results, stack)
+        digest, placement = snapshot_digest(snapshot), place(cell, bench)
+        run.facts["inputs_digest"] = inputs_digest(cell, placement.lock, bench.recipes, snapshot)
     run.lock = placement.lock
     model = bench.machine.device_model(cell.hardware)
     run.facts |= {"scenario_digest": digest, "backend": placement.backend, "device_model": model}
@@ -94,6 +96,8 @@ class _CellRun:
                 if idle := self.reason_not_to_run(draft):
                     return self.earlier.find(idle, attempts=0) or idle
                 placement = self.place(draft)
+                recipes = self.bench.recipes
+                self.facts["inputs_digest"] = inputs_digest(self.cell, placement.lock, recipes, snapshot)
                 if stored := self.stored_already():
                     return stored
                 # Models and sources come before the environment: they fail sooner, and cost less when they

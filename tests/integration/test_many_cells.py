@@ -124,3 +124,21 @@ def test_bad_usage_runs_nothing(project, arguments):
 def test_bad_usage_stops_git_bisect_and_blames_no_commit(project):
     outcome = project.repro("run", "absent", "--git-bisect")
     assert (outcome.code, "There is no scenario 'absent'" in outcome.err) == (128, True)
+
+
+def test_resume_runs_again_after_a_change_of_model_recipe_or_file_mode(project):
+    project.index.publish("engine==1.0")
+    model = project.scenario(
+        "a", script_scenario("true", table("variants.one", model="./m")), {"m/config": "1"}
+    )
+    project.scenario("b", script_scenario("true", table("versions", reported="engine==1.0")))
+    program = project.scenario("c", script_scenario("true"), {"go.sh": ""})
+    project.scenario("d", script_scenario("true", table("variants.one", model="./m")), {"m/config": "1"})
+    project.run("scenarios")
+    (model / "m/config").write_text("22")
+    project.recipes(table("[recipes]", why="A test.", when=["engine"], env={"V1": "1"}))
+    (program / "go.sh").chmod(0o755)
+
+    outcome = project.run("scenarios", "--resume")
+
+    assert [cell["reused"] for cell in outcome.cells] == [False, False, False, True]
