@@ -75,7 +75,9 @@ class CommitAxis:
 
 def locate_repository(text: str) -> Origin:
     try:
-        return Origin(repository_url(text.removeprefix("git+")), "HEAD")
+        address, marker, folder = text.removeprefix("git+").partition("#subdirectory=")
+        subdirectory = Origin.parse(f"file:///{marker}{folder}").subdirectory
+        return Origin(repository_url(address), "HEAD", subdirectory)
     except ValueError as error:
         raise UsageError(f"--repo: {error}") from None
 

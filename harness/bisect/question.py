@@ -86,7 +86,8 @@ def pose(scenario: Scenario, wishes: Wishes, known: Sequence[StoredResult], benc
         good, bad = (axis.points[end] for end in ((-1, 0) if finds_fix else (0, -1)))
     elif isinstance(parsed := ends.parse(good, bad, template.target, pairings, bench.index), ends.Days):
         kind, finds_fix = "dates", parsed.good > parsed.bad
-        axis = _date_axis(parsed, replace(template, target=at if at.pins else template.target), bench)
+        target = template.target.without(*at.names).with_pins(*at.pins)
+        axis = _date_axis(parsed, replace(template, target=target), bench)
         good, bad, at = str(parsed.good), str(parsed.bad), axis.cell(0).target
     else:
         kind, finds_fix = "releases", parsed.finds_fix

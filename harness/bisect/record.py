@@ -3,6 +3,7 @@
 import datetime
 import math
 import shlex
+from dataclasses import replace
 
 from harness.bisect.bisection import Bisection
 from harness.bisect.commits import locate_repository
@@ -49,7 +50,7 @@ def command_for(selector: str, question: Question, wishes: Wishes) -> str:
     """The command that repeats the search, with no credentials in it."""
     cell, repository = question.template, wishes.repository
     if repository and "://" in repository:
-        repository = locate_repository(repository).public_url
+        repository = str(replace(locate_repository(repository), revision=None))
     options = {
         "--repo": repository,
         "--variant": cell.variant if len(cell.scenario.variants) > 1 else None,

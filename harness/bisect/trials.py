@@ -70,6 +70,8 @@ class Trials:
 
     def stored(self, cell: Cell) -> list[Trial]:
         """Every attempt that running the cell would repeat. An `error` says nothing, and is tried again."""
+        if cell.ruled_out:
+            return []
         same_target = [stored for stored in self._known if stored.result.target == str(cell.target)]
         intended = intended_result(cell, self._bench, self._store.root) if same_target else None
         found = (

@@ -66,7 +66,7 @@ class Walk:
 
     def run(self) -> Conclusion:
         self._recall_all()
-        while isinstance(step := decide(self.tally, self.rules), Step):
+        while isinstance(step := self._next(), Step):
             if self._recall(self.flip(step.point)):
                 continue
             if len(self.course.trials.seconds) >= self.course.most_runs:
@@ -74,6 +74,15 @@ class Walk:
                 break
             self._probe(step)
         self.conclusion = step
+        return step
+
+    def _next(self) -> Step | Conclusion:
+        """One failure in an earlier search must not hide the boundary for good, so it gets a second run."""
+        step = decide(self.tally, self.rules)
+        if isinstance(step, Conclusion) and step.status == "range":
+            for number in range(step.good + 1, step.bad):
+                if [trial.reused for trial in self.seen[self.flip(number)]] == [True]:
+                    return Step(number, "narrow")
         return step
 
     def _recall_all(self) -> None:

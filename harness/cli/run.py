@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 import typer
 
 from harness.cli import options
+from harness.errors import UsageError
 
 
 def run(
@@ -88,6 +89,12 @@ def run(
         store = ResultStore(results.absolute(), bench.redactor)
         cluster = None if ray is None else stack.enter_context(join_cluster(ray, bench))
         cells = select_cells(scenarios, selection, cluster.bench if cluster else bench)
+        if git_bisect and (
+            stray := [cell for cell in cells if cell.target.pins and not cell.target.unreleased]
+        ):
+            raise UsageError(
+                f"--git-bisect would judge {stray[0].target}, not the commit. Pass `--at .` alone."
+            )
         store.check()
         stored = read_results([store.root]).results if resume else []
         if cluster:

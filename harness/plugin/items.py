@@ -76,6 +76,8 @@ class CellItem(pytest.Item):
             _fail(
                 f"{_SURPRISES[stored.result.verdict]}: expected {stored.result.expected}. {_account(stored)}"
             )
+        if stored.result.verdict == "other-failure" and stored.result.expected is None:
+            _fail(_account(stored))
         if stored.result.verdict != "passed":
             pytest.xfail(_headline(stored))
             _fail(_account(stored))  # Reached with --runxfail.

@@ -53,6 +53,8 @@ def test_a_release_is_found_confirmed_and_stored_and_a_second_search_runs_nothin
 
     again = bisect(project)
     assert (answer(again), again.json["runs"]) == (answer(first), 0)
+    on_a_device = bisect(project, "--good", "engine==1", "--bad", "engine==6", "--hardware", "cuda")
+    assert (on_a_device.code, on_a_device.json["reused"]) == (3, 0)
 
 
 def test_a_fix_behind_skipped_releases_is_a_range_and_a_second_boundary_is_warned_of(project):
@@ -117,8 +119,9 @@ def test_days_are_narrowed_to_the_package_and_its_release(project):
     project.index.publish("zeta==2", "2024-03-03")
     for version, code in {"2": HEALTHY, "3": BUG, "4": BUG}.items():
         project.index.publish(f"dep=={version}", "2024-03-03", files={"dep.py": code})
-    project.scenario("900-test", engine_scenario())
-    outcome = bisect(project, "--at", "engine==1", "--good", "2024-03-01", "--bad", "2024-03-04")
+    project.index.publish("other==1")
+    project.scenario("900-test", engine_scenario(REPORTED))
+    outcome = bisect(project, "--at", "other==1", "--good", "2024-03-01", "--bad", "2024-03-04")
     assert answer(outcome) == (0, "found", "dep==2", "dep==3", ["dep==3"])
     assert "between 2024-03-02 and 2024-03-03" in outcome.json["summary"]
 
@@ -181,6 +184,7 @@ def refusing(module_project):
     ("arguments", "message"),
     [
         ("--repo engine --good nowhere --bad main", "no revision 'nowhere'"),
+        ("--repo engine --good ^main~1 --bad main", "no revision '^main~1'"),
         ("--repo engine --good HEAD --bad main", "are the same"),
         ("--repo engine --good side --bad main", "unrelated branches"),
         ("--repo scenarios --good side --bad main", "not a git repository"),
@@ -195,3 +199,23 @@ def test_bad_input_is_refused_before_anything_is_built(refusing, arguments, mess
     assert (outcome.code, outcome.out, refusing.environments) == (2, "", [])
     assert message in outcome.err
     assert not (refusing.cache / "wheels").exists()
+
+
+def test_one_stored_failure_does_not_hide_the_boundary_for_good(project):
+    once = f"import os\nif not os.path.exists({str(project.root / 'mended')!r}): {CRASH}{HEALTHY}"
+    publish(project, HEALTHY, once, BUG)
+    assert bisect(project, "--good", "engine==1", "--bad", "engine==3").json["status"] == "range"
+    (project.root / "mended").touch()
+    outcome = bisect(project, "--good", "engine==1", "--bad", "engine==3")
+    assert answer(outcome) == (0, "found", "engine==2", "engine==3", ["engine==3"])
+
+
+def test_a_repositorys_url_can_name_the_packages_folder(project):
+    repository = Repository(project.root / "engine")
+    repository.commit("Start", {f"py/{name}": text for name, text in engine_files().items()})
+    culprit = repository.commit("Bring the bug", {"py/engine/core.py": BUG})
+    project.scenario("900-test", engine_scenario())
+    url = f"{repository.folder.as_uri()}#subdirectory=py"
+    outcome = bisect(project, "--repo", url, "--good", "main~1", "--bad", "main")
+    assert (outcome.json["status"], outcome.json["after"]) == ("found", culprit)
+    assert url in outcome.json["summary"]

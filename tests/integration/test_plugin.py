@@ -8,6 +8,7 @@ import xml.etree.ElementTree as ElementTree
 import pytest
 
 from tests.support.project import PATIENCE, Outcome
+from tests.support.repositories import CRASH, Repository, behaving, engine_files, engine_scenario
 from tests.support.scenarios import expecting, script_scenario, table
 
 OUTCOMES = {
@@ -118,3 +119,11 @@ def test_modules():
     outcome = run_pytest(project, "-q")
     assert (outcome.code, "1 passed" in outcome.out) == (0, True)
     assert not project.results.exists()
+
+
+def test_a_checkout_that_crashes_is_not_green(project):
+    repository = Repository(project.root / "engine")
+    repository.commit("Start", engine_files() | behaving(CRASH))
+    project.scenario("1-test", engine_scenario())
+    outcome = run_pytest(project, "scenarios", f"--repro-at={repository.folder}", "-q")
+    assert (outcome.code, "other-failure" in outcome.out) == (1, True)

@@ -178,4 +178,6 @@ def _initialise(folder: Path) -> None:
 
 
 def _look_up(repository: Path, revision: str) -> str | None:
+    if revision.startswith("^"):  # To git, everything but that commit.
+        return None
     return ask(repository, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
