@@ -58,7 +58,7 @@ class Column:
 
     @cached_property
     def is_release(self) -> bool:
-        return self.day == "own" and self.versions is not None
+        return self.day == "own" and not self.dependencies and self.versions is not None
 
     @cached_property
     def heading(self) -> str:

@@ -139,14 +139,17 @@ def _label(setup: Setup, setups: Sequence[Setup]) -> str:
 def _column(run: Run, scenario: KeptScenario) -> Column:
     """A run with another day's dependencies must not pass for the release's own verdict."""
     target, chosen = run.result.target, run.result.as_of
+    # A scenario may pin a dependency beside its engine, and so does a bisection over days.
+    names = frozenset(name for name, _ in column_of(target, "own").parts)
+    added = names - scenario.packages if scenario.packages and scenario.packages < names else frozenset[str]()
     if chosen is None or chosen == scenario.as_of(run.result.variant):
-        return column_of(target, "own")
+        families = {name.partition("-")[0] for name in scenario.packages}  # A plugin is no dependency.
+        return column_of(
+            target, "own", frozenset(name for name in added if name.partition("-")[0] not in families)
+        )
     # A nightly may pass midnight after it has taken the day.
     day: Day = "nightly" if 0 <= (run.day - chosen).days <= 1 else chosen
-    # A bisection over days goes on to pin the dependencies that moved.
-    names = frozenset(name for name, _ in column_of(target, "own").parts)
-    is_widened = scenario.packages and scenario.packages < names
-    return column_of(target, day, names - scenario.packages if is_widened else frozenset())
+    return column_of(target, day, added)
 
 
 def _flag_disagreements(emulated: Row, real: Row) -> None:

@@ -150,6 +150,17 @@ def test_dependencies_that_a_bisection_pins_stay_in_the_engines_table(made):
     assert table.columns[1].label == "0.9.2 (transformers 4.54.0) as of 2025-07-30"
 
 
+def test_a_pinned_dependency_stays_in_the_engines_table_and_a_plugin_does_not(made):
+    text = SCENARIO + '[versions]\nreported = "vllm==0.9.2"\n'
+    made.add("vllm==0.9.2", R, scenario_text=text)
+    made.add("transformers==4.53.3 vllm==0.9.2", scenario_text=text)
+    made.add("vllm==0.9.2 vllm-ascend==0.9.2", scenario_text=text)
+    engine, plugin = read_matrix([made.root]).tables
+    assert (engine.engine, plugin.engine) == ("vllm", "vllm-ascend + vllm")
+    assert [column.label for column in engine.columns] == ["0.9.2", "0.9.2 (transformers 4.53.3)"]
+    assert "fixed" not in engine.rows[0].observed
+
+
 def test_a_day_that_the_scenario_sets_is_its_own(made):
     made.add(as_of=DAY, scenario_text=SCENARIO + f"[environment]\nas_of = {DAY}\n")
     assert cells(made)[0].column.is_release
