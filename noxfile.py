@@ -131,7 +131,7 @@ def run_catalog(session: nox.Session, success_codes: list[int]) -> None:
 
 @nox.session
 def catalog(session: nox.Session) -> None:
-    """Every shipped scenario on each release that it lists. It takes hours, and a surprise fails it."""
+    """Every shipped scenario on each release that it lists. It takes an hour or more; a surprise fails it."""
     run_catalog(session, success_codes=[0])
 
 
