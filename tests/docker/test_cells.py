@@ -112,6 +112,18 @@ def test_no_container_outlives_the_harness(project, base, containers, how):
     eventually(lambda: not containers() and not processes_with(word))
 
 
+def test_no_container_outlives_a_harness_that_dies_before_starting_it(project, base, containers):
+    (project.root / "sitecustomize.py").write_text(
+        "import docker, os\ndocker.APIClient.start = lambda *_: os.kill(os.getpid(), 9)"
+    )
+    project.variables["PYTHONPATH"] = f"{project.root}{os.pathsep}{REPOSITORY}"
+
+    outcome = project.repro("run", project.scenario("one", script_scenario("true")), "--base-image", base)
+
+    assert outcome.code == -signal.SIGKILL
+    eventually(lambda: not containers())
+
+
 @pytest.mark.parametrize("host_is_late", [False, True])
 def test_a_container_killed_for_memory_is_an_error(project, base, api, containers, host_is_late):
     if host_is_late:  # It misses the counter, and the engine has no event yet.

@@ -1,5 +1,6 @@
 """Run a container that cannot outlive us."""
 
+import os
 import select
 import socket
 import time
@@ -11,6 +12,7 @@ from typing import Any
 from docker.errors import APIError
 
 from harness.backends.docker.engine import Engine, explained
+from harness.backends.docker.janitor import removing_if_we_die
 from harness.backends.docker.request import JOB_LABEL
 from harness.driver.kills import NOTICE
 from harness.files import hold_if_free
@@ -87,6 +89,13 @@ class Container:
 
 @contextmanager
 def run_container(engine: Engine, request: dict[str, Any]) -> Iterator[Container]:
+    name = f"repro-matrix-{os.urandom(8).hex()}"
+    with removing_if_we_die(name), _running(engine, {**request, "name": name}) as container:
+        yield container
+
+
+@contextmanager
+def _running(engine: Engine, request: dict[str, Any]) -> Iterator[Container]:
     api = engine.api
     with explained("create the container"):
         host_config = api.create_host_config(**request["host_config"])
@@ -109,7 +118,7 @@ def run_container(engine: Engine, request: dict[str, Any]) -> Iterator[Container
 
 
 def remove_abandoned(engine: Engine) -> int:
-    """Remove containers whose harness was killed between creating and starting them, and count them."""
+    """Remove containers that were never started and whose janitor was killed too, and count them."""
     with explained("list containers"):
         found = engine.api.containers(all=True, filters={"label": JOB_LABEL, "status": "created"})
     abandoned = [item["Id"] for item in found if _is_abandoned(Path(item["Labels"][JOB_LABEL]))]
