@@ -252,3 +252,14 @@ PARTS = [
 @given(st.lists(st.sampled_from(PARTS), min_size=3, max_size=20))
 def test_a_draft_is_valid_whatever_its_commands_are(parts):
     assert scenario(f"A title\n{' '.join(parts)}").document.title == "A title"
+
+
+@pytest.mark.parametrize("variant", ["reported", "emulated"])
+@pytest.mark.parametrize(
+    ("version", "folder", "value"), [("0.7.3", "v1", "1"), ("0.7.3", "engine", None), ("0.9.1", "v1", None)]
+)
+def test_a_traceback_of_the_v1_engine_turns_it_on_where_it_is_not_the_default(
+    variant, version, folder, value
+):
+    text = SERVER.replace("0.9.1", version) + CRASH.replace("vllm/a.py", f"vllm/{folder}/a.py")
+    assert steps(text, variant)["server"].env.get("VLLM_USE_V1") == value

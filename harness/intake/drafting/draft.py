@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from harness.intake.drafting import guards, models
 from harness.intake.drafting.emulation import Emulation, matching
+from harness.intake.drafting.implied import implied_variables
 from harness.intake.drafting.layout import Layout, Variant
 from harness.intake.drafting.localising import Localiser
 from harness.intake.drafting.notes import VARIANTS, Note, Notes
@@ -62,13 +63,19 @@ def make_draft(findings: Findings, lookups: Lookups, knowledge: Knowledge) -> Dr
     unfinished = [bool(notes.leave_unfinished(name)) for name in VARIANTS]
     steps = [*guards.first_step(localiser.files, variables), *steps, *[guards.last_step()] * any(unfinished)]
 
+    implied = implied_variables(findings, target, notes)
     variant_keys: list[dict[str, object]] = [
-        {"hardware": {"kind": kind, "count": counts[0]}, "model": model, "models": localiser.models},
+        {
+            "hardware": {"kind": kind, "count": counts[0]},
+            "model": model,
+            "models": localiser.models,
+            "environment": {"env": implied} if implied else {},
+        },
         {
             "hardware": {"kind": emulated_kind, "count": counts[1], "emulated": True},
             "model": tiny.source,
             "models": dict.fromkeys(localiser.models, tiny.source),
-            "environment": {"env": emulation.env} if emulation.env else {},
+            "environment": {"env": implied | emulation.env} if implied or emulation.env else {},
         },
     ]
     pairs = {name: pair for step in steps for name, pair in step.vars.items()}
