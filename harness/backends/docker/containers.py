@@ -5,7 +5,7 @@ import select
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -89,32 +89,26 @@ class Container:
 
 @contextmanager
 def run_container(engine: Engine, request: dict[str, Any]) -> Iterator[Container]:
-    name = f"repro-matrix-{os.urandom(8).hex()}"
-    with removing_if_we_die(name), _running(engine, {**request, "name": name}) as container:
-        yield container
-
-
-@contextmanager
-def _running(engine: Engine, request: dict[str, Any]) -> Iterator[Container]:
-    api = engine.api
-    with explained("create the container"):
-        host_config = api.create_host_config(**request["host_config"])
-        container_id = api.create_container(**{**request, "host_config": host_config})["Id"]
-    try:
-        with explained("start the container"):
-            stream = api.attach_socket(container_id, {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
-            attachment = socket.fromfd(stream.fileno(), socket.AF_UNIX, socket.SOCK_STREAM)
-        with stream, attachment:
-            container = Container(engine, container_id, attachment)
+    api, name = engine.api, f"repro-matrix-{os.urandom(8).hex()}"
+    with ExitStack() as stack:
+        with removing_if_we_die(name):
+            with explained("create the container"):
+                host_config = api.create_host_config(**request["host_config"])
+                container_id = api.create_container(**{**request, "host_config": host_config}, name=name)[
+                    "Id"
+                ]
+            stack.callback(_remove, engine, container_id)
             with explained("start the container"):
+                streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
+                stream = stack.enter_context(api.attach_socket(container_id, streams))
+                attachment = socket.fromfd(stream.fileno(), socket.AF_UNIX, socket.SOCK_STREAM)
+                container = Container(engine, container_id, stack.enter_context(attachment))
                 container.start()
-            try:
-                yield container
-            finally:
-                container.stop()
-                container.wait(_TEARDOWN_PATIENCE)
-    finally:
-        _remove(engine, container_id)
+        try:
+            yield container
+        finally:
+            container.stop()
+            container.wait(_TEARDOWN_PATIENCE)
 
 
 def remove_abandoned(engine: Engine) -> int:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-_TRIES, _PAUSE = 20, 0.5  # The engine may still be creating it.
+_TRIES, _PAUSE = 15, 0.2  # The engine may still be creating it.
 
 
 @contextmanager
