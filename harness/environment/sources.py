@@ -1,5 +1,6 @@
 """Releases' unpacked sdists, for building from and for the examples that come with an engine."""
 
+import importlib
 import shutil
 import tarfile
 import zipfile
@@ -15,6 +16,9 @@ from harness.environment.commits.project import Project
 from harness.errors import SetupError
 from harness.index import Index
 from harness.progress import Progress
+
+if not hasattr(tarfile, "data_filter"):  # Before Python 3.11.4, as on Debian 12.
+    tarfile = importlib.import_module("backports.tarfile")
 
 
 @dataclass(frozen=True)
