@@ -8,7 +8,7 @@ from harness.expressions.errors import ExpressionError
 from harness.expressions.expression import Expression
 from harness.expressions.syntax import Reference
 
-_STRING_OR_BRACE = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[{}]""", re.DOTALL)
+_STRING_OR_BRACE = re.compile(r"""'(?>(?:[^'\\]++|\\.)*)'|"(?>(?:[^"\\]++|\\.)*)"|[{}]""", re.DOTALL)
 
 
 def render(value: object, names: Mapping[str, object]) -> object:

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from harness.tracebacks.model import Raised
 
-_SHAPE = re.compile(r"((?:(?:\w++|<\w++>)\.)*+([^\W\d]\w*+))(\([\w.]++\))?(?::(?: (.*))?)?", re.DOTALL)
+_SHAPE = re.compile(r"((?>(?:(?:\w++|<\w++>)\.)*)([^\W\d]\w*+))(\([\w.]++\))?(?::(?: (.*))?)?", re.DOTALL)
 _TELLING_NAME = re.compile(r"Exception|_*[A-Z]\w*(?:Error|Exception|Exit|Interrupt|Warning|Iteration)")
 _GROUP_NAMES = ("ExceptionGroup", "BaseExceptionGroup")
 _OTHER_OUTPUT = frozenset({"Aborted", "Debug", "Hint", "Info", "Killed", "Note", "Terminated", "Warning"})
 _ANNOTATED_ASSIGNMENT = re.compile(r"""[\w.\[\], |"']+ = """)
-_RAISE = re.compile(r"raise (?:\w+\.)*+([A-Z]\w*|\w+(?=\())")
+_RAISE = re.compile(r"raise (?>(?:\w+\.)*)([A-Z]\w*|\w+(?=\())")
 
 
 class Strength(enum.Enum):

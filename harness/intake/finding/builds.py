@@ -14,8 +14,8 @@ _NAMES = {
     "sglang": r"sglang",
 }
 _VERSION = (
-    r"v?(?P<version>[0-9]\.[0-9]{1,2}+(?:\.[0-9]{1,3}+){0,2}+"
-    r"(?:[.-]?(?:rc|a|b|post|dev)[0-9]{1,6}){0,3}+(?:\+[\w.]{1,60})?)(?![0-9]|[BbxX%]\b)"
+    r"v?(?P<version>[0-9]\.[0-9]{1,2}+(?>(?:\.[0-9]{1,3}+){0,2})"
+    r"(?>(?:[.-]?(?:rc|a|b|post|dev)[0-9]{1,6}){0,3})(?:\+[\w.]{1,60})?)(?![0-9]|[BbxX%]\b)"
 )
 _FILLER = r"(?:[ \t:=@(*`|'\",\uff1a\uff08]|\b(?:version|tag|release|is|ver)\b|[^\x00-\x7f]){0,40}?"
 # From what a tool printed to what a person remembers.

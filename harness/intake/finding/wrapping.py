@@ -8,7 +8,7 @@ from harness.intake.knowledge import Flags
 
 _NARROWEST_TERMINAL = 60
 _MOST_LINES = 200
-_NEXT_FLAG = re.compile(r"(?:\s*+#[^\n]*+)*+\s*+(?=--[a-z]|-[A-Za-z]{1,3}[ =])")
+_NEXT_FLAG = re.compile(r"(?>(?:\s*+#[^\n]*+)*)\s*+(?=--[a-z]|-[A-Za-z]{1,3}[ =])")
 _NEXT_LINE = re.compile(r"\n[ \t]*+((\S++)[^\n]*+)")
 _NEW_COMMAND = re.compile(r"(?:python[\d.]*|vllm|sglang|docker|curl|export|nohup|sudo|\$|[A-Z_]+=.*)$")
 _VALUE = re.compile(r"""[\d'"/$~{]|\.\.?/|[\w.-]+/""")

@@ -16,9 +16,9 @@ _INVISIBLE = re.compile(
 _LONG_DASH = re.compile(r"(?<!\S)(?:[\u2013\u2014]-?|\u2212{2})(?=[a-z]{2})")
 _QUOTES = {**dict.fromkeys("\u2018\u2019\u201a", "'"), **dict.fromkeys("\u201c\u201d\u201e", '"')}
 # Within plain quotes, a typographic one is part of a prompt.
-_QUOTE_OR_STRING = re.compile(rf'"(?:[^"\\\n]|\\.)*+"?|[{"".join(_QUOTES)}]')
+_QUOTE_OR_STRING = re.compile(rf'"(?>(?:[^"\\\n]++|\\.)*)"?|[{"".join(_QUOTES)}]')
 _FENCE = re.compile(r"\s*+(?:`{3,}+|~{3}(?!~))[\w+-]{0,20}\s*+")
-_MARGIN = re.compile(r"(?: {0,3}>(?!>> ) ?)++")
+_MARGIN = re.compile(r"(?>(?: {0,3}>(?!>> ) ?)+)")
 _BLOCK_TAG = re.compile(r"</?(?:details|summary|pre|p|div|br|blockquote|h\d|li|ul|ol)(?: [^<>]{0,200})?/?>")
 _INLINE_TAG = re.compile(r"</?(?:code|b|strong|em|span|a)(?: [^<>]{0,400})?>")
 _ENTITY = re.compile(r"&(?:quot|amp|lt|gt|apos|nbsp|#\d{2,5}|#x[0-9a-fA-F]{2,4});")

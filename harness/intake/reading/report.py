@@ -19,10 +19,10 @@ _NEXT_POST = re.compile(
     r"^(?:\[commenter\]|[\w-]{1,39} (?:commented|left a comment)\b.{0,40}|author:\t.*\nassociation:\t.*)$",
     re.MULTILINE,
 )
-_TITLE_MARKS = re.compile(r"^(?:#+ |title:\s+)?(?:\[[\w /-]{1,20}\]\s*[:\uff1a]?\s*)*+|(?<!\s)\s*+#\d+$")
+_TITLE_MARKS = re.compile(r"^(?:#+ |title:\s+)?(?>(?:\[[\w /-]{1,20}\]\s*[:\uff1a]?\s*)*)|(?<!\s)\s*+#\d+$")
 _FORM_HEADING = re.compile(r"(?i)\W*(?:your current environment|checklist|describe the bug|description)\W*")
 # It may have been pasted with its fence, a comment, or the command that printed it.
-_JSON_START = re.compile(r'(?:\s*+(?:```|//|#|\$ |gh )[^\n]*+){0,3}+\s*+(?=(?:\[\s*+)?\{\s*+")')
+_JSON_START = re.compile(r'(?>(?:\s*+(?:```|//|#|\$ |gh )[^\n]*+){0,3})\s*+(?=(?:\[\s*+)?\{\s*+")')
 _ISSUE_URL = re.compile(r"https://[\w.-]+/[\w.-]+/[\w.-]+/(?:issues|pull)/\d+", re.ASCII)
 
 
