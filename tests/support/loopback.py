@@ -22,6 +22,7 @@ class LoopbackServer:
         self.requests: list[str] = []
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.owner = self
+        self._placeholder: socket.socket | None = None
         self.address = f"127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -29,7 +30,14 @@ class LoopbackServer:
         raise NotImplementedError
 
     def close(self) -> None:
-        """From now on, connections are refused."""
+        """From now on, connections are refused. The port stays ours, or another server could answer."""
+        self._stop()
+        self._placeholder = socket.socket()
+        self._placeholder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # Past old connections.
+        self._placeholder.bind(self._server.server_address)
+        self._placeholder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 0)
+
+    def _stop(self) -> None:
         self._server.shutdown()
         self._server.server_close()
 
@@ -37,7 +45,9 @@ class LoopbackServer:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
+        self._stop()
+        if self._placeholder:
+            self._placeholder.close()
 
 
 class _Handler(BaseHTTPRequestHandler):
