@@ -18,11 +18,10 @@ import time
 import urllib.error
 import urllib.parse
 import urllib.request
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from http.client import HTTPException
-from itertools import takewhile
 from pathlib import Path
 
 LOGS: dict[str, list[str]] = {}
@@ -34,6 +33,7 @@ FAILURES: dict[str, str] = {}
 LONGEST_ANSWER = 20_000
 LONGEST_MESSAGE = 20  # In lines.
 FRAME = re.compile(r'File ".*", line \d+, in (\S+)')
+OTHER_OUTPUT = re.compile(r'File "|\b(?:Traceback|DEBUG|INFO|WARNING|ERROR|\w*Error:)|\d\d:\d\d:\d\d')
 OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -190,6 +190,14 @@ def wait(seconds: float) -> None:
     time.sleep(seconds)
 
 
+def continuation(prefix: str, lines: list[str]) -> Iterator[str]:
+    """A message's further lines. They have its log prefix, and end where anything else is logged."""
+    for line in lines:
+        if not line.startswith(prefix) or OTHER_OUTPUT.search(line, len(prefix)):
+            return
+        yield line[len(prefix) :]
+
+
 def shows(lines: list[str], exception: str | None, message: str | None, function: str | None) -> bool:
     """Whether a traceback's last line fits, with the function among the frames since the last such line."""
     name = (exception or "").rpartition(".")[2]
@@ -199,8 +207,10 @@ def shows(lines: list[str], exception: str | None, message: str | None, function
         if frame := FRAME.search(line):
             frames.append(frame[1])
         elif frames and not re.search(r"\braise [\w.]+$", line) and (end := ending.search(line)):
-            after = lines[number + 1 : number + LONGEST_MESSAGE]
-            text = "\n".join([end[2] or "", *takewhile(lambda later: not FRAME.search(later), after)])
+            prefix = re.sub(r"[\w.]*$", "", line[: end.start()])
+            text = "\n".join(
+                [end[2] or "", *continuation(prefix, lines[number + 1 : number + LONGEST_MESSAGE])]
+            )
             if name in ("", end[1]) and (message or "") in text and function in (None, *frames):
                 return True
             frames = []
