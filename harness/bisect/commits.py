@@ -14,7 +14,7 @@ from harness.errors import UsageError
 from harness.run import Bench, Cell
 from harness.run.selection import check_releases
 from harness.versions import Origin, Pin, Target
-from harness.versions.origin import repository_url
+from harness.versions.origin import repository_url, subdirectory_in
 
 _PULL_REQUEST = re.compile(r"^Merge pull request #(\d+)|\(#(\d+)\)\s*$")
 
@@ -75,9 +75,8 @@ class CommitAxis:
 
 def locate_repository(text: str) -> Origin:
     try:
-        address, marker, folder = text.removeprefix("git+").partition("#subdirectory=")
-        subdirectory = Origin.parse(f"file:///{marker}{folder}").subdirectory
-        return Origin(repository_url(address), "HEAD", subdirectory)
+        address, _, folder = text.removeprefix("git+").partition("#subdirectory=")
+        return Origin(repository_url(address), "HEAD", subdirectory_in(f"subdirectory={folder}"))
     except ValueError as error:
         raise UsageError(f"--repo: {error}") from None
 

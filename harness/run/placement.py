@@ -64,10 +64,12 @@ def place(cell: Cell, bench: Bench) -> Placement:
         note = f"The official image {name} {difference}."
         if cell.image == "official":
             raise SetupError(f"{note} Pass --image built, or change the target.")
+        if rule and rule.no_lock:
+            raise SetupError(f"{rule.no_lock} {note}")
         note += " An image was built from the lock instead."
     if rule and rule.no_lock:
-        advice = f"Run it with Docker, in the official image {name}{', with no as-of day' * bool(is_dated)}."
-        raise SetupError(f"{rule.no_lock} {f'The official image {name} {difference}.' if note else advice}")
+        undated = ", with no as-of day" * bool(is_dated)
+        raise SetupError(f"{rule.no_lock} Run it with Docker, in the official image {name}{undated}.")
     lock = bench.locks.get(bench.lock_request(cell))
     if backend == "venv":
         return Placement(backend, lock, lambda: bench.venv_backend.open(lock))

@@ -27,11 +27,9 @@ class Origin:
         if not text.startswith("git+") and "://" not in text:
             return cls(repository_url(text))
         address, _, fragment = text.partition("#")
-        subdirectory = PurePosixPath(parse_qs(fragment).get("subdirectory", [""])[0])
-        if subdirectory.is_absolute() or ".." in subdirectory.parts:
-            raise ValueError(f"the subdirectory {str(subdirectory)!r} lies outside the repository.")
+        subdirectory = subdirectory_in(fragment)
         if address.startswith("file://"):
-            return cls(repository_url(address), None, "/".join(subdirectory.parts))
+            return cls(repository_url(address), None, subdirectory)
         if not address.startswith("git+"):
             raise ValueError(f"{_without_secrets(text)!r} is not a repository. Write it as git+URL@REV.")
         address, revision = address.removeprefix("git+"), "HEAD"
@@ -39,7 +37,7 @@ class Origin:
             address, _, revision = address.rpartition("@")
         if not revision:
             raise ValueError("the revision after @ is missing. Write it as git+URL@REV.")
-        return cls(repository_url(address), unquote(revision), "/".join(subdirectory.parts))
+        return cls(repository_url(address), unquote(revision), subdirectory)
 
     @property
     def public_url(self) -> str:
@@ -55,6 +53,14 @@ class Origin:
         if self.revision is None:
             return f"{self.public_url}{fragment}"
         return f"git+{self.public_url}@{quote(self.revision, safe='/+~^')}{fragment}"
+
+
+def subdirectory_in(fragment: str) -> str:
+    """The folder that the part of a URL after `#` names, or raise ValueError."""
+    folder = PurePosixPath(parse_qs(fragment).get("subdirectory", [""])[0])
+    if folder.is_absolute() or ".." in folder.parts:
+        raise ValueError(f"the subdirectory {str(folder)!r} lies outside the repository.")
+    return "/".join(folder.parts)
 
 
 def repository_url(text: str) -> str:

@@ -94,9 +94,8 @@ def run_container(engine: Engine, request: dict[str, Any]) -> Iterator[Container
         with removing_if_we_die(name):
             with explained("create the container"):
                 host_config = api.create_host_config(**request["host_config"])
-                container_id = api.create_container(**{**request, "host_config": host_config}, name=name)[
-                    "Id"
-                ]
+                arguments = {**request, "host_config": host_config, "name": name}
+                container_id = api.create_container(**arguments)["Id"]
             stack.callback(_remove, engine, container_id)
             with explained("start the container"):
                 streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
