@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from ...kernels import refuse
+from ..kernels import refuse
 
 # The plugin's least negative mask value. Its exponential is zero.
 _HIDING = -9984

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from ...kernels import activation, norm, refuse
+from ..kernels import activation, norm, refuse
 
 # ND is row-major order. FRACTAL_NZ is tiled, which changes neither a tensor's shape nor its values.
 _FORMATS = (2, 29)

@@ -6,7 +6,7 @@ would change the answer is either honoured or refused by name; none is ignored.
 
 from __future__ import annotations
 
-from .. import journal
+from ... import journal
 
 
 def refuse(kernel: str, **used: bool) -> None:

@@ -8,8 +8,8 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from ...kernels import refuse
-from ...kernels.attention import attend, gather
+from ..kernels import refuse
+from ..kernels.attention import attend, gather
 from .masks import require_causal, require_triangle
 
 

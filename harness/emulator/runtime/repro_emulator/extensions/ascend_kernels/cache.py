@@ -5,8 +5,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from ...kernels import refuse
-from ...kernels.attention import gather
+from ..kernels import refuse
+from ..kernels.attention import gather
 from . import refuse_options
 from .layers import rms_norm
 from .rotary import interleave_rope

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from ...kernels import refuse
+from ..kernels import refuse
 
 
 def refuse_options(kernel: str, options: Mapping[str, object]) -> None:

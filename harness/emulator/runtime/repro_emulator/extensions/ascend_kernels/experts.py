@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...kernels import moe, refuse
+from ..kernels import moe, refuse
 from . import refuse_options
 from .attention import spans
 

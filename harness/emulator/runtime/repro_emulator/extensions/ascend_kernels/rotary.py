@@ -5,8 +5,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from ...kernels import refuse
-from ...kernels.rotary import rotary_embedding
+from ..kernels import refuse
+from ..kernels.rotary import rotary_embedding
 
 
 def rotate_in_place(

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...kernels import refuse
-from ...kernels.attention import attend, gather
+from ..kernels import refuse
+from ..kernels.attention import attend, gather
 from . import refuse_options
 from .attention import merge, spans
 from .masks import require_triangle
