@@ -18,6 +18,7 @@ def _conditions(result: Result) -> Mapping[str, object]:
     return {
         "the scenario": result.scenario_digest,
         "the emulator": result.emulator,
+        "the profile": result.profile,
         "the device model": result.device_model,
         "the architecture": result.machine.architecture,
         "the backend": result.backend,

@@ -55,6 +55,7 @@ def as_json(comparison: Comparison) -> str:
             {
                 "kind": change.kind,
                 **_fields(change.result, "scenario", "variant", "target", "emulated", "device_model"),
+                "profile": change.result.profile,
                 "old": _side(change.old),
                 "new": _side(change.new),
                 "differences": list(change.differences),
@@ -82,7 +83,9 @@ def _closing(comparison: Comparison) -> str:
 def _cell(change: Change) -> str:
     result = change.result
     emulated = "emulated" * (result.emulated and result.variant != "emulated")
-    variant = ", ".join(filter(None, (result.variant, emulated, result.device_model)))
+    variant = ", ".join(
+        filter(None, (result.variant, emulated, result.device_model, result.hardware.profile))
+    )
     day = f" as of {result.as_of}" if result.as_of else ""
     return shorten(f"{result.scenario} [{variant}] {result.target}{day}", _LONGEST_REASON)
 

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Self
 from packaging.version import Version
 
 from harness.digests import digest_value
+from harness.environment.withheld import Withheld
 
 if TYPE_CHECKING:
     from harness.environment.commits.build import CommitBuild
@@ -74,6 +75,12 @@ class Lock:
     """Set if the lock was resolved before its day was over, when more could still be uploaded."""
     build: "CommitBuild | None" = field(default=None, compare=False, repr=False)
     """How to get the wheel of its commit, if it has one. This is never written: a lock holds no URLs."""
+    withheld: Withheld = field(default_factory=Withheld, compare=False, repr=False)
+    """What one cell does not install. This is never written: other cells install all of the same lock."""
+
+    @property
+    def installed(self) -> tuple[LockedPackage, ...]:
+        return tuple(package for package in self.packages if package.name not in self.withheld.packages)
 
     @property
     def without_commit(self) -> Self:
@@ -87,14 +94,19 @@ class Lock:
 
     @property
     def sizes(self) -> dict[str, int]:
-        return {package.pin: package.size for package in self.packages}
+        return {package.pin: package.size for package in self.installed}
 
     @cached_property
     def digest(self) -> str:
-        """The same for any two locks that install the same things."""
+        """The same for any two locks that hold the same packages."""
         contents = [(package.requirement, package.build_env) for package in self.packages]
         commits = [package.line() for package in self.packages if package.commit]
         return digest_value([self.python, self.architecture, contents, *commits])
+
+    @property
+    def installed_digest(self) -> str:
+        withheld = self.withheld.describe()
+        return digest_value([self.digest, withheld]) if withheld else self.digest
 
     def text(self) -> str:
         header = {

@@ -1,7 +1,7 @@
 """What an engine needs by version range, read from images/engines/. docs/environments.md is the manual."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
@@ -10,6 +10,7 @@ from packaging.version import Version
 from pydantic import Field
 
 from harness import tomlfile
+from harness.environment.withheld import Withheld, WithholdRule
 from harness.scenario.fields import PythonVersion, RequirementText, Words
 from harness.scenario.launch import Launch
 from harness.versions import RangeField, any_matches
@@ -35,6 +36,7 @@ class Recipe(tomlfile.Table):
     override: list[RequirementText] = Field(default_factory=list)
     leave_out: list[str] = Field(default_factory=list)
     from_sdist: dict[str, SdistBuild] = Field(default_factory=dict)
+    withhold: WithholdRule | None = None
     env: dict[str, str] = Field(default_factory=dict)
     memory_gb: float = 0
     serve: dict[str, Words] = Field(default_factory=dict)
@@ -50,7 +52,7 @@ class _File(tomlfile.Table):
 
 @dataclass(frozen=True)
 class Recipes:
-    all: tuple[Recipe, ...]
+    all: tuple[Recipe, ...] = ()
 
     @classmethod
     def load(cls, images: Path) -> Self:
@@ -66,6 +68,11 @@ class Recipes:
             and any_matches(recipe.when, versions)
             and not any_matches(recipe.unless, versions)
         ]
+
+    def withheld(self, versions: Mapping[str, Version], wanted: Collection[str] = ()) -> Withheld:
+        """What an emulated cell does not install of these packages. Those that are `wanted` stay whole."""
+        rules = (recipe.withhold for recipe in self.matching(versions, "emulated") if recipe.withhold)
+        return Withheld.among(set(versions).difference(wanted), rules)
 
     def memory_gb(self, versions: Mapping[str, Version], device: Device) -> float:
         """The host memory to reserve for each of a cell's devices."""

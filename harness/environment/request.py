@@ -35,6 +35,8 @@ class LockRequest:
     """How the target's commit is built, if it has one."""
     requires: tuple[str, ...] = ()
     """What a commit asks for. Unlike `add`, none of it ignores the date."""
+    emulated: bool = False
+    """It decides how a commit is built, and is no part of the digest."""
 
     @classmethod
     def make(
@@ -73,6 +75,7 @@ class LockRequest:
                 for name, build in recipe.from_sdist.items()
                 if name in target.names
             },
+            emulated=device == "emulated",
         )
 
     def building_commit(self, rule: BuildRule) -> Self:

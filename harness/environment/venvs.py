@@ -5,27 +5,32 @@ import shutil
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness import emulator
 from harness.cache import Cache
 from harness.digests import digest_value
-from harness.driver import stacks
+from harness.environment import bindings
 from harness.environment.commits.wheels import CommitWheels
 from harness.environment.lock import Lock, LockedPackage
+from harness.environment.recipes import Recipes
 from harness.environment.resolver import python_request
 from harness.environment.sharing import adopt_library_bytecode, link_venv, share_bytecode, unlink_members
 from harness.environment.sources import Sources
+from harness.environment.startup import STARTUP_FILE as STARTUP_FILE
+from harness.environment.startup import STARTUP_LINES as STARTUP_LINES
+from harness.environment.startup import build_variables
 from harness.errors import SetupError
 from harness.index import Uv
 from harness.progress import Progress, format_bytes
 
 _OWN_NAMES = "own.json"
-STARTUP_FILE = "repro_matrix.pth"
-# Lines reach the log as they would a terminal. PYTHONUNBUFFERED would tear those of several processes apart.
-_LINE_BUFFERING = "import sys; sys.stdout and sys.stdout.reconfigure(line_buffering=True)\n"
-STARTUP_LINES = _LINE_BUFFERING + stacks.STARTUP_LINE + emulator.STARTUP_LINE
+
+
+def contents_key(lock: Lock) -> list[str]:
+    """All that decides the files of a lock's environment."""
+    is_built = any(package.commit or package.build_env is not None for package in lock.packages)
+    return [lock.installed_digest, STARTUP_LINES, *[bindings.FOLDER] * is_built]
 
 
 @dataclass(frozen=True)
@@ -64,6 +69,7 @@ class Venvs:
     uv: Uv
     sources: Sources
     progress: Progress
+    recipes: Recipes = field(default_factory=Recipes)
 
     @contextmanager
     def open(self, lock: Lock) -> Iterator[Venv]:
@@ -82,7 +88,7 @@ class Venvs:
     def _entry(
         self, lock: Lock, build: Callable[[Path], None], sizes: Mapping[str, int] | None
     ) -> AbstractContextManager[Path]:
-        key = digest_value([lock.digest, STARTUP_LINES, str(self.cache.root)])  # A moved venv does not work.
+        key = digest_value([*contents_key(lock), str(self.cache.root)])  # A moved venv does not work.
         return self.cache.entry(
             "environments",
             key,
@@ -96,7 +102,7 @@ class Venvs:
         if lock.build is None:
             raise SetupError(f"A stored lock does not say where {lock.target} is. Name it with --at.")
         with (
-            CommitWheels(self.cache, self.uv, self.progress).open(lock.build) as wheel,
+            CommitWheels(self.cache, self.uv, self.progress, self.recipes).open(lock.build) as wheel,
             self.progress.task(f"Installing {lock.build}"),
         ):
             link_venv(shared.prefix, venv.prefix)
@@ -105,13 +111,14 @@ class Venvs:
             unlink_members(venv.site_packages, members)
             # Past uv's cache, which would keep a copy of every commit that no eviction knows of.
             self._install(venv, ["--no-cache", "--link-mode=copy", wheel], str(lock.build))
+        bindings.write(bindings.in_commit(lock.build.project), lock.build.name, venv.site_packages)
         own = {name.partition("/")[0] for name in members}
         (venv.folder / _OWN_NAMES).write_text(json.dumps(sorted(own)))
 
     def _build(self, lock: Lock, venv: Venv) -> None:
-        size = format_bytes(sum(package.size for package in lock.packages))
+        size = format_bytes(sum(lock.sizes.values()))
         what = lock.target or f"Python {lock.python}"
-        with self.progress.task(f"Installing {what} ({len(lock.packages)} packages, {size} packed)"):
+        with self.progress.task(f"Installing {what} ({len(lock.installed)} packages, {size} packed)"):
             arguments: list[str | Path] = [
                 "venv",
                 "--no-project",
@@ -120,18 +127,28 @@ class Venvs:
                 venv.prefix,
             ]
             self.uv.run(arguments, doing=f"make an environment with Python {lock.python}", cwd=venv.folder)
-            if plain := [package.requirement for package in lock.packages if package.build_env is None]:
-                # With ==, uv would take an index's 2.13.0+cpu for 2.13.0, and then refuse its hash.
-                exact = (line.replace("==", "===", 1) for line in plain)
-                (venv.folder / "requirements.txt").write_text("\n".join(exact))
-                self._install(venv, ["--require-hashes", "--requirement=requirements.txt"], what)
-        for package in lock.packages:
+            plain = [package for package in lock.installed if package.build_env is None]
+            trimmed = [package for package in plain if package.name in lock.withheld.files]
+            self._install_locked(venv, [package for package in plain if package not in trimmed], what)
+            # Past uv's cache, which would keep the files that are removed.
+            self._install_locked(venv, trimmed, what, "--no-cache", "--link-mode=copy")
+            for pattern in lock.withheld.patterns:
+                for file in [file for file in venv.site_packages.glob(pattern) if file.is_file()]:
+                    file.unlink()
+        (venv.site_packages / STARTUP_FILE).write_text(STARTUP_LINES)
+        for package in lock.installed:
             if package.build_env is not None:
                 self._install_from_sdist(venv, lock, package)
-        (venv.site_packages / STARTUP_FILE).write_text(STARTUP_LINES)
         venv.bytecode.mkdir()
         library = venv.python.resolve().parents[1] / "lib" / venv.site_packages.parent.name
         adopt_library_bytecode(venv.bytecode, library)
+
+    def _install_locked(self, venv: Venv, packages: list[LockedPackage], what: str, *options: str) -> None:
+        if packages:
+            # With ==, uv would take an index's 2.13.0+cpu for 2.13.0, and then refuse its hash.
+            exact = (package.requirement.replace("==", "===", 1) for package in packages)
+            (venv.folder / "requirements.txt").write_text("\n".join(exact))
+            self._install(venv, ["--require-hashes", "--requirement=requirements.txt", *options], what)
 
     def _install(self, venv: Venv, arguments: list[str | Path], what: str) -> None:
         command: list[str | Path] = [
@@ -151,6 +168,7 @@ class Venvs:
                 self.progress.task(f"Building {package.pin} from its sdist"),
             ):
                 tree = shutil.copytree(source.tree, folder / "tree", symlinks=True)
+                bindings.write(bindings.in_tree(tree), package.name, folder)
                 # Without isolation, the build sees the locked torch and tools, not today's.
                 arguments: list[str | Path] = [
                     "build",
@@ -161,12 +179,17 @@ class Venvs:
                     "--out-dir=.",
                     tree,
                 ]
-                self.uv.run(arguments, doing=f"build {package.pin}", cwd=folder, variables=package.build_env)
+                variables = {**(build_variables(folder) if emulated else {}), **(package.build_env or {})}
+                self.uv.run(arguments, doing=f"build {package.pin}", cwd=folder, variables=variables)
                 shutil.rmtree(tree)
 
-        torch = str(lock.versions.get("torch"))
-        built_with = digest_value([package.hashes, package.build_env, lock.python, lock.architecture, torch])
+        torch, emulated = str(lock.versions.get("torch")), bool(lock.withheld.packages)
+        built_with = digest_value(
+            [package.hashes, package.build_env, lock.python, lock.architecture, torch, emulated]
+        )
         with self.cache.entry(
             "wheels", f"{package.name}-{package.version}-{built_with}", build_wheel
         ) as folder:
             self._install(venv, [*folder.glob("*.whl")], package.pin)
+            if (kept := folder / bindings.FOLDER).is_dir():
+                shutil.copytree(kept, venv.site_packages / bindings.FOLDER, dirs_exist_ok=True)

@@ -9,10 +9,10 @@ from pathlib import Path, PurePosixPath
 from packaging.utils import canonicalize_name
 
 from harness import emulator
-from harness.environment import Lock
+from harness.environment import Lock, bindings
 from harness.environment.images import foundation_template
 from harness.environment.lock import LockedPackage
-from harness.environment.venvs import STARTUP_FILE, STARTUP_LINES
+from harness.environment.startup import STARTUP_FILE, STARTUP_LINES, build_variables
 from harness.errors import UsageError
 from harness.export.readme import OutsideModel, write_readme
 from harness.export.script import write_script
@@ -21,10 +21,11 @@ from harness.models.store import is_generated, local_folder
 from harness.run.bench import Bench
 from harness.run.cell import Cell
 from harness.run.materials import open_source, plan_cell, snapshot_scenario
-from harness.run.variables import QUIET, visibility
+from harness.run.variables import QUIET, emulator_variables, visibility
 from harness.scenario.expectation import expected_verdict, why_not_applicable
 
 _INSIDE = PurePosixPath("/repro")
+_RUNTIME, _TOOLKIT, _LOGS = Path(_INSIDE, "emulator"), Path(_INSIDE, "toolkit"), Path("/tmp")
 
 
 def export_cell(cell: Cell, bench: Bench, out: Path, results: Path) -> None:
@@ -61,7 +62,7 @@ class _Export:
             pins = (LockedPackage(name, version, (), 0) for name, version in cell.target.versions.items())
             self.lock = Lock(str(cell.target), "", "", None, tuple(pins))
         else:
-            self.lock = bench.locks.get(bench.lock_request(cell))
+            self.lock = bench.lock(cell)
 
     def write(self) -> None:
         cell, versions = self.cell, self.lock.versions
@@ -73,12 +74,11 @@ class _Export:
         variables |= {} if cell.environment.network else {"HF_HUB_OFFLINE": "1"}
         variables |= self.bench.recipes.variables(versions, cell.device)
         if cell.hardware.emulated:
-            shutil.copytree(
-                emulator.RUNTIME, self.folder / "emulator", ignore=shutil.ignore_patterns("__pycache__")
-            )
-            variables |= emulator.variables(
-                cell.hardware.kind, cell.hardware.count, Path("/tmp"), Path(_INSIDE, "emulator")
-            )
+            for source, inside in ((emulator.RUNTIME, _RUNTIME), (emulator.toolkit(), _TOOLKIT)):
+                shutil.copytree(
+                    source, self.folder / inside.name, ignore=shutil.ignore_patterns("__pycache__")
+                )
+            variables |= emulator_variables(cell.hardware, _LOGS, _RUNTIME, _TOOLKIT)
         texts = {
             "Dockerfile": self.dockerfile(),
             "reproduce.py": write_script(plan, cell.scenario.document.symptom, cell.hardware, variables),
@@ -122,9 +122,13 @@ class _Export:
         return str(_INSIDE / copy.relative_to(self.folder))
 
     def requirements(self) -> str:
-        """The lock, with what is built from sources/ as comments."""
-        built = {package.line() for package in self.lock.packages if package.build_env is not None}
-        return "".join(f"{'# ' * (line in built)}{line}\n" for line in self.lock.text().splitlines())
+        """The lock, with what is built from sources/ and what is withheld as comments."""
+        lock = self.lock
+        marks = {package.line(): "# " for package in lock.packages if package.build_env is not None}
+        for package in lock.packages:
+            if package.name in lock.withheld.packages:
+                marks[package.line()] = "# Only for a real device: "
+        return "".join(f"{marks.get(line, '')}{line}\n" for line in lock.text().splitlines())
 
     def dockerfile(self) -> str:
         cell, images = self.cell, self.bench.images
@@ -133,9 +137,10 @@ class _Export:
                 "export-official", base=cell.base_image or self.official, no_lock=self.no_lock
             )
         builds = []
-        for package in self.lock.packages:
+        emulation = build_variables(_LOGS, _RUNTIME, _TOOLKIT) if self.lock.withheld.packages else {}
+        for package in self.lock.installed:
             if package.build_env is not None:
-                variables = [f"{name}={value}" for name, value in package.build_env.items()]
+                variables = [f"{name}={value}" for name, value in {**emulation, **package.build_env}.items()]
                 install = [
                     "python",
                     "-m",
@@ -147,6 +152,9 @@ class _Export:
                 ]
                 command = ["env", *variables, *install, self.add_source(package.name)]
                 builds.append({"name": package.name, "command": json.dumps(command)})
+                bindings.write(
+                    bindings.in_tree(self.folder / "sources" / package.name), package.name, self.folder
+                )
         return images.dockerfile(
             "export",
             foundation=foundation_template(cell.device),
@@ -154,4 +162,6 @@ class _Export:
             python=".".join(self.lock.python.split(".")[:2]),
             from_sdist=builds,
             startup_file=STARTUP_FILE,
+            emulated=cell.hardware.emulated,
+            bindings=bindings.FOLDER if (self.folder / bindings.FOLDER).is_dir() else None,
         )

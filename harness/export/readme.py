@@ -35,8 +35,9 @@ def write_readme(cell: Cell, expected: Expected, models: Mapping[str, OutsideMod
         if value
     ]
     emulation = (
-        "The devices are emulated: the engine's own code runs on the CPU, and emulator/ stands in for device "
-        "queries, memory, kernels and collectives. No file of the engine is changed.\n\n"
+        "The devices are emulated: the engine's own code runs on the CPU, and emulator/ and toolkit/ stand "
+        "in for the vendor's libraries and the kernels. No file of the engine is changed. Packages that only "
+        "a real device can use are not installed.\n\n"
     )
     return (
         "# Reproduce a bug\n\n"

@@ -1,6 +1,7 @@
 """Failures that look like the engine's, and whose traceback shows that they are ours."""
 
 import re
+from fnmatch import fnmatchcase
 
 from packaging.utils import canonicalize_name
 
@@ -10,11 +11,18 @@ from harness.scenario import Plan
 from harness.tracebacks import Traceback
 
 _NO_MODULE = re.compile(r"No module named '(\w+)(\.?)")
+_NOT_FOUND = re.compile(
+    r"No module named '(?P<module>[\w.]+)'"
+    r"|cannot import name '(?P<member>\w+)' from '(?P<parent>[\w.]+)'"
+    r"|No package metadata was found for (?P<package>[\w.-]+)"
+)
+_INSTALLED_PATH = re.compile(r"/site-packages/([^\s'\"]+)")
 # What PyTorch and the loader say when an engine reaches past the emulator for a real device.
 _NO_DEVICE = re.compile(
     r"not implemented for '(Half|BFloat16|Float8\w*)'"
     r"|with arguments from the 'CPU' backend"
-    r"|\blib(cuda|nvidia-ml|ascend\w*|hccl|atb)\.so[.\d]*: cannot open shared object file"
+    r"|\blib(cu(da|blas|dnn|fft|file|pti|rand|solver|sparse)\w*|nccl|nv[\w-]+|ascend\w*|hccl|atb)"
+    r"\.so[.\d]*: cannot open shared object file"
     r"|Found no NVIDIA driver"
     r"|Torch not compiled with CUDA"
 )
@@ -46,6 +54,27 @@ def _reason(traceback: Traceback, plan: Plan) -> str | None:
     module = _NO_MODULE.match(traceback.message) if traceback.matches("ModuleNotFoundError") else None
     if module and (name := canonicalize_name(module[1])) in plan.withheld:
         return f"The engine needs {name}, which a recipe leaves out. See docs/environments.md on recipes."
+    if missed := _withheld_module(traceback, plan) or _withheld_file(traceback, plan):
+        return (
+            f"The engine needs {missed}, which an emulated cell does not install. "
+            "Run on a real device, or see docs/environments.md on what is withheld."
+        )
     if plan.emulated and _NO_DEVICE.search(traceback.message):
         return f"The emulator lacks what this needs: {headline(traceback)}. See docs/emulator.md."
     return None
+
+
+def _withheld_module(traceback: Traceback, plan: Plan) -> str | None:
+    if not (found := _NOT_FOUND.search(traceback.message)):
+        return None
+    name = found["module"] or found["package"] or f"{found['parent']}.{found['member']}"
+    spelled = f"{name.replace('-', '_')}."
+    # Python names the first part that is missing, which may be a withheld module's parent.
+    withheld = (f"{module}." for module in plan.withheld_modules)
+    return name if any(spelled.startswith(item) or item.startswith(spelled) for item in withheld) else None
+
+
+def _withheld_file(traceback: Traceback, plan: Plan) -> str | None:
+    patterns = [pattern.replace("**/", "") for pattern in plan.withheld_files]  # Here * passes a slash.
+    paths = _INSTALLED_PATH.findall(traceback.message)
+    return next((path for path in paths if any(fnmatchcase(path, item) for item in patterns)), None)

@@ -16,6 +16,8 @@ class Setup(NamedTuple):
     device_model: str
     architecture: str
     backend: str
+    profile: str = ""
+    """Of an emulated device, if the variant names one."""
 
     @property
     def hardware(self) -> str:
@@ -24,9 +26,9 @@ class Setup(NamedTuple):
 
     @property
     def device(self) -> str:
-        """As in "emulated CUDA" or "real NVIDIA H100"."""
+        """As in "emulated CUDA", "emulated CUDA h100" or "real NVIDIA H100"."""
         name = self.device_model or _DEVICES.get(self.kind, self.kind)
-        return name if self.hardware == "cpu" else f"{self.hardware} {name}"
+        return name if self.hardware == "cpu" else f"{self.hardware} {name} {self.profile}".rstrip()
 
     def allows(self, fuller: "Setup") -> bool:
         return all(mine in ("", theirs) for mine, theirs in zip(self, fuller, strict=True))
@@ -56,4 +58,5 @@ def setup_of(run: Run) -> Setup:
         result.device_model or "",
         architecture,
         result.backend or "",
+        result.hardware.profile or "",
     )

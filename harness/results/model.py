@@ -69,6 +69,10 @@ class Result(_Facts):
     """Whether the cell had namespaces of its own."""
     models: dict[str, ModelFacts] = Field(default_factory=dict)
     emulator: str | None = None
+    profile: str | None = None
+    """Of emulated devices, also where the variant names none."""
+    withheld: list[str] = Field(default_factory=list)
+    """What of the lock was not installed, because only a real device can use it."""
     stand_ins: list[str] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)
     attempts: list[Attempt] = Field(default_factory=list)

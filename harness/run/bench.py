@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from harness import locations
 from harness.backends import VenvBackend
 from harness.cache import Cache, budget_from_environment
-from harness.environment import LockRequest, Locks, Recipes, Sources
+from harness.environment import Lock, LockRequest, Locks, Recipes, Sources
 from harness.environment.commits.clones import Clones
 from harness.environment.commits.locating import Locator
 from harness.environment.commits.locking import CommitLocks
@@ -15,6 +15,7 @@ from harness.environment.commits.rules import BuildRules
 from harness.environment.commits.wheels import CommitWheels
 from harness.environment.images import ImageCatalog
 from harness.environment.pairings import Pairings
+from harness.environment.request import name_of
 from harness.environment.resolver import Resolver, today
 from harness.environment.venvs import Venvs
 from harness.errors import SetupError, UsageError
@@ -48,9 +49,10 @@ class Bench:
         self.models = Models(self.cache, progress)
         resolver = Resolver(self.index, uv, self.sources, self.scratch)
         self.clones = Clones(self.cache, progress)
-        self._commits = CommitLocks(self.clones, CommitWheels(self.cache, uv, progress), self.index)
+        wheels = CommitWheels(self.cache, uv, progress, self.recipes)
+        self._commits = CommitLocks(self.clones, wheels, self.index)
         self.locks = Locks(images / "locks", root / "locks", resolver, progress, self._commits)
-        self.venvs = Venvs(self.cache, uv, self.sources, progress)
+        self.venvs = Venvs(self.cache, uv, self.sources, progress, self.recipes)
         self.venv_backend = VenvBackend(self.venvs, self.scratch)
         self.clock = Clock()
         self.machine = Machine()
@@ -118,6 +120,15 @@ class Bench:
             return cell
         version = self._commits.built_version(self._request(cell, ""))
         return replace(cell, target=cell.target.with_pins(replace(pin, version=version)))
+
+    def lock(self, cell: Cell) -> Lock:
+        """The cell's lock, which knows what of it the cell does not install."""
+        request = self.lock_request(cell)
+        lock = self.locks.get(request)
+        if not cell.hardware.emulated:
+            return lock
+        wanted = {*request.target.names, *map(name_of, cell.environment.add)}
+        return replace(lock, withheld=self.recipes.withheld(lock.versions, wanted))
 
     def lock_request(self, cell: Cell, architecture: str = "") -> LockRequest:
         return self._request(self.with_version(cell), architecture)

@@ -23,6 +23,7 @@ def inputs_digest(cell: Cell, lock: Lock, recipes: Recipes, snapshot: Path) -> s
             {name: astuple(launch) for name, launch in recipes.launches(lock.versions, cell.device).items()},
             {name: _model_state(source, cell.scenario.folder) for name, source in models.items()},
             [str(file.relative_to(snapshot)) for file in programs],
+            *lock.withheld.describe(),
         ]
     )
 

@@ -95,6 +95,8 @@ def plan_cell(
         packages=lock.versions,
         free_ports=ports,
         withheld=withheld,
+        withheld_modules=lock.withheld.modules,
+        withheld_files=lock.withheld.patterns,
         launches=recipes.launches(lock.versions, cell.device),
     )
     return make_plan(cell.scenario, cell.variant, facts)

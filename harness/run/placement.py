@@ -70,7 +70,7 @@ def place(cell: Cell, bench: Bench) -> Placement:
     if rule and rule.no_lock:
         undated = ", with no as-of day" * bool(is_dated)
         raise SetupError(f"{rule.no_lock} Run it with Docker, in the official image {name}{undated}.")
-    lock = bench.locks.get(bench.lock_request(cell))
+    lock = bench.lock(cell)
     if backend == "venv":
         return Placement(backend, lock, lambda: bench.venv_backend.open(lock))
     base = cell.base_image or bench.images.base(cell.target, cell.device, model, lock.python)

@@ -11,7 +11,7 @@ def _identity(result: Result) -> tuple[object, ...]:
     return (
         (result.scenario, result.scenario_digest, result.inputs_digest, result.variant, result.target),
         result.lock and result.lock.digest,
-        result.emulator,
+        (result.emulator, result.profile),
         (result.hardware, result.device_model, result.backend),
     )
 

@@ -242,6 +242,8 @@ class _CellRun:
             as_of=cell.as_of,
             lock=LockFacts(digest=lock.digest, python=lock.python, as_of=lock.as_of) if lock else None,
             emulator=emulator.digest() if cell.hardware.emulated else None,
+            profile=cell.hardware.emulated_profile,
+            withheld=lock.withheld.describe() if lock else [],
             stand_ins=sorted(self.stand_ins),
             notes=self.notes,
             attempts=self.attempts,

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from harness import emulator
 from harness.backends import Job
@@ -22,9 +23,10 @@ def cell_variables(
 ) -> dict[str, str]:
     """`devices` are the cell's, as the visibility variable names them. `runtime` is the environment's own."""
     own, _, system = runtime.get("PATH", "").partition(os.pathsep)
+    toolkit = str(emulator.toolkit() / "bin") if hardware.emulated else None
     variables = {
         **runtime,
-        "PATH": os.pathsep.join(filter(None, [own, str(job.tools), system])),
+        "PATH": os.pathsep.join(filter(None, [own, toolkit, str(job.tools), system])),
         "HOME": str(job.home),
         "TMPDIR": str(job.temporary),
         "USER": "repro",
@@ -40,8 +42,20 @@ def cell_variables(
     else:
         variables["HF_HUB_OFFLINE"] = "1"
     if hardware.emulated:
-        variables |= emulator.variables(hardware.kind, hardware.count, job.logs)
+        variables |= emulator_variables(hardware, job.logs, emulator.RUNTIME, emulator.toolkit())
     return variables
+
+
+def emulator_variables(hardware: Hardware, logs: Path, runtime: Path, toolkit: Path) -> dict[str, str]:
+    return emulator.variables(
+        hardware.kind,
+        hardware.count,
+        logs,
+        runtime,
+        profile=hardware.profile,
+        memory_gb=hardware.memory_gb,
+        toolkit=toolkit,
+    )
 
 
 def visibility(

@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from harness import emulator
 from harness.backends import Job, Runtime
 from harness.files import owned_folder
 from harness.run.bench import Bench
@@ -42,7 +43,7 @@ def open_workspace(cell: Cell, materials: Materials, runtime: Runtime, bench: Be
         job = Job(
             folder=stack.enter_context(owned_folder(bench.scratch, "cell-")),
             temporary=stack.enter_context(owned_folder(_temporary_root(), "repro-")),
-            read_only=materials.folders,
+            read_only=[*materials.folders, *([emulator.toolkit()] if cell.hardware.emulated else [])],
             network=network,
             devices=devices,
         )

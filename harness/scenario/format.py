@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, SerializerFunctionWrapHandler, field_validator, model_serializer, model_validator
 
+from harness import emulator
 from harness.catalog import FILE_NAME as FILE_NAME
 from harness.expressions import Expression
 from harness.models import speaking
@@ -68,12 +69,24 @@ class Hardware(Table):
     count: Annotated[int, Field(ge=1, le=1024)] = 1
     memory_gb: Annotated[float, Field(gt=0)] | None = None
     emulated: bool = False
+    profile: Words | None = None
 
     @model_validator(mode="after")
     def _check_emulated(self) -> Self:
         if self.emulated and self.kind == "cpu":
             raise ValueError('a CPU is not emulated. Set kind to "cuda" or "ascend", or leave out `emulated`')
+        if self.profile and not self.emulated:
+            raise ValueError("only an emulated device has a profile. Set emulated = true, or leave it out")
         return self
+
+    @model_serializer(mode="wrap")
+    def _omit_unset_profile(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Earlier releases refuse a key that they do not know."""
+        return {key: value for key, value in dump(self).items() if key != "profile" or value}
+
+    @property
+    def emulated_profile(self) -> str | None:
+        return (self.profile or emulator.default_profile(self.kind)) if self.emulated else None
 
     @property
     def needs_devices(self) -> bool:
@@ -83,8 +96,9 @@ class Hardware(Table):
         if self.kind == "cpu":
             return "CPU"
         noun = {"cuda": "CUDA device", "ascend": "Ascend device"}[self.kind] + "s" * (self.count > 1)
-        memory = f" of {self.memory_gb:g} GB" if self.memory_gb and not self.emulated else ""
-        return f"{self.count} {'emulated ' * self.emulated}{noun}{memory}"
+        memory = f" of {self.memory_gb:g} GB" if self.memory_gb else ""
+        profile = f" ({self.profile})" if self.profile else ""
+        return f"{self.count} {'emulated ' * self.emulated}{noun}{memory}{profile}"
 
 
 class Variant(Table):
@@ -95,6 +109,21 @@ class Variant(Table):
     vars: dict[Identifier, Data] = Field(default_factory=dict)
     environment: Environment = Field(default_factory=Environment)
     affected: list[RangeField] | None = None
+
+    @field_validator("hardware")
+    @classmethod
+    def _check_profile(cls, hardware: Hardware) -> Hardware:
+        """This is not for Hardware to check: a stored result may name a profile that we do not have."""
+        if (name := hardware.profile) is None:
+            return hardware
+        fitting = [key for key, profile in emulator.PROFILES.items() if profile.kind == hardware.kind]
+        if name in fitting:
+            return hardware
+        if name in emulator.PROFILES:
+            fault = f'the profile {name!r} is for kind "{emulator.PROFILES[name].kind}"'
+        else:
+            fault = f"there is no profile {name!r}"
+        raise ValueError(f'{fault}. For kind "{hardware.kind}", choose from {", ".join(fitting)}')
 
     @model_validator(mode="after")
     def _check_says(self) -> Self:

@@ -82,3 +82,7 @@ class Plan(BaseModel):
     emulated: bool = False
     withheld: list[str] = Field(default_factory=list)
     """The packages that a recipe left out. Their absence is not the engine's failure."""
+    withheld_modules: list[str] = Field(default_factory=list)
+    """Those of the locked packages that only a device can use, and that an emulated cell does not install."""
+    withheld_files: list[str] = Field(default_factory=list)
+    """Glob patterns of such files, below site-packages."""

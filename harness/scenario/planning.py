@@ -46,6 +46,8 @@ class Facts:
     free_ports: Iterator[int] = field(default_factory=lambda: itertools.count(8000))
     withheld: Sequence[str] = ()
     launches: Mapping[str, Launch] = field(default_factory=dict)
+    withheld_modules: Sequence[str] = ()
+    withheld_files: Sequence[str] = ()
 
 
 def installed_among(packages: Mapping[str, Version]) -> Callable[[str], bool]:
@@ -112,6 +114,8 @@ class _Planner:
             packages=packages,
             emulated=self.scenario.variants[self.variant].hardware.emulated,
             withheld=[*self.facts.withheld],
+            withheld_modules=[*self.facts.withheld_modules],
+            withheld_files=[*self.facts.withheld_files],
         )
 
     def assign_ports(self) -> None:

@@ -109,6 +109,13 @@ def test_each_device_model_is_compared_with_itself(nights):
     assert (change.kind, change.result.device_model) == ("stopped", "NVIDIA H100")
 
 
+def test_another_profile_is_named_as_a_possible_cause(nights):
+    nights.old("passed", profile="a100")
+    nights.new("reproduced", profile="h100")
+    (change,) = nights.comparison.changes
+    assert (change.kind, change.differences) == ("regression", ["the profile"])
+
+
 def test_a_replaced_device_is_named_as_a_possible_cause(nights):
     nights.old("passed", **REAL)
     nights.new("reproduced", **{**REAL, "device_model": "NVIDIA A100"})

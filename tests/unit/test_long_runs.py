@@ -113,6 +113,7 @@ def earlier_and_newest(root, *verdicts):
         {"scenario_digest": "other"},
         {"lock": LockFacts(digest="other", python="3.11", as_of=None)},
         {"emulator": "other"},
+        {"profile": "h100"},
         {"hardware": Hardware(kind="cuda", count=2, emulated=True)},
         {"device_model": "NVIDIA H100"},
         {"backend": "docker"},

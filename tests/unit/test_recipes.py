@@ -4,7 +4,7 @@ import datetime
 
 import pytest
 
-from harness.environment import LockRequest, Recipes
+from harness.environment import Lock, LockRequest, Recipes
 from harness.environment.recipes import Recipe
 from harness.errors import UsageError
 from harness.scenario.format import Environment
@@ -70,6 +70,22 @@ def test_all_that_changes_a_lock_changes_its_name():
 
 def test_variables_follow_dependencies_too():
     assert SHIPPED.variables(versions(ray="2.10"), "cpu")["RAY_DEDUP_LOGS"] == "0"
+
+
+def test_an_emulated_cell_gets_none_of_nvidias_libraries_but_all_that_engines_import():
+    (file,) = IMAGES.glob("locks/vllm-0.35.0.x86_64.*.txt")
+    locked = Lock.parse(file.read_text()).versions
+    withheld = set(SHIPPED.withheld(locked).packages)
+    assert {"nvidia-cublas", "nvidia-nccl-cu13", "nvidia-cuda-nvcc", "nvidia-cudnn-cu13"} <= withheld
+    imported = {"nvidia-ml-py", "nvidia-cutlass-dsl", "flashinfer-python", "cuda-bindings", "tilelang"}
+    assert imported <= set(locked) - withheld
+    assert "nvidia-cublas" not in SHIPPED.withheld(locked, wanted={"nvidia-cublas"}).packages
+
+
+@pytest.mark.parametrize("pattern", ["/etc/*", "fast/../../*", "*/data", "*"])
+def test_withheld_files_lie_within_a_package(pattern):
+    with pytest.raises(ValueError, match="must start with a folder of the package"):
+        Recipe.model_validate({"why": "A test.", "when": [], "withhold": {"files": {"fast": [pattern]}}})
 
 
 def test_a_slip_in_a_recipe_names_file_and_key(tmp_path):

@@ -111,6 +111,13 @@ def test_what_makes_a_result_stale(made, later, words):
     assert marks(made) == [words, []]
 
 
+def test_profiles_never_share_a_row(made):
+    made.add(verdict=P)
+    made.add(verdict=R, hardware=Hardware(kind="cuda", emulated=True, profile="h100"))
+    found = [(row.setup.device, cell.verdict) for row, cell in read_matrix([made.root]).cells()]
+    assert found == [("emulated CUDA", P), ("emulated CUDA h100", R)]
+
+
 def test_devices_and_architectures_never_share_a_row(made):
     made.add(verdict=P, **REAL)
     made.add(verdict=R, **REAL | {"device_model": "NVIDIA A100"})

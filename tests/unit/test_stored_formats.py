@@ -7,7 +7,7 @@ from harness.environment import Lock
 from harness.evidence.storage import load_evidence
 from harness.judge import judge
 from harness.results import read_results
-from harness.scenario import Facts, installed_among, load_scenario, make_plan
+from harness.scenario import Facts, Hardware, installed_among, load_scenario, make_plan
 from harness.scenario.launch import Launch
 from harness.scenario.snapshot import snapshot_digest
 from tests.support import DATA
@@ -88,3 +88,14 @@ def test_a_scenario_of_a_slowdown_is_planned_as_written():
         5,
     )
     assert bench.command == "vllm bench latency --small"
+
+
+def test_hardware_is_stored_without_a_profile_unless_it_names_one_and_any_name_is_read():
+    assert set(Hardware(kind="cuda", emulated=True).model_dump()) == {
+        "kind",
+        "count",
+        "memory_gb",
+        "emulated",
+    }
+    stored = Hardware(kind="cuda", emulated=True, profile="of-a-later-release").model_dump_json()
+    assert Hardware.model_validate_json(stored).profile == "of-a-later-release"

@@ -94,9 +94,41 @@ def test_a_package_that_we_left_out_is_not_missed_at_the_cost_of_the_engine(
     assert judge(scenario, evidence).verdict == ("passed" if status == 200 else "other-failure")
 
 
+@pytest.mark.parametrize(
+    ("exception", "message", "is_ours"),
+    [
+        ("ModuleNotFoundError", "No module named 'cudnn'", True),
+        ("ModuleNotFoundError", "No module named 'nccl.ep'", True),
+        ("ImportError", "cannot import name 'ep' from 'nccl' (unknown location)", True),
+        ("PackageNotFoundError", "No package metadata was found for nvidia-cublas", True),
+        ("FileNotFoundError", "[Errno 2] No such file: '/v/site-packages/fast/csrc/a/b.cu'", True),
+        ("FileNotFoundError", "[Errno 2] No such file: '/v/site-packages/fast/csrc/a/b.json'", False),
+        ("ModuleNotFoundError", "No module named 'nccl.core'", False),
+        ("ModuleNotFoundError", "No module named 'cudnn_tools'", False),
+    ],
+)
+def test_only_what_an_emulated_cell_withholds_is_missed_at_our_cost(tmp_path, exception, message, is_ours):
+    symptom = table("symptom", when=["chat.status == 500"])
+    scenario = load_text(tmp_path, scenario_text(serve(), chat(), symptom, success("chat.status == 200")))
+    log = traceback_text(exception, message)
+    evidence = make_evidence(scenario, {"server": server(), "chat": request(500)}, {"server": log})
+    withheld = {
+        "withheld_modules": ["cudnn", "nccl.ep", "nvidia_cublas"],
+        "withheld_files": ["fast/csrc/*/**/*.cu"],
+    }
+    plan = evidence.plan.model_copy(update={"emulated": True, **withheld})
+    verdict = judge(scenario, evidence.model_copy(update={"plan": plan})).verdict
+    assert verdict == ("error" if is_ours else "reproduced")
+
+
 @pytest.mark.parametrize("symptom", [SYMPTOM, table("symptom", when=["chat.status == 500"])])
 @pytest.mark.parametrize(
-    "message", ["\"rsqrt_cpu\" not implemented for 'Half'", "libcuda.so.1: cannot open shared object file"]
+    "message",
+    [
+        "\"rsqrt_cpu\" not implemented for 'Half'",
+        "libcuda.so.1: cannot open shared object file",
+        "libcublasLt.so.12: cannot open shared object file",
+    ],
 )
 def test_reaching_past_the_emulator_is_an_error_but_only_when_emulated(tmp_path, message, symptom):
     def verdict(emulated):

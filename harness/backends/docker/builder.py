@@ -22,7 +22,7 @@ from harness.digests import digest_value
 from harness.environment import Lock
 from harness.environment.images import ImageCatalog, foundation_template, is_shared
 from harness.environment.recipes import Device
-from harness.environment.venvs import STARTUP_LINES, Venv, Venvs
+from harness.environment.venvs import Venv, Venvs, contents_key
 from harness.errors import SetupError
 from harness.progress import Progress, format_bytes
 
@@ -80,14 +80,16 @@ class Builder:
     def _chain(self, lock: Lock, device: Device, base: Base, venv: Callable[[], Venv]) -> list[Link]:
         dockerfile = self.catalog.dockerfile(foundation_template(device), base=base.image["Id"])
         chain = [Link(digest_value(dockerfile), f"Python {lock.python} on {base.name}", dockerfile)]
-        if shared := [package for package in lock.packages if is_shared(package.name)]:
+        if shared := [package for package in lock.installed if is_shared(package.name)]:
             dockerfile = self.catalog.dockerfile("layer", parent=chain[-1].name)
             # With hashes: a vendor's index can hold another build under the same version.
-            key = digest_value([dockerfile, [(package.requirement, package.build_env) for package in shared]])
+            held = [(package.requirement, package.build_env) for package in shared]
+            trimmed = [patterns for name, patterns in lock.withheld.files.items() if is_shared(name)]
+            key = digest_value([dockerfile, held, *trimmed])
             label = f"torch {lock.versions.get('torch', '')} and its libraries"
             chain.append(Link(key, label, dockerfile, lambda: layer_files(venv(), shared=True)))
         dockerfile = self.catalog.dockerfile("layer", parent=chain[-1].name)
-        key = digest_value([dockerfile, lock.digest, STARTUP_LINES])
+        key = digest_value([dockerfile, *contents_key(lock)])
         return [
             *chain,
             Link(key, lock.target or "no packages", dockerfile, lambda: layer_files(venv(), shared=False)),

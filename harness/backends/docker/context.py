@@ -11,8 +11,10 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from harness.environment import bindings
 from harness.environment.images import PREFIX, is_shared
-from harness.environment.venvs import STARTUP_FILE, Venv
+from harness.environment.startup import STARTUP_FILE
+from harness.environment.venvs import Venv
 from harness.errors import SetupError
 
 _CHUNK = 1 << 20
@@ -23,7 +25,7 @@ _SHEBANG = re.compile(rb"#!/bin/sh\n'''exec' [^\n]*\n' '''\n|#![^\n]*/bin/python
 def layer_files(venv: Venv, *, shared: bool) -> dict[str, Path]:
     """The files of the shared packages or of all the others, by their path within the environment."""
     (site_packages,) = venv.prefix.glob("lib/*/site-packages")
-    files = [] if shared else [site_packages / STARTUP_FILE]
+    files = [] if shared else [site_packages / STARTUP_FILE, *site_packages.glob(f"{bindings.FOLDER}/**/*")]
     for package in importlib.metadata.distributions(path=[str(site_packages)]):
         if is_shared(canonicalize_name(package.name)) == shared:
             records = csv.reader((package.read_text("RECORD") or "").splitlines())

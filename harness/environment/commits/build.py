@@ -18,6 +18,8 @@ class CommitBuild:
     """The day of the build's own tools. It is no part of the key: a wheel is not built anew each day."""
     published: str | None
     """The commit that may have a prebuilt wheel: itself, or the one below its uncommitted changes."""
+    emulated: bool = False
+    """Whether it is for an emulated cell, so that its tools come without what only a device can use."""
 
     @property
     def name(self) -> str:

@@ -35,7 +35,10 @@ class CommitLocks:
             day = min(
                 today(), max(filter(None, [project.clone.day(published) if published else today(), *days]))
             )
-        return CommitBuild(project, request.commit_rule, request.python, request.architecture, day, published)
+        rule = request.commit_rule
+        return CommitBuild(
+            project, rule, request.python, request.architecture, day, published, request.emulated
+        )
 
     def built_version(self, request: LockRequest) -> Version:
         """For a commit that neither states its version nor follows a tag."""

@@ -56,6 +56,11 @@ class Project:
             return Version(str(self._table.get("version")))
         return self.clone.last_release(self.commit)
 
+    @property
+    def build_requirements(self) -> list[str]:
+        listed = self._table_of("build-system").get("requires")
+        return [str(text) for text in listed] if isinstance(listed, list) else []
+
     def requirements(self, candidates: list[str]) -> list[str]:
         for path in candidates:
             if path in self.files:
@@ -80,7 +85,10 @@ class Project:
 
     @cached_property
     def _table(self) -> dict[str, Any]:
+        return self._table_of("project")
+
+    def _table_of(self, name: str) -> dict[str, Any]:
         try:
-            return dict(tomllib.loads(self.read("pyproject.toml") or "").get("project", {}))
+            return dict(tomllib.loads(self.read("pyproject.toml") or "").get(name, {}))
         except (ValueError, TypeError):  # The build will say what is wrong with it.
             return {}

@@ -1,25 +1,30 @@
 """Get the wheel of a commit: prebuilt, from another commit's compiled parts, or by building it."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from harness.cache import Cache
 from harness.environment.commits.build import CommitBuild
 from harness.environment.commits.overlay import compiled_key, overlay
 from harness.environment.commits.prebuilt import fetch_prebuilt
+from harness.environment.recipes import Recipes
 from harness.environment.resolver import python_request, today
+from harness.environment.startup import STARTUP_FILE, STARTUP_LINES, build_variables
 from harness.errors import SetupError
 from harness.files import remove_tree
 from harness.index import Uv
 from harness.progress import Progress
 
 _WORTH_MAKING_ROOM = 50_000_000
+_PIN = re.compile(r"^([\w.-]+)==(\S+)")
 _COPIES = 6  # Unpacked, a wheel is about three times its size: once as an overlay, and once installed.
 
 
@@ -28,10 +33,11 @@ class CommitWheels:
     cache: Cache
     uv: Uv
     progress: Progress
+    recipes: Recipes = field(default_factory=Recipes)
 
     @contextmanager
     def open(self, build: CommitBuild) -> Iterator[Path]:
-        key = f"{build.name}-{build.project.commit[:20]}-{build.manner}"
+        key = f"{build.name}-{build.project.commit[:20]}-{build.manner}{_suffix(build)}"
         with self.cache.entry(
             "wheels", key, lambda folder: self._make(build, folder), label=str(build)
         ) as folder:
@@ -41,7 +47,9 @@ class CommitWheels:
         project = build.project
         if not project.exists:
             raise SetupError(f"{build} has no pyproject.toml or setup.py. Add #subdirectory=DIR to its URL.")
-        key = f"{build.name}-compiled-{compiled_key(build)}-{project.clone.folder.parent.name}"
+        key = (
+            f"{build.name}-compiled-{compiled_key(build)}-{project.clone.folder.parent.name}{_suffix(build)}"
+        )
         with self.cache.entry(
             "wheels",
             key,
@@ -84,12 +92,18 @@ class CommitWheels:
         python, doing = python_request(build.python), f"build {build}"
         with self.progress.task(f"Building {build}"):
             build.project.clone.check_out(build.project.commit, work / "tree")
-            if build.rule.tools is not None:
+            lighter = self._lighter_tools(build, options, work) if build.emulated else None
+            tools, variables = lighter or build.rule.tools, build.rule.env
+            if tools is not None:
                 self.uv.run(["venv", "--no-project", "--python", python, "tools"], doing=doing, cwd=work)
                 python = str(work / "tools" / "bin" / "python")
-                if build.rule.tools:
-                    install = ["pip", "install", "--python", python, *options, *build.rule.tools]
-                    self.uv.run(install, doing=doing, cwd=work)
+                if tools:
+                    install = ["pip", "install", "--python", python, *options, *tools]
+                    self.uv.run(install + ["--no-deps"] * bool(lighter), doing=doing, cwd=work)
+                if lighter:
+                    (site_packages,) = work.glob("tools/lib/*/site-packages")
+                    (site_packages / STARTUP_FILE).write_text(STARTUP_LINES)
+                    variables = {**build_variables(work), **variables}
                 options.append("--no-build-isolation")
             tree = work / "tree" / build.project.subdirectory
             arguments: list[str | Path] = [
@@ -101,9 +115,29 @@ class CommitWheels:
                 "--out-dir=out",
                 tree,
             ]
-            self.uv.run(arguments, doing=doing, cwd=work, variables=build.rule.env)
+            self.uv.run(arguments, doing=doing, cwd=work, variables=variables)
         shutil.move(_wheel_in(work / "out"), folder)
         remove_tree(work)
+
+    def _lighter_tools(self, build: CommitBuild, options: list[str], work: Path) -> list[str] | None:
+        """Every package that the build gets, or None if no recipe withholds any of those it asks for."""
+        wanted = build.project.build_requirements if build.rule.tools is None else build.rule.tools
+        if not wanted:
+            return None
+        (work / "tools.in").write_text("\n".join(wanted), encoding="utf-8")
+        arguments = ["pip", "compile", "tools.in", "--output-file=tools.txt", "--no-annotate", "--no-header"]
+        arguments += ["--python", python_request(build.python), *options]
+        self.uv.run(arguments, doing=f"build {build}", cwd=work)
+        lines = (work / "tools.txt").read_text(encoding="utf-8").splitlines()
+        pins = {match[1]: Version(match[2]) for match in map(_PIN.match, lines) if match}
+        withheld = self.recipes.withheld(pins).packages
+        kept = [line for line in lines if line.strip() and line.partition("==")[0] not in withheld]
+        return kept if withheld else None
+
+
+def _suffix(build: CommitBuild) -> str:
+    """A build that saw no device and no toolkit may have left out what a real device needs."""
+    return "-emulated" * build.emulated
 
 
 def _wheel_in(folder: Path) -> Path:

@@ -35,6 +35,7 @@ def _place(row: Row) -> dict[str, object]:
         "variant": setup.variant,
         "emulated": setup.emulated,
         "device_model": setup.device_model or None,
+        "profile": setup.profile or None,
         "architecture": setup.architecture or None,
         "backend": setup.backend or None,
     }
