@@ -1,11 +1,23 @@
 """The host's side of the emulator. What runs inside the engine's processes is under runtime/."""
 
+import dataclasses
+import json
+import os
+import platform
+import subprocess
+import sys
+import tomllib
 from functools import cache
 from pathlib import Path
 
+from harness import locations
 from harness.digests import digest_files
+from harness.emulator.runtime.repro_emulator.profile import Profile
+from harness.errors import SetupError
+from harness.files import hold, owned_folder
 
-RUNTIME = Path(__file__).resolve().parent / "runtime"
+_HERE = Path(__file__).resolve().parent
+RUNTIME = _HERE / "runtime"
 JOURNAL_NAME = "emulator.jsonl"
 
 # A .pth line reaches every Python process of the environment, and leaves PYTHONPATH and sitecustomize
@@ -15,17 +27,90 @@ STARTUP_LINE = (
     "path and (path in sys.path or sys.path.append(path), __import__('repro_emulator').install())\n"
 )
 
+_PROFILES_FILE = _HERE / "profiles.toml"
+_DATA = tomllib.loads(_PROFILES_FILE.read_text(encoding="utf-8"))
+PROFILES = {name: Profile(**fields) for name, fields in _DATA["profiles"].items()}
 
-def variables(kind: str, count: int, logs: Path, runtime: Path = RUNTIME) -> dict[str, str]:
+_CUDA_RUNTIME = RUNTIME / "repro_emulator/vendor/cuda/runtime.c"
+_PROGRAMS = ("nvcc", "nvidia-smi")
+_PROGRAM = """#!/bin/sh
+PYTHONPATH="$REPRO_EMULATOR_PATH" exec python3 -S -m repro_emulator.vendor.cuda.programs "${0##*/}" "$@"
+"""
+
+
+def default_profile(kind: str) -> str:
+    return str(_DATA["defaults"][kind])
+
+
+def variables(
+    kind: str,
+    count: int,
+    logs: Path,
+    runtime: Path = RUNTIME,
+    *,
+    profile: str | None = None,
+    memory_gb: float | None = None,
+    toolkit: Path | None = None,
+) -> dict[str, str]:
+    """What turns the emulator on. `runtime` and `toolkit` are paths as the cell sees them."""
+    device = PROFILES[profile or default_profile(kind)]
+    device = dataclasses.replace(device, memory_gb=memory_gb or device.memory_gb)
+    folder = str(toolkit or _toolkit())
     return {
         "REPRO_EMULATOR_PATH": str(runtime),
         "REPRO_EMULATOR_KIND": kind,
         "REPRO_EMULATOR_DEVICES": str(count),
         "REPRO_EMULATOR_JOURNAL": str(logs / JOURNAL_NAME),
+        "REPRO_EMULATOR_PROFILE": json.dumps(dataclasses.asdict(device)),
+        "REPRO_EMULATOR_TOOLKIT": folder,
+        # Libraries look here for nvcc before they look at the host's /usr/local/cuda.
+        **({"CUDA_HOME": folder, "CUDA_PATH": folder} if kind == "cuda" else {}),
     }
+
+
+def toolkit() -> Path:
+    """The folder with the compiled CUDA runtime in lib/, and NVIDIA's programs in bin/. Built on first use."""
+    sources = digest_files(_HERE, [_CUDA_RUNTIME, Path(__file__).resolve()])
+    folder = locations.cache() / "emulator" / f"{platform.machine()}-{sources}"
+    if not folder.is_dir():
+        with hold(folder.with_suffix(".hold")), owned_folder(folder.parent, "build-") as scratch:
+            if not folder.is_dir():
+                _build_toolkit(scratch).rename(folder)
+    return folder
+
+
+_toolkit = toolkit
+
+
+def _build_toolkit(scratch: Path) -> Path:
+    folder = scratch / "toolkit"
+    for part in ("bin", "lib"):
+        (folder / part).mkdir(parents=True)
+    for name in _PROGRAMS:
+        (folder / "bin" / name).write_text(_PROGRAM)
+        (folder / "bin" / name).chmod(0o755)
+    # Linked against no C library, it takes that of whichever image loads it.
+    target = f"{platform.machine()}-linux-gnu.2.17"
+    for arguments in (
+        ["cc", "-target", target, "-O2", "-g0", "-fPIC", "-c", _CUDA_RUNTIME, "-o", "runtime.o"],
+        ["ld.lld", "-shared", "-Bsymbolic", "runtime.o", "-o", folder / "lib/runtime.so"],
+    ):
+        finished = subprocess.run(
+            [sys.executable, "-m", "ziglang", *map(str, arguments)],
+            cwd=scratch,
+            env={**os.environ, "ZIG_GLOBAL_CACHE_DIR": str(scratch), "ZIG_LOCAL_CACHE_DIR": str(scratch)},
+            capture_output=True,
+            text=True,
+        )
+        if finished.returncode:
+            raise SetupError(
+                f"Could not build the emulator's CUDA runtime: {finished.stderr.strip()}\n"
+                "Install the project again, with its dependency ziglang."
+            )
+    return folder
 
 
 @cache
 def digest() -> str:
     """Tells apart the results of different versions of the emulator."""
-    return digest_files(RUNTIME, RUNTIME.rglob("*.py"))
+    return digest_files(_HERE, [*RUNTIME.rglob("*.py"), _CUDA_RUNTIME, _PROFILES_FILE])

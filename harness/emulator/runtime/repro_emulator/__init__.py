@@ -1,6 +1,7 @@
-"""Lets an engine's own GPU or NPU code run on a CPU, by standing in for the device layer.
+"""Lets an engine's own GPU or NPU code run on a CPU, by standing in for the vendors' libraries.
 
-This package runs inside the environment under test, from the start of every Python process there.
+This package runs inside the environment under test, from the start of every Python process there. Its
+folders are the layers, from the bottom up: vendor, pytorch, compilers, extensions and engines.
 """
 
 from __future__ import annotations
@@ -13,12 +14,14 @@ from .hooks import ImportHooks
 
 KINDS = ("cuda", "ascend")
 
-_VARIABLES = {
-    # Both compilers would emit code for a device that is not there; the plain Python runs instead.
-    "TORCHDYNAMO_DISABLE": "1",
-    "PYTORCH_JIT": "0",
-    # On a busy machine, threads that spin waiting for each other make small operators many times slower.
-    "OMP_NUM_THREADS": "1",
+# On a busy machine, threads that spin waiting for each other make small operators many times slower.
+_VARIABLES = {"OMP_NUM_THREADS": "1"}
+# The PyTorch on the index is built for CUDA, so an emulated NPU needs the loader too.
+_PATCHED = {
+    "_imp": "..vendor.loader:patch_imports",
+    "ctypes": "..vendor.loader:patch_ctypes",
+    "torch._dynamo.eval_frame": "..compilers.dynamo:patch",
+    "torch._inductor.graph": "..compilers.inductor:patch",
 }
 
 
@@ -32,4 +35,6 @@ def install() -> None:
     table = import_module(f".{kind}", __name__)
     for name, value in {**_VARIABLES, **table.VARIABLES}.items():
         os.environ.setdefault(name, value)
-    ImportHooks(table.__name__, table.PATCHED, table.REPLACED, table.ONLY_BESIDE).install()
+    unbuilt = getattr(table, "UNBUILT", {})
+    hooks = ImportHooks(table.__name__, {**_PATCHED, **table.PATCHED}, table.REPLACED, table.ONLY_BESIDE, unbuilt)
+    hooks.install()

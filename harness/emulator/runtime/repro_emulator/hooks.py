@@ -19,6 +19,7 @@ class ImportHooks:
     An action is written ".module:function", relative to `package`, and is imported only when needed.
     A key "NAME.*" in `replaced` covers every module below NAME that has no key of its own.
     A package in `only_beside` is replaced only where the package named there is installed.
+    A module in `unbuilt` is replaced only where it is not installed.
     """
 
     def __init__(
@@ -27,15 +28,17 @@ class ImportHooks:
         patched: Mapping[str, str],
         replaced: Mapping[str, str],
         only_beside: Mapping[str, str],
+        unbuilt: Mapping[str, str],
     ) -> None:
         self._package = package
         self._patched = patched
         self._replaced = replaced
         self._only_beside = only_beside
+        self._unbuilt = unbuilt
 
     def install(self) -> None:
         sys.meta_path.insert(0, self)
-        for name in self._patched.keys() & sys.modules.keys():
+        for name in [name for name in self._patched if name in sys.modules]:
             self._action(self._patched[name])(sys.modules[name])
 
     def find_spec(
@@ -45,15 +48,18 @@ class ImportHooks:
         if replacement:
             loader: Any = _StandInLoader(self._action(replacement))
             return ModuleSpec(name, loader, is_package=True)
-        if name not in self._patched:
+        if name not in self._patched and name not in self._unbuilt:
             return None
         for finder in sys.meta_path:
             spec = None if finder is self else finder.find_spec(name, path, target)
             if spec is not None:
-                if spec.loader is not None:
+                if spec.loader is not None and name in self._patched:
                     loader = _PatchingLoader(spec, self._action(self._patched[name]))
                     spec.loader = loader
                 return spec
+        if name in self._unbuilt:
+            loader = _StandInLoader(self._action(self._unbuilt[name]))
+            return ModuleSpec(name, loader, is_package=True)
         return None
 
     def _replacement(self, name: str) -> str | None:

@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 T = TypeVar("T")
+E = TypeVar("E", bound=BaseException)
 
 _LOG_LAG = 0.2  # What was printed before a lack must reach the log before the log is measured.
+_GENUINE = "_as_on_a_device"
 _declared: set[str] = set()
 
 
@@ -28,11 +30,29 @@ def stand_in(name: str) -> None:
         _append({"stand_in": name})
 
 
-def lacks(name: str) -> NoReturn:
-    """Fail for want of `name`. The line comes first, because engines swallow and rewrap exceptions."""
+def note_lack(name: str) -> None:
+    """Record a lack where no exception can be raised, as within a call from C."""
     time.sleep(_LOG_LAG)
     _append({"lacks": name, "time": time.monotonic(), "logs": _log_sizes()})
+
+
+def lacks(name: str) -> NoReturn:
+    """Fail for want of `name`. The line comes first, because engines swallow and rewrap exceptions."""
+    note_lack(name)
     raise EmulatorLacks(f"the emulator lacks {name}")
+
+
+def genuine(error: E) -> E:
+    """Mark an error as one that a real device gives too. It stays the engine's."""
+    vars(error)[_GENUINE] = True
+    return error
+
+
+def blame_ourselves(name: str, error: Exception) -> None:
+    """Turn `error` into a lack, unless it is one already or is genuine."""
+    out_of_memory = type(error).__name__ == "OutOfMemoryError"  # Only a device's allocator raises this.
+    if not (isinstance(error, EmulatorLacks) or _GENUINE in vars(error) or out_of_memory):
+        lacks(f"{name} ({type(error).__name__}: {error})")
 
 
 @contextmanager
@@ -40,10 +60,9 @@ def our_fault(name: str) -> Iterator[None]:
     """Turn any failure of the emulator's own code into a lack, so that it is not held against the engine."""
     try:
         yield
-    except EmulatorLacks:
-        raise
     except Exception as error:
-        lacks(f"{name} ({type(error).__name__}: {error})")
+        blame_ourselves(name, error)
+        raise
 
 
 def standing_in(name: str, function: Callable[..., T]) -> Callable[..., T]:

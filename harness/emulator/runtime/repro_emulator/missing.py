@@ -10,8 +10,11 @@ from typing import Any, NoReturn
 from . import journal
 
 
-class _Missing(type):
-    """A class, so that it can serve as a base class or in an annotation before anything uses it."""
+class EmulatorPlaceholder(type):
+    """A class, so that it can serve as a base class or in an annotation before anything uses it.
+
+    Compiled code that is handed one complains of its type by name, and the judge knows that name.
+    """
 
     _missing_name: str
 
@@ -21,14 +24,21 @@ class _Missing(type):
     def _use(cls, *args: object, **kwargs: object) -> NoReturn:
         journal.lacks(cls._missing_name)
 
-    __call__ = __bool__ = __int__ = __index__ = __float__ = __iter__ = __getitem__ = _use
-    __lt__ = __le__ = __gt__ = __ge__ = __add__ = __radd__ = __mul__ = __rmul__ = _use
+
+_BINARY = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and xor"
+_USES = (
+    "call bool int index float complex round trunc floor ceil len iter next reversed contains getitem setitem "
+    "delitem enter exit aenter aexit await fspath bytes neg pos abs invert lt le gt ge"
+)
+for _name in (*_USES.split(), *_BINARY.split(), *(f"r{name}" for name in _BINARY.split())):
+    setattr(EmulatorPlaceholder, f"__{_name}__", EmulatorPlaceholder._use)
 
 
 @functools.cache
 def missing(name: str) -> Any:
     """The placeholder for `name`."""
-    return _Missing(name.rpartition(".")[2], (), {"_missing_name": name})
+    bases = (Exception,) if name.endswith(("Error", "Exception")) else ()  # `except` takes no other class.
+    return EmulatorPlaceholder(name.rpartition(".")[2], bases, {"_missing_name": name})
 
 
 def _member(owner: str, name: str) -> Any:

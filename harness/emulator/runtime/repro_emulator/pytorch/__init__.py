@@ -1,1 +1,1 @@
-"""What CUDA and Ascend share: the parts of PyTorch that stand between an engine and its device."""
+"""PyTorch keeps its device tensors. Each operator runs its CPU kernel over the same memory."""

@@ -1,0 +1,1 @@
+"""Compilers keep their front ends and passes. Only their generation of device code is stood in for."""

@@ -1,0 +1,5 @@
+from types import ModuleType
+
+
+def patch(module: ModuleType) -> None:
+    pass
