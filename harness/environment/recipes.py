@@ -1,21 +1,22 @@
 """What an engine needs by version range, read from images/engines/. docs/environments.md is the manual."""
 
 import shlex
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, Self, TypeVar
 
 from packaging.version import Version
 from pydantic import Field
 
 from harness import tomlfile
 from harness.environment.withheld import Withheld, WithholdRule
-from harness.scenario.fields import PythonVersion, RequirementText, Words
+from harness.scenario.fields import Condition, PythonVersion, RequirementText, Words
 from harness.scenario.launch import Launch
 from harness.versions import RangeField, any_matches
 
 Device = Literal["cpu", "cuda", "ascend", "emulated"]
+T = TypeVar("T")
 
 
 class SdistBuild(tomlfile.Table):
@@ -43,6 +44,12 @@ class Recipe(tomlfile.Table):
     """By engine, the command that starts its server, up to where the model goes."""
     flags: dict[str, dict[str, bool | int | float | str]] = Field(default_factory=dict)
     """By engine, the flags that the device needs. True is a flag with no value, and false takes one back."""
+    aliases: dict[str, dict[str, str]] = Field(default_factory=dict)
+    """By engine, the flag that each other spelling stands for."""
+    yields: dict[str, dict[str, list[str]]] = Field(default_factory=dict)
+    """By engine and flag of ours, a scenario's flags beside which ours is left out."""
+    at_least: dict[str, dict[str, Condition]] = Field(default_factory=dict)
+    """By engine and flag of ours, the least value that agrees with a scenario's flags."""
 
 
 class _File(tomlfile.Table):
@@ -84,19 +91,28 @@ class Recipes:
         commands = {engine: command for recipe in recipes for engine, command in recipe.serve.items()}
         launches = {}
         for engine, command in commands.items():
-            flags = {
-                name: value for recipe in recipes for name, value in recipe.flags.get(engine, {}).items()
-            }
+            flags = _merged(recipe.flags.get(engine) for recipe in recipes)
+            at_least = _merged(recipe.at_least.get(engine) for recipe in recipes)
             words = (
                 word
                 for name, value in flags.items()
                 if value is not False
                 for word in ([name] if value is True else [name, str(value)])
             )
-            launches[engine] = Launch(command, shlex.join(words))
+            launches[engine] = Launch(
+                command,
+                shlex.join(words),
+                aliases=_merged(recipe.aliases.get(engine) for recipe in recipes),
+                yields=_merged(recipe.yields.get(engine) for recipe in recipes),
+                at_least={name: expression.source for name, expression in at_least.items()},
+            )
         return launches
 
     def variables(self, versions: Mapping[str, Version], device: Device) -> dict[str, str]:
         return {
             name: value for recipe in self.matching(versions, device) for name, value in recipe.env.items()
         }
+
+
+def _merged(tables: Iterable[Mapping[str, T] | None]) -> dict[str, T]:
+    return {name: value for table in tables for name, value in (table or {}).items()}

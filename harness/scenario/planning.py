@@ -79,16 +79,16 @@ class _Planner:
         self.ports: dict[str, int] = {}
         self.servers: list[str] = []  # Those that run at the step being rendered.
         self.number = 0  # Of the step being rendered.
+        self.launcher = Launcher(facts.launches, self.data)
 
     @property
     def names(self) -> dict[str, object]:
-        launcher = Launcher(self.facts.launches, self.data)
         return {
             **self.data,
             "installed": self.facts.installed,
             "source": self.facts.source,
-            "serve_command": launcher.serve_command,
-            "device_flags": launcher.device_flags,
+            "serve_command": self.launcher.serve_command,
+            "device_flags": self.launcher.device_flags,
         }
 
     def plan(self) -> Plan:
@@ -143,10 +143,10 @@ class _Planner:
         if isinstance(step, ServeStep):
             self.claim_port(step_id)
             ready = None if step.ready is False else self.url_path("ready", str(step.ready))
-            own = {"command": self.text("serve", step.serve), "port": self.ports[step_id], "ready": ready}
+            own = {"port": self.ports[step_id], "ready": ready}
             return PlannedServe.model_validate({**common, **self.process(step), **own, "timeout": timeout})
         if isinstance(step, RunStep):
-            own = {"command": self.text("run", step.run), "result": self.result_file(step)}
+            own = {"result": self.result_file(step)}
             return PlannedRun.model_validate({**common, **self.process(step), **own, "timeout": timeout})
         if isinstance(step, RequestStep):
             return PlannedRequest.model_validate(
@@ -177,10 +177,19 @@ class _Planner:
                 and all(type(index) is int and 0 <= index < count for index in devices)
             ):
                 raise ValueError(f"must be a list of indexes from 0 to {count - 1}, not {devices!r}.")
-        env = {}
-        for name, value in {**self.scenario.environment(self.variant).env, **step.env}.items():
-            env[name] = self.text(f"env.{name}", str(value))
-        return {"env": env, "devices": devices, "helper": step.helper}
+        self.launcher = Launcher(self.facts.launches, self.data, marking=True)
+        marked = self.command_and_variables(step)
+        with self.key("serve" if isinstance(step, ServeStep) else "run"):
+            self.launcher.settle(*marked, self.scenario.folder)
+        command, env = self.command_and_variables(step)
+        return {"command": command, "env": env, "devices": devices, "helper": step.helper}
+
+    def command_and_variables(self, step: ServeStep | RunStep) -> tuple[str, dict[str, str]]:
+        command = (
+            self.text("serve", step.serve) if isinstance(step, ServeStep) else self.text("run", step.run)
+        )
+        templates = {**self.scenario.environment(self.variant).env, **step.env}
+        return command, {name: self.text(f"env.{name}", str(value)) for name, value in templates.items()}
 
     def result_file(self, step: RunStep) -> str | None:
         if step.result is None:
