@@ -1,93 +1,145 @@
-"""Runs the engine's own Triton kernels in Triton's interpreter, and refuses where that computes wrongly."""
+"""Stands in for Triton's code generation.
+
+Triton's own front end turns a kernel into its intermediate representation, so types, constants and compile
+errors are the release's own. The "binary" is that representation as text, which triton_kernel.py interprets.
+"""
 
 from __future__ import annotations
 
 import functools
-import threading
+import inspect
+import math
+import re
 from importlib import import_module
 from types import ModuleType
 from typing import Any, NoReturn
 
-import torch
-
 from .. import journal
-from ..missing import Partial, missing
-from . import CAPABILITY, triton_libdevice, triton_loops
 
-# The interpreter computes in numpy, which has no such types, and takes their bits for integers.
-_WRONG_TYPES = ("bfloat16", "float8")
-_PROBE = f"{__package__}.triton_probe"
-# The interpreter keeps a kernel's place in its grid in a global.
-_ONE_AT_A_TIME = threading.RLock()
-
-_PROPERTIES = {"max_shared_mem": 166_912, "multiprocessor_count": 1, "warpSize": 32}
+# Triton compiles for a device that it does not know as it does for this one.
+_FOREIGN_CAPABILITY = 80
 
 
-class _Properties(dict[str, int]):
-    def __missing__(self, name: str) -> NoReturn:
-        journal.lacks(f"Triton's device property {name}")
+class _Stages(dict[str, Any]):
+    """A compiled kernel's `asm`."""
 
-
-# What engines and Triton's decorators ask of the GPU driver while they are being imported.
-_DRIVER = Partial(
-    "Triton's driver",
-    get_current_target=lambda: Partial(
-        "Triton's target", backend="cuda", arch=CAPABILITY[0] * 10 + CAPABILITY[1], warp_size=32
-    ),
-    get_benchmarker=lambda: missing("Triton autotuning"),
-    utils=Partial("Triton's driver.utils", get_device_properties=lambda device: _Properties(_PROPERTIES)),
-)
+    def __missing__(self, stage: str) -> NoReturn:
+        journal.lacks(f"the {stage} of a Triton kernel")
 
 
 def patch(triton: ModuleType) -> None:
-    if int(triton.__version__.partition(".")[0]) < 3:
-        # Triton 2's interpreter is incomplete, and absent from some wheels.
-        vars(triton)["jit"] = _refusing_jit
+    _patch_autotuner(import_module("triton.runtime.autotuner").Autotuner)
+    if triton.__version__.startswith("2."):
+        import_module(".triton_2", __package__).patch(triton)
         return
-    triton.runtime.driver.set_active(_DRIVER)
-    interpreter = import_module("triton.runtime.interpreter")
-    triton_loops.install(interpreter)
-    triton_libdevice.install(interpreter)
-    executor = interpreter.GridExecutor
-    launch = executor.__call__
-
-    @functools.cache
-    def interpreter_is_sound() -> bool:
-        return bool(import_module(_PROBE).passes())
-
-    @functools.wraps(launch)
-    def checked_launch(self: Any, *args: Any, **kwargs: Any) -> Any:
-        name = f"Triton kernel {self.fn.__name__}"
-        for value in (*args, *kwargs.values()):
-            if isinstance(value, torch.Tensor) and any(part in str(value.dtype) for part in _WRONG_TYPES):
-                journal.lacks(f"{name} in {value.dtype}")
-        # The compiler also knows a constant by a postponed annotation; the interpreter overlooks those.
-        self.constexprs = [name for name, kind in self.fn.__annotations__.items() if "constexpr" in str(kind)]
-        journal.stand_in("Triton's compiler (its interpreter)")
-        with _ONE_AT_A_TIME, journal.our_fault(name):
-            if self.fn.__module__ != _PROBE and not interpreter_is_sound():
-                journal.lacks(f"{name}: Triton {triton.__version__} interprets wrongly with this numpy")
-            return launch(self, *args, **kwargs)
-
-    executor.__call__ = checked_launch
+    nvidia = import_module("triton.backends").backends["nvidia"]
+    _patch_backend(nvidia.compiler)
+    _patch_driver(nvidia.driver)
+    compiler = import_module("triton.compiler.compiler")
+    _patch_compiled_kernel(compiler.CompiledKernel)
+    # This part of the key of Triton's cache is a hash of hundreds of megabytes, taken in every process.
+    for module in (
+        compiler,
+        import_module("triton.runtime.cache"),
+        import_module("triton.runtime.autotuner"),
+    ):
+        if hasattr(module, "triton_key"):
+            vars(module)["triton_key"] = lambda: f"{triton.__version__}-{triton.__file__}"
 
 
-def patch_launch_cache(module: ModuleType) -> None:
-    """Some releases of vLLM wrap kernels in a cache of compiled code, of which there is none."""
-    vars(module)["libentry"] = lambda: lambda kernel: kernel
+def generic_form(module: Any, ir: Any) -> bytes:
+    """MLIR prints a module in its generic form if it is not valid, and an attribute with no dialect is not."""
+    module.set_attr("generic", ir.builder(module.context).get_int32_attr(1))
+    return str(module).encode()
 
 
-def _refusing_jit(function: Any = None, **options: object) -> Any:
-    if function is None:
-        return _refusing_jit
-    return _RefusedKernel(function)
+def _patch_backend(backend: Any) -> None:
+    initialise, add_stages = backend.__init__, backend.add_stages
+
+    def initialise_for_any_device(self: Any, target: Any) -> None:
+        initialise(
+            self, target if target.backend == "cuda" else type(target)("cuda", _FOREIGN_CAPABILITY, 32)
+        )
+
+    def add_our_stages(self: Any, stages: dict[str, Any], *options: Any) -> None:
+        real: dict[str, Any] = {}
+        add_stages(self, real, *options)
+        if "ttir" not in real:
+            journal.lacks("Gluon kernels")
+        stages.update(ttir=real["ttir"], cubin=_make_binary)
+
+    backend.__init__ = initialise_for_any_device
+    backend.add_stages = add_our_stages
+    backend.supports_target = staticmethod(lambda target: target.backend in ("cuda", "npu"))
+    # The real hash runs ptxas. Ours also keeps our binaries apart from real ones in Triton's cache.
+    backend.hash = lambda self: f"interpreted-{self.target.arch}"
 
 
-class _RefusedKernel:
-    def __init__(self, function: Any) -> None:
-        self.fn = function
-        self.arg_names = list(function.__code__.co_varnames[: function.__code__.co_argcount])
-        self.run = missing(f"Triton kernel {function.__name__} under Triton 2")
+def _make_binary(module: Any, metadata: dict[str, Any]) -> bytes:
+    with journal.our_fault("this release of Triton's intermediate representation"):
+        native = import_module("triton._C.libtriton")
+        if hasattr(native.passes.ttir, "add_rewrite_tensor_descriptor_to_pointer"):
+            # Triton does this by itself for a device that has no tensor memory accelerator.
+            passes = native.ir.pass_manager(module.context)
+            native.passes.ttir.add_rewrite_tensor_descriptor_to_pointer(passes)
+            passes.run(module, *(["descriptors"] if "arg1" in passes.run.__doc__ else []))
+        (name,) = re.findall(r'tt\.func public @"?([^"(]+)', str(module))
+        metadata.update(name=name, shared=0, tmem_size=0, global_scratch_size=0, global_scratch_align=1)
+        return generic_form(module, native.ir)
 
-    def __getitem__(self, grid: object) -> Any:
-        return self.run
+
+def _patch_driver(driver: Any) -> None:
+    initialise = driver.__init__
+    # Before Triton 3.3 the driver's module is not in sys.modules.
+    names = initialise.__globals__
+
+    def initialise_without_c(self: Any) -> None:
+        from . import triton_driver
+
+        names.update(CudaUtils=triton_driver.Utils, CudaLauncher=triton_driver.Launcher)
+        if expand := names.get("make_tensordesc_arg"):
+            unused = [None] * (len(inspect.signature(expand).parameters) - 1)
+            triton_driver.Launcher.expand_descriptor = lambda descriptor: expand(descriptor, *unused)
+        initialise(self)
+
+    driver.__init__ = initialise_without_c
+
+
+def _patch_compiled_kernel(kernel: Any) -> None:
+    initialise = kernel.__init__
+
+    @functools.wraps(initialise)
+    def initialise_with_our_stages(self: Any, *args: Any, **kwargs: Any) -> None:
+        initialise(self, *args, **kwargs)
+        self.asm = _Stages(self.asm)
+
+    kernel.__init__ = initialise_with_our_stages
+
+
+def _patch_autotuner(autotuner: Any) -> None:
+    """The first configuration that compiles wins. Nothing is timed."""
+    prune = autotuner.prune_configs
+    rejected = import_module("triton.compiler.errors").CompileTimeAssertionFailure
+
+    def prune_and_start(self: Any, *args: Any, **kwargs: Any) -> Any:
+        self._has_winner = False
+        return prune(self, *args, **kwargs)
+
+    def bench(self: Any, *args: Any, config: Any, **meta: Any) -> list[float]:
+        from ..pytorch import device
+
+        journal.stand_in("Triton's autotuning (the first configuration that compiles is taken)")
+        if self._has_winner:
+            return [math.inf] * 3
+        # Timing waits for the device, which is an error during a capture.
+        device.active.synchronize()
+        options = config.all_kwargs() if hasattr(config, "all_kwargs") else config.kwargs
+        try:
+            self.fn.run(*args, **{**meta, **options, "warmup": True})
+        except rejected:
+            return [math.inf] * 3
+        self._has_winner = True
+        return [0.0] * 3
+
+    autotuner.prune_configs = prune_and_start
+    autotuner._bench = bench
