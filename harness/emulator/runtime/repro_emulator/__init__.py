@@ -14,8 +14,13 @@ from .hooks import ImportHooks
 
 KINDS = ("cuda", "ascend")
 
-# On a busy machine, threads that spin waiting for each other make small operators many times slower.
-_VARIABLES = {"OMP_NUM_THREADS": "1"}
+_VARIABLES = {
+    # On a busy machine, threads that spin waiting for each other make small operators many times slower.
+    "OMP_NUM_THREADS": "1",
+    # Inductor would start workers to compile kernels, and time kernels to decide on padding.
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",
+    "TORCHINDUCTOR_SHAPE_PADDING": "0",
+}
 # The PyTorch on the index is built for CUDA, so an emulated NPU needs the loader too.
 _PATCHED = {
     "_imp": "..vendor.loader:patch_imports",

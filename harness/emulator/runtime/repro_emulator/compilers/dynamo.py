@@ -4,15 +4,22 @@ from __future__ import annotations
 
 from types import CodeType, ModuleType
 
+from ..extensions import schemas
 from ..pytorch import device, operators
+
+# These run between PyTorch's call and `on_host`, which turns Dynamo off.
+_ENTRIES = (
+    operators.entry,
+    schemas.by_name,
+    device.host_code,
+    device.replay,
+    device.on_host.__enter__,
+    device.on_host.__exit__,
+)
 
 
 def patch(eval_frame: ModuleType) -> None:
-    """These run between PyTorch's call and `on_host`, which turns Dynamo off."""
-    pending = [
-        function.__code__
-        for function in (operators._entry, device.host_code, device.on_host.__enter__, device.on_host.__exit__, device.replay)
-    ]
+    pending = [function.__code__ for function in _ENTRIES]
     while pending:
         eval_frame.skip_code(code := pending.pop())
         pending += [constant for constant in code.co_consts if isinstance(constant, CodeType)]

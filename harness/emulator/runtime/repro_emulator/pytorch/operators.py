@@ -48,12 +48,12 @@ def install(device: core.Device) -> None:
     journal.stand_in(f"PyTorch's {device.type} kernels (its CPU kernels)")
     has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
     with _overriding():
-        _register("aten::copy_", _entry("aten::copy_", lambda: _copy))
+        _register("aten::copy_", entry("aten::copy_", lambda: _copy))
         for name in torch._C._dispatch_get_all_op_names():
             namespace, _, base = name.partition(".")[0].partition("::")
             if namespace == "aten" and base not in OWN and base != "copy_":
                 if base in _SHARED or has_kernel(name, "CUDA") or has_kernel(name, "CPU"):
-                    _register(name, _entry(name, functools.partial(_Operator, name)))
+                    _register(name, entry(name, functools.partial(_Operator, name)))
 
 
 @contextmanager
@@ -81,7 +81,7 @@ def _register(name: str, kernel: Callable[..., Any]) -> None:
     _registrations[name] = library, kernel
 
 
-def _entry(name: str, make: Callable[[], Callable[..., Any]]) -> Callable[..., Any]:
+def entry(name: str, make: Callable[[], Callable[..., Any]]) -> Callable[..., Any]:
     """Most operators are never called, so each is looked at only on its first call."""
     make = functools.cache(make)
 
