@@ -89,10 +89,26 @@ def test_the_emulated_variant_keeps_the_flags_that_it_can():
     assert reported == (
         "vllm serve /m --enable-lora --port 8000 --served-model-name m -tp 8 --max-model-len=90000 -q awq"
     )
-    assert all(
-        flag in emulated for flag in ("--enable-lora", "-tp 2", "--max-model-len 64", "--enforce-eager")
-    )
+    assert all(flag in emulated for flag in ("--enable-lora", "-tp 2", "--max-model-len 64"))
     assert "awq" not in emulated
+
+
+@pytest.mark.parametrize(
+    ("server", "feature"),
+    [
+        (SERVER, "-O3"),
+        (
+            "sglang 0.4.6\npython -m sglang.launch_server --model meta-llama/Llama-3.1-8B",
+            "--enable-torch-compile",
+        ),
+    ],
+)
+def test_the_emulated_variant_keeps_graphs_compilation_and_bfloat16(server, feature):
+    made = steps(f"{server} --dtype bfloat16 {feature}{REQUEST}{CRASH}", "emulated")
+    command = made["server"].command
+    assert "--dtype bfloat16" in command and feature in command
+    assert "--enforce-eager" not in command and "--disable" not in command
+    assert list(made) == list(steps(server + REQUEST + CRASH, "emulated")), "They leave nothing unfinished."
 
 
 def test_a_server_does_not_wait_for_other_machines():
@@ -155,7 +171,8 @@ def test_a_script_changes_only_around_the_engines_calls():
     assert 'variant.engine(LLM)(NAME, max_model_len=8192, quantization="fp8")  # größer' in code
     assert ast.unparse(ast.parse(code).body[-2].iter).startswith("variant.answer(llm.generate(")
     given = json.loads(steps(SAMPLES["script.txt"], "emulated")["script"].env["VARIANT"])
-    assert (given["model"], given["drop"], given["set"]["enforce_eager"]) == ("/m", ["quantization"], True)
+    assert (given["model"], given["drop"], given["set"]["max_num_seqs"]) == ("/m", ["quantization"], 2)
+    assert "enforce_eager" not in given["set"]
 
 
 def test_nothing_is_overwritten(tmp_path):
