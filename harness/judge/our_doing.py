@@ -20,7 +20,6 @@ _INSTALLED_PATH = re.compile(r"/site-packages/([^\s'\"]+)")
 # What PyTorch and the loader say when an engine reaches past the emulator for a real device.
 _NO_DEVICE = re.compile(
     r"not implemented for '(Half|BFloat16|Float8\w*)'"
-    r"|with arguments from the 'CPU' backend"
     r"|\blib(cu(da|blas|dnn|fft|file|pti|rand|solver|sparse)\w*|nccl|nv[\w-]+|ascend\w*|hccl|atb)"
     r"\.so[.\d]*: cannot open shared object file"
     r"|Found no NVIDIA driver"

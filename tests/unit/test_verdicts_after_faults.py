@@ -145,3 +145,12 @@ def test_reaching_past_the_emulator_is_an_error_but_only_when_emulated(tmp_path,
         "error",
         "other-failure" if symptom == SYMPTOM else "reproduced",
     )
+
+
+def test_a_host_tensor_in_a_devices_operator_is_the_engines_failure_also_when_emulated(tmp_path):
+    variant = table("variants.one", hardware={"kind": "cuda", "emulated": True})
+    scenario = load_text(tmp_path, scenario_text(variant, serve(), chat(), success("chat.status == 200")))
+    message = "Could not run '_C::rms_norm' with arguments from the 'CPU' backend."
+    logs = {"server": traceback_text("NotImplementedError", message)}
+    evidence = make_evidence(scenario, {"server": server(), "chat": request(500)}, logs)
+    assert judge(scenario, evidence).verdict == "other-failure"
