@@ -21,10 +21,12 @@ RUNTIME = _HERE / "runtime"
 JOURNAL_NAME = "emulator.jsonl"
 
 # A .pth line reaches every Python process of the environment, and leaves PYTHONPATH and sitecustomize
-# to the scenario. It does nothing in a cell that is not emulated.
+# to the scenario. It does nothing in a cell that is not emulated. A step that unsets REPRO_EMULATOR_PATH
+# has no device, but still needs the hollow libraries to import torch.
 STARTUP_LINE = (
-    "import os, sys; path = os.environ.get('REPRO_EMULATOR_PATH'); "
-    "path and (path in sys.path or sys.path.append(path), __import__('repro_emulator').install())\n"
+    "import os, sys; on = os.environ.get('REPRO_EMULATOR_PATH'); "
+    "path = on or os.environ.get('REPRO_EMULATOR_LIBRARIES'); path and (path in sys.path or "
+    "sys.path.append(path), __import__('repro_emulator').install(with_device=bool(on)))\n"
 )
 
 _PROFILES_FILE = _HERE / "profiles.toml"
@@ -32,9 +34,10 @@ _DATA = tomllib.loads(_PROFILES_FILE.read_text(encoding="utf-8"))
 PROFILES = {name: Profile(**fields) for name, fields in _DATA["profiles"].items()}
 
 _CUDA_RUNTIME = RUNTIME / "repro_emulator/vendor/cuda/runtime.c"
+_NPU_BACKEND = RUNTIME / "repro_emulator/vendor/ascend/backend.cpp"
 _PROGRAMS = ("nvcc", "nvidia-smi")
 _PROGRAM = """#!/bin/sh
-PYTHONPATH="$REPRO_EMULATOR_PATH" exec python3 -S -m repro_emulator.vendor.cuda.programs "${0##*/}" "$@"
+PYTHONPATH="$REPRO_EMULATOR_LIBRARIES" exec python3 -S -m repro_emulator.vendor.cuda.programs "${0##*/}" "$@"
 """
 
 
@@ -58,6 +61,7 @@ def variables(
     folder = str(toolkit or _toolkit())
     return {
         "REPRO_EMULATOR_PATH": str(runtime),
+        "REPRO_EMULATOR_LIBRARIES": str(runtime),
         "REPRO_EMULATOR_KIND": kind,
         "REPRO_EMULATOR_DEVICES": str(count),
         "REPRO_EMULATOR_JOURNAL": str(logs / JOURNAL_NAME),
@@ -70,7 +74,7 @@ def variables(
 
 def toolkit() -> Path:
     """The folder with the compiled CUDA runtime in lib/, and NVIDIA's programs in bin/. Built on first use."""
-    sources = digest_files(_HERE, [_CUDA_RUNTIME, Path(__file__).resolve()])
+    sources = digest_files(_HERE, [_CUDA_RUNTIME, _NPU_BACKEND, Path(__file__).resolve()])
     folder = locations.cache() / "emulator" / f"{platform.machine()}-{sources}"
     if not folder.is_dir():
         with hold(folder.with_suffix(".hold")), owned_folder(folder.parent, "build-") as scratch:
@@ -91,9 +95,18 @@ def _build_toolkit(scratch: Path) -> Path:
         (folder / "bin" / name).chmod(0o755)
     # Linked against no C library, it takes that of whichever image loads it.
     target = f"{platform.machine()}-linux-gnu.2.17"
+    plain_cpp = [
+        "-nostdinc++",
+        "-fno-exceptions",
+        "-fno-rtti",
+        "-funwind-tables",
+        "-Wno-return-type-c-linkage",
+    ]
     for arguments in (
         ["cc", "-target", target, "-O2", "-g0", "-fPIC", "-c", _CUDA_RUNTIME, "-o", "runtime.o"],
         ["ld.lld", "-shared", "-Bsymbolic", "runtime.o", "-o", folder / "lib/runtime.so"],
+        ["cc", "-target", target, "-O2", "-g0", "-fPIC", *plain_cpp, "-c", _NPU_BACKEND, "-o", "npu.o"],
+        ["ld.lld", "-shared", "-Bsymbolic", "--eh-frame-hdr", "npu.o", "-o", folder / "lib/npu_backend.so"],
     ):
         finished = subprocess.run(
             [sys.executable, "-m", "ziglang", *map(str, arguments)],
@@ -113,4 +126,6 @@ def _build_toolkit(scratch: Path) -> Path:
 @cache
 def digest() -> str:
     """Tells apart the results of different versions of the emulator."""
-    return digest_files(_HERE, [*RUNTIME.rglob("*.py"), _CUDA_RUNTIME, _PROFILES_FILE])
+    return digest_files(
+        _HERE, [*RUNTIME.rglob("*.py"), *RUNTIME.rglob("*.txt"), _CUDA_RUNTIME, _NPU_BACKEND, _PROFILES_FILE]
+    )

@@ -22,17 +22,20 @@ _VARIABLES = {
     "TORCHINDUCTOR_SHAPE_PADDING": "0",
 }
 # The PyTorch on the index is built for CUDA, so an emulated NPU needs the loader too.
+_LOADER = {"_imp": "..vendor.loader:patch_imports", "ctypes": "..vendor.loader:patch_ctypes"}
 _PATCHED = {
-    "_imp": "..vendor.loader:patch_imports",
-    "ctypes": "..vendor.loader:patch_ctypes",
+    **_LOADER,
     "torch._dynamo.eval_frame": "..compilers.dynamo:patch",
     "torch._inductor.graph": "..compilers.inductor:patch",
 }
 
 
-def install() -> None:
+def install(with_device: bool = True) -> None:
     """Arm the import hooks of the kind in REPRO_EMULATOR_KIND. Nothing heavy is imported yet."""
     if any(isinstance(finder, ImportHooks) for finder in sys.meta_path):
+        return
+    if not with_device:
+        ImportHooks(f"{__name__}.cuda", _LOADER, {}, {}, {}).install()
         return
     kind = os.environ.get("REPRO_EMULATOR_KIND")
     if kind not in KINDS:
@@ -41,5 +44,7 @@ def install() -> None:
     for name, value in {**_VARIABLES, **table.VARIABLES}.items():
         os.environ.setdefault(name, value)
     unbuilt = getattr(table, "UNBUILT", {})
-    hooks = ImportHooks(table.__name__, {**_PATCHED, **table.PATCHED}, table.REPLACED, table.ONLY_BESIDE, unbuilt)
+    hooks = ImportHooks(
+        table.__name__, {**_PATCHED, **table.PATCHED}, table.REPLACED, table.ONLY_BESIDE, unbuilt
+    )
     hooks.install()

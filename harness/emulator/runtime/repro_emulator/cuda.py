@@ -2,10 +2,36 @@
 
 VARIABLES: dict[str, str] = {}
 
+_VLLM_EXTENSIONS = (
+    "vllm._C",
+    "vllm._C_stable_libtorch",
+    "vllm._moe_C",
+    "vllm._moe_C_stable_libtorch",
+    "vllm.vllm_flash_attn.vllm_flash_attn_c",
+    "vllm.vllm_flash_attn._vllm_fa2_C",
+    "vllm.vllm_flash_attn._vllm_fa3_C",
+)
+
 PATCHED = {
     "torch": "..pytorch.cuda:patch",
+    "triton": "..compilers.triton_interpreter:patch",
+    **dict.fromkeys(_VLLM_EXTENSIONS, "..extensions.vllm:patch"),
+    "vllm_flash_attn.flash_attn_interface": "..extensions.attention_libraries:patch_flash_attention",
+    "flashinfer.jit.core": "..extensions.flashinfer:patch_compiler",
+    "flashinfer.sampling": "..extensions.flashinfer:patch_sampling",
+    "sglang": "..engines.sglang:patch",
+    "sglang.kernels.jit.utils.compile.loader": "..extensions.sglang_jit:patch",
+    "xformers.ops.fmha": "..extensions.attention_libraries:patch_xformers",
 }
 
-REPLACED: dict[str, str] = {}
+# SGLang imports these whether it uses them or not. vLLM would take their presence as a reason to use them.
+ONLY_BESIDE = dict.fromkeys(("deep_ep", "deep_gemm", "flash_mla", "flashinfer", "sgl_fa3"), "sglang")
 
-ONLY_BESIDE: dict[str, str] = {}
+REPLACED = {
+    "sgl_kernel": "..extensions.sgl_kernel:fill",
+    "sgl_kernel.utils": "..extensions.sgl_kernel:fill_utils",
+    "sgl_kernel.*": "..missing:hollow",
+    **{pattern: "..missing:hollow" for name in ONLY_BESIDE for pattern in (name, f"{name}.*")},
+    "pyairports": "..missing:hollow",
+    "pyairports.airports": "..engines.airports:fill",
+}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, NoReturn
 
 from . import journal
@@ -67,3 +67,24 @@ def provide(module: ModuleType, functions: Mapping[str, Callable[..., Any]]) -> 
     """Put `functions` into `module`, each as a declared stand-in."""
     for name, function in functions.items():
         setattr(module, name, journal.standing_in(f"{module.__name__}.{name}", function))
+
+
+def checked(stand_in: Any) -> Any:
+    """A function or class whose mistakes are lacks. It raises a device's own errors as RuntimeError or ValueError."""
+    if isinstance(stand_in, type):
+        for name, member in list(vars(stand_in).items()):
+            if isinstance(member, FunctionType) and name != "__del__":
+                setattr(stand_in, name, checked(member))
+            elif isinstance(member, staticmethod):
+                setattr(stand_in, name, staticmethod(checked(member.__func__)))
+        return stand_in
+
+    @functools.wraps(stand_in)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return stand_in(*args, **kwargs)
+        except (TypeError, AttributeError, LookupError) as error:
+            journal.blame_ourselves(f"{stand_in.__qualname__} for these arguments", error)
+            raise
+
+    return call

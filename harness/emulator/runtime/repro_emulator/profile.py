@@ -36,6 +36,10 @@ def current() -> Profile:
     return Profile(**json.loads(os.environ["REPRO_EMULATOR_PROFILE"]))
 
 
+def has_cuda() -> bool:
+    return bool(os.environ.get("REPRO_EMULATOR_PATH")) and current().kind == "cuda"
+
+
 def installed_count() -> int:
     return int(os.environ.get("REPRO_EMULATOR_DEVICES", "1"))
 

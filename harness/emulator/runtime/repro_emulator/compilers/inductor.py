@@ -58,7 +58,9 @@ def launch_triton(place: tuple[str, str], constants: bytes, kernel_idx: int, **a
             kernel_idx = table.add_kernel(getattr(import_module(place[0]), place[1]))
         index = table.add_constant_args(pickle.loads(constants))
     try:
-        return wrap.triton_kernel_wrapper_mutation(kernel_idx=kernel_idx, constant_args_idx=index, **arguments)
+        return wrap.triton_kernel_wrapper_mutation(
+            kernel_idx=kernel_idx, constant_args_idx=index, **arguments
+        )
     finally:
         table.constant_args[index] = {}
 
@@ -91,10 +93,15 @@ def _take_in(lowering: Any, *inputs: Any) -> None:
 def _write_module(lowering: Any) -> ModuleType:
     journal.stand_in(_NAME)
     with journal.our_fault(_NAME):
-        partitioner = getattr(sys.modules["torch._inductor.utils"], "_unstable_customized_partition_wrapper", None)
+        partitioner = getattr(
+            sys.modules["torch._inductor.utils"], "_unstable_customized_partition_wrapper", None
+        )
         if partitioner and partitioner.wrapper and sys.modules["torch._inductor.config"].graph_partition:
             journal.lacks("Inductor's partition of a graph")
-        parts = [f"import torch\nfrom {__name__} import Attributes as _Attributes", *_functions(lowering.module, "", lowering)]
+        parts = [
+            f"import torch\nfrom {__name__} import Attributes as _Attributes",
+            *_functions(lowering.module, "", lowering),
+        ]
         source = "\n".join([*parts, _CALL.format(checks="\n".join(_input_checks(lowering.module)))])
         cache = import_module("torch._inductor.codecache").PyCodeCache
         key, path = cache.write(source)

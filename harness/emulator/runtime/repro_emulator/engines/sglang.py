@@ -1,7 +1,8 @@
-"""SGLang checks the version of its kernel package, which is left out. The stand-in has the pinned one."""
+"""SGLang's packages of kernels are not installed: the index lacks some of those that its releases pin."""
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -10,11 +11,16 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from .. import journal
+
 _PACKAGES = ("sgl-kernel", "sglang-kernel")
 
 
 def patch(module: ModuleType) -> None:
-    # Last, so that a package that is installed after all answers for itself.
+    # FlashInfer is one of them. Told so, SGLang defaults to its Triton attention and its PyTorch sampler.
+    if os.environ.setdefault("SGLANG_IS_FLASHINFER_AVAILABLE", "false") == "false":
+        journal.stand_in("FlashInfer (SGLang's own fallbacks)")
+    # SGLang checks its kernel package's version. Last, so that an installed one answers for itself.
     sys.meta_path.append(_Finder())
 
 

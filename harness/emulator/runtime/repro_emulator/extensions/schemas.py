@@ -19,8 +19,10 @@ from ..pytorch import device
 Kernels = Mapping[str, Callable[..., Any]]
 
 # Releases spell these arguments in several ways. Our kernels use the name on the right.
-_SPELLINGS = {"result": "out", "output": "out", "experts_ids": "expert_ids", "context_lens": "seq_lens"}
-_LIBRARY = re.compile(r"\b(?:STABLE_)?TORCH_LIBRARY(?:_FRAGMENT)?(?:_EXPAND)?\s*\(\s*(.*?),\s*\w+\s*\)\s*\{", re.S)
+_SPELLINGS = {"result": "out", "output": "out", "experts_ids": "expert_ids", "kv_scale": "k_scale"}
+_LIBRARY = re.compile(
+    r"\b(?:STABLE_)?TORCH_LIBRARY(?:_FRAGMENT)?(?:_EXPAND)?\s*\(\s*(.*?),\s*\w+\s*\)\s*\{", re.S
+)
 _DEFINITION = re.compile(r'\.def\(\s*((?:"[^"]*"\s*)+)')
 _registrations: list[Any] = []
 _bound: set[str] = set()
@@ -54,7 +56,11 @@ def by_name(label: str, schema: Any, function: Callable[..., Any]) -> Callable[.
 
     def operator(*args: Any, **kwargs: Any) -> Any:
         with device.on_host():
-            given = {**defaults, **dict(zip(names, args)), **{names[spelt.index(k)]: v for k, v in kwargs.items()}}
+            given = {
+                **defaults,
+                **dict(zip(names, args)),
+                **{names[spelt.index(k)]: v for k, v in kwargs.items()},
+            }
             for name in unknown:
                 value = given.pop(name)
                 if value is not None and (isinstance(value, torch.Tensor) or value != defaults.get(name)):

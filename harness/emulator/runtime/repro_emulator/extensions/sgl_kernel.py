@@ -1,27 +1,22 @@
-"""sgl-kernel, and SGLang's one device query that goes past PyTorch."""
+"""sgl-kernel. It is not installed, so its Python functions are stood in for."""
 
 from __future__ import annotations
 
 from types import ModuleType
 
-from ..device import MEMORY_BYTES
+from .. import profile
 from ..missing import hollow, provide
+from ..pytorch import device
+from .kernels import sgl
 
 
 def fill(module: ModuleType) -> None:
-    from ..kernels import sgl
-
-    provide(module, {name: getattr(sgl, name) for name in sgl.__all__})
+    for name in sgl.__all__:
+        setattr(module, name, device.kernel(f"sgl_kernel.{name}", getattr(sgl, name)))
     hollow(module)
 
 
 def fill_utils(module: ModuleType) -> None:
-    """Programmatic dependent launch came with compute capability 9.0, which the device does not have."""
-    provide(module, {"is_arch_support_pdl": lambda: False})
+    """Programmatic dependent launch came with compute capability 9.0."""
+    provide(module, {"is_arch_support_pdl": lambda: profile.current().capability >= (9, 0)})
     hollow(module)
-
-
-def patch_memory_query(module: ModuleType) -> None:
-    """The real function runs nvidia-smi, which answers in MiB. Its module differs between releases."""
-    if "get_nvgpu_memory_capacity" in vars(module):
-        provide(module, {"get_nvgpu_memory_capacity": lambda: float(MEMORY_BYTES >> 20)})

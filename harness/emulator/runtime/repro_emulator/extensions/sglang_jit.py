@@ -6,9 +6,9 @@ import functools
 from collections.abc import Callable
 from types import ModuleType
 
-from .. import journal
-from ..kernels import sgl_jit
 from ..missing import Partial
+from ..pytorch import device
+from .kernels import sgl_jit
 
 MODULES: dict[str, tuple[Callable[..., None], ...]] = {
     "activation": (sgl_jit.run_activation,),
@@ -28,9 +28,7 @@ def load_jit(name: str, *template: str, **build_options: object) -> Partial:
     """Every build succeeds, so that SGLang never takes a fallback that it would not take on a device."""
     owner = f"SGLang's compiled {name}"
     kernels = {
-        kernel.__name__: functools.partial(
-            journal.standing_in(f"{owner}.{kernel.__name__}", kernel), template
-        )
+        kernel.__name__: functools.partial(device.kernel(f"{owner}.{kernel.__name__}", kernel), template)
         for kernel in MODULES.get(name, ())
     }
     return Partial(owner, **kernels)

@@ -53,7 +53,14 @@ class Cuda(device.Device):
 
     def refuse_mixing(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """Ask PyTorch's own CUDA code. It raises its own error, or gets as far as launching a kernel."""
-        key = repr([operator, device.map_tensors(lambda t: (t.device, t.dim()), device.tensors_in([args, *kwargs.values()]))])
+        key = repr(
+            [
+                operator,
+                device.map_tensors(
+                    lambda t: (t.device, t.dim()), device.tensors_in([args, *kwargs.values()])
+                ),
+            ]
+        )
         if key in self._allowed:
             return
 

@@ -105,7 +105,9 @@ def alias(value: Any) -> Any:
     An alias must not be resized or pickled: its storage is all of memory.
     """
     if isinstance(value, Tensor):
-        return value if value.is_cpu else at_address(value.data_ptr(), value.dtype, value.shape, value.stride())
+        return (
+            value if value.is_cpu else at_address(value.data_ptr(), value.dtype, value.shape, value.stride())
+        )
     if type(value) in (list, tuple):
         return type(value)(map(alias, value))
     return value
@@ -190,7 +192,9 @@ def host_code(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         with on_host(), journal.our_fault(f"{name} for these arguments"), torch.no_grad():
             journal.stand_in(name)
-            _check_devices(name, [item for item in (*zip(names, args), *kwargs.items()) if item[0] not in anywhere])
+            _check_devices(
+                name, [item for item in (*zip(names, args), *kwargs.items()) if item[0] not in anywhere]
+            )
             return function(*args, **kwargs)
 
     return call

@@ -15,9 +15,13 @@ from .. import journal, profile
 from . import device as core
 
 _HALVES = (torch.float16, torch.bfloat16)
-_HOST_ONLY = re.compile(r"not implemented for '(Half|BFloat16|Float8|ComplexHalf)|'CPU' backend|on CPU|LAPACK")
+_HOST_ONLY = re.compile(
+    r"not implemented for '(Half|BFloat16|Float8|ComplexHalf)|'CPU' backend|on CPU|LAPACK"
+)
 # Devices add up 16-bit products in 32 bits. On the host they are very slow.
-_PRODUCTS = frozenset({"mm", "addmm", "bmm", "baddbmm", "addbmm", "addmv", "dot", "convolution", "_convolution"})
+_PRODUCTS = frozenset(
+    {"mm", "addmm", "bmm", "baddbmm", "addbmm", "addmv", "dot", "convolution", "_convolution"}
+)
 # A device moves and compares fp8, but does no arithmetic in it.
 _TAKES_FP8 = re.compile(
     r"_?(index|cat|gather|scatter|where|fill|masked_|flip|roll|eq|ne|isnan|local_scalar_dense|nonzero|equal)"
@@ -53,12 +57,16 @@ def find(operator: Any) -> Callable[..., Any]:
     return run
 
 
-def draw(function: Callable[..., Any], place: torch.device, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def draw(
+    function: Callable[..., Any], place: torch.device, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
     """Run a random operator. Its numbers follow from the generator's seed and offset, as a device's do."""
     given = [value for value in (*args, *kwargs.values()) if isinstance(value, torch._C.Generator)]
     if given and given[0].device.type != place.type == "cuda":
         found = given[0].device.type
-        raise journal.genuine(RuntimeError(f"Expected a 'cuda' device type for generator but found '{found}'"))
+        raise journal.genuine(
+            RuntimeError(f"Expected a 'cuda' device type for generator but found '{found}'")
+        )
     source = given[0] if given else core.active.default_generator(place.index or 0)
     if isinstance(source, torch._C.Generator) and source.device.type == "cpu":
         host = source
@@ -94,7 +102,9 @@ def _in_single_precision(operator: Any, args: Sequence[Any], kwargs: Mapping[str
     results = operator(*widen(args), **{key: widen(value) for key, value in kwargs.items()})
     if operator._schema.name.endswith("_") and id(args[0]) in wide:
         return args[0].copy_(wide[id(args[0])])
-    return core.map_tensors(lambda result: result.to(narrow) if result.dtype == torch.float32 else result, results)
+    return core.map_tensors(
+        lambda result: result.to(narrow) if result.dtype == torch.float32 else result, results
+    )
 
 
 def _product(operator: Any, *args: Any, **kwargs: Any) -> Any:
@@ -107,7 +117,9 @@ def _product(operator: Any, *args: Any, **kwargs: Any) -> Any:
     if len(kinds) == 1 and tensors[0].dtype in _HALVES:
         return _in_single_precision(operator, args, kwargs)
     if core.active.type == "cuda" and kinds in ({torch.int64}, {torch.int32}):
-        raise RuntimeError(f"\"addmm_cuda\" not implemented for '{'Long' if torch.int64 in kinds else 'Int'}'")
+        raise RuntimeError(
+            f"\"addmm_cuda\" not implemented for '{'Long' if torch.int64 in kinds else 'Int'}'"
+        )
     return operator(*args, **kwargs)
 
 
@@ -131,13 +143,19 @@ def _scaled_mm(
     out: Tensor | None = None,
 ) -> Tensor:
     if profile.current().capability < (8, 9):
-        raise RuntimeError("torch._scaled_mm is only supported on CUDA devices with compute capability >= 9.0 or 8.9")
+        raise RuntimeError(
+            "torch._scaled_mm is only supported on CUDA devices with compute capability >= 9.0 or 8.9"
+        )
     if input.shape[1] % 16 or mat2.shape[1] % 16:
         raise RuntimeError(f"Expected the sizes of {tuple(mat2.shape)} to be divisible by 16")
     result = input.float() @ mat2.float()
     for scale, shape in ((scale_a, (len(input), 1)), (scale_b, (1, mat2.shape[1]))):
         if scale is not None:
-            if scale_result is not None or scale.dtype != torch.float32 or (scale.numel() > 1 and scale.shape != shape):
+            if (
+                scale_result is not None
+                or scale.dtype != torch.float32
+                or (scale.numel() > 1 and scale.shape != shape)
+            ):
                 journal.lacks("torch._scaled_mm with scales other than by tensor or by row")
             result *= scale
     return (result if bias is None else result + bias).to(out_dtype or input.dtype)

@@ -21,15 +21,16 @@ from .device import HOST, alias, tensors_in
 
 # These only allocate or make views, so the device's own code serves.
 OWN = frozenset(
-    "empty empty_strided resize_ set_ as_strided view _reshape_alias unfold view_as_real view_as_complex "
-    "record_stream is_set_to is_pinned _pin_memory _efficientzerotensor _fused_sdp_choice".split()
+    ["empty", "empty_strided", "resize_", "set_", "as_strided", "view", "_reshape_alias", "unfold", "view_as_real", "view_as_complex", "record_stream", "is_set_to", "is_pinned", "_pin_memory", "_efficientzerotensor", "_fused_sdp_choice"]
 )
 # PyTorch has one kernel for all devices, which would call cuDNN.
 _SHARED = ("convolution", "_convolution")
 # A device takes these arguments from the host, and copies them itself.
 _INDEXING = frozenset({"index", "_unsafe_index", "_index_put_impl_"})
 # Any other operator takes a host tensor with no dimensions as a number.
-_NO_HOST_NUMBERS = frozenset({"index_select", "gather", "scatter", "scatter_", "take", "equal", "searchsorted"})
+_NO_HOST_NUMBERS = frozenset(
+    {"index_select", "gather", "scatter", "scatter_", "take", "equal", "searchsorted"}
+)
 # The CPU raises at once what a device's kernel asserts as it runs.
 _ASSERTED = re.compile(
     r"index.* out of (range|bounds)|Target .* out of bounds|probability tensor contains|invalid multinomial",
@@ -144,7 +145,9 @@ class _Operator:
         arguments = operator._schema.arguments
         written = [item for item in arguments if item.alias_info and item.alias_info.is_write]
         self.outs = [item.name for item in written if item.kwarg_only and str(item.type) == "Tensor"]
-        self.written = [index for index, item in enumerate(arguments) if item in written and not item.kwarg_only]
+        self.written = [
+            index for index, item in enumerate(arguments) if item in written and not item.kwarg_only
+        ]
         self.returns = len(operator._schema.returns)
         self.in_place = not self.outs and all(item.alias_info for item in operator._schema.returns)
         self.takes_numbers = torch._C._should_allow_numbers_as_tensors(self.base)
@@ -153,7 +156,9 @@ class _Operator:
         self.reads |= torch.Tag.dynamic_output_shape in operator.tags and self.base not in _INDEXING
         self.reads &= name not in host_kernels.WITH_NUMBERS
         self.is_random = any(item.name == "generator" for item in arguments) or self.base == "native_dropout"
-        self.function = {"aten::zero_": _zero, "aten::fill_.Scalar": _fill}.get(name) or host_kernels.find(operator)
+        self.function = {"aten::zero_": _zero, "aten::fill_.Scalar": _fill}.get(name) or host_kernels.find(
+            operator
+        )
         self.shapes: dict[str, Any] = {}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -178,10 +183,14 @@ class _Operator:
         return self.outs_of(kwargs)
 
     def check_mixing(self, args: Sequence[Any], kwargs: Mapping[str, Any], given: list[Tensor]) -> None:
-        changed = tensors_in([*(args[index] for index in self.written), *(kwargs[name] for name in self.outs)])
+        changed = tensors_in(
+            [*(args[index] for index in self.written), *(kwargs[name] for name in self.outs)]
+        )
         if self.base in _INDEXING:
             changed.append(args[0])
-            given = tensors_in([args[0], *args[2:]]) + [index for index in tensors_in(args[1]) if not index.is_cpu]
+            given = tensors_in([args[0], *args[2:]]) + [
+                index for index in tensors_in(args[1]) if not index.is_cpu
+            ]
         if self.base not in _NO_HOST_NUMBERS:
             given = [tensor for tensor in given if tensor.dim() or not tensor.is_cpu]
         if len({tensor.device for tensor in (*given, *changed)}) > 1:
@@ -220,7 +229,9 @@ class _Operator:
 
         return compute
 
-    def record(self, graph: list[core.Work], args: Sequence[Any], kwargs: Mapping[str, Any], place: Any) -> Any:
+    def record(
+        self, graph: list[core.Work], args: Sequence[Any], kwargs: Mapping[str, Any], place: Any
+    ) -> Any:
         if self.waits_for_the_device(args, kwargs):
             core.active.synchronize()
         if self.base not in _INDEXING:  # A host number becomes an argument of the launch, and never changes.

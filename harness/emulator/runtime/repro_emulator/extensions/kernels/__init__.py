@@ -1,7 +1,7 @@
 """Compiled kernels, written in plain PyTorch.
 
-Each keeps the calling convention of the kernel that it replaces and computes in 32 bits. An argument that
-would change the answer is either honoured or refused by name; none is ignored.
+Each names its parameters as the operator's schema does, and computes in 32 bits. An argument that would
+change the answer is either honoured or refused by name; none is ignored.
 """
 
 from __future__ import annotations

@@ -6,20 +6,20 @@ from torch import Tensor
 from torch.nn import functional
 
 
-def silu_and_mul(out: Tensor, x: Tensor) -> None:
-    gate, value = x.float().chunk(2, dim=-1)
+def silu_and_mul(out: Tensor, input: Tensor) -> None:
+    gate, value = input.float().chunk(2, dim=-1)
     out.copy_(functional.silu(gate) * value)
 
 
-def gelu_and_mul(out: Tensor, x: Tensor) -> None:
-    gate, value = x.float().chunk(2, dim=-1)
+def gelu_and_mul(out: Tensor, input: Tensor) -> None:
+    gate, value = input.float().chunk(2, dim=-1)
     out.copy_(functional.gelu(gate) * value)
 
 
-def gelu_tanh_and_mul(out: Tensor, x: Tensor) -> None:
-    gate, value = x.float().chunk(2, dim=-1)
+def gelu_tanh_and_mul(out: Tensor, input: Tensor) -> None:
+    gate, value = input.float().chunk(2, dim=-1)
     out.copy_(functional.gelu(gate, approximate="tanh") * value)
 
 
-def gelu_tanh(out: Tensor, x: Tensor) -> None:
-    out.copy_(functional.gelu(x.float(), approximate="tanh"))
+def gelu_tanh(out: Tensor, input: Tensor) -> None:
+    out.copy_(functional.gelu(input.float(), approximate="tanh"))

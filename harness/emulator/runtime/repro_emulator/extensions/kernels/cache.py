@@ -7,17 +7,32 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
+from ...pytorch.device import HostTensor
 from . import refuse
 
+_FP8 = {"fp8": "float8_e4m3fn", "fp8_e4m3": "float8_e4m3fn", "fp8_e5m2": "float8_e5m2"}
 
-def _scatter(pages: Tensor, tokens: Tensor, slot_mapping: Tensor, kv_cache_dtype: str) -> None:
+
+def stored_type(pages: Tensor, kv_cache_dtype: str) -> torch.dtype:
+    """An fp8 cache may be allocated as bytes."""
+    plain = ("auto", "float16", "bfloat16")
+    refuse("the KV cache", **{f"the type {kv_cache_dtype}": kv_cache_dtype not in (*plain, *_FP8)})
+    return pages.dtype if kv_cache_dtype in plain else getattr(torch, _FP8[kv_cache_dtype])
+
+
+def _scatter(
+    pages: Tensor, tokens: Tensor, slot_mapping: Tensor, kv_cache_dtype: str, scale: Tensor | float
+) -> None:
     """Store `tokens` in `pages`, a view whose first two dimensions are block and offset."""
-    refuse("the KV cache", quantisation=kv_cache_dtype != "auto")
     slots = slot_mapping.flatten().long()
     rows = torch.where(slots >= 0)[0]
-    block_size = pages.shape[1]
-    blocks, offsets = slots[rows] // block_size, slots[rows] % block_size
-    pages[blocks, offsets] = tokens[rows].reshape(len(rows), *pages.shape[2:])
+    blocks, offsets, tokens = slots[rows] // pages.shape[1], slots[rows] % pages.shape[1], tokens[rows]
+    if (dtype := stored_type(pages, kv_cache_dtype)).itemsize == 1:
+        refuse("the KV cache", a_scale_for_each_head=torch.as_tensor(scale).numel() != 1)
+        largest = torch.finfo(dtype).max
+        tokens = (tokens.float() / scale).clamp(-largest, largest).to(dtype).view(torch.uint8)
+        pages = pages.view(torch.uint8)
+    pages[blocks, offsets] = tokens.reshape(len(rows), *pages.shape[2:])
 
 
 def key_pages(key_cache: Tensor) -> Tensor:
@@ -30,7 +45,6 @@ def value_pages(value_cache: Tensor) -> Tensor:
     return value_cache.movedim(3, 1)
 
 
-# The scales that follow kv_cache_dtype apply to a quantised cache alone.
 def reshape_and_cache(
     key: Tensor,
     value: Tensor,
@@ -38,11 +52,13 @@ def reshape_and_cache(
     value_cache: Tensor,
     slot_mapping: Tensor,
     kv_cache_dtype: str,
-    k_scale: object = None,
-    v_scale: object = None,
+    k_scale: HostTensor | float = 1.0,
+    v_scale: HostTensor | float | None = None,
 ) -> None:
-    _scatter(key_pages(key_cache), key, slot_mapping, kv_cache_dtype)
-    _scatter(value_pages(value_cache), value, slot_mapping, kv_cache_dtype)
+    """Early releases have one scale for both."""
+    scales = k_scale, k_scale if v_scale is None else v_scale
+    caches = key_pages(key_cache), value_pages(value_cache)
+    reshape_and_cache_flash(key, value, *caches, slot_mapping, kv_cache_dtype, *scales)
 
 
 def reshape_and_cache_flash(
@@ -52,38 +68,30 @@ def reshape_and_cache_flash(
     value_cache: Tensor,
     slot_mapping: Tensor,
     kv_cache_dtype: str,
-    k_scale: object = None,
-    v_scale: object = None,
+    k_scale: HostTensor | float = 1.0,
+    v_scale: HostTensor | float = 1.0,
 ) -> None:
-    _scatter(key_cache, key, slot_mapping, kv_cache_dtype)
-    _scatter(value_cache, value, slot_mapping, kv_cache_dtype)
+    """The scales are read for an fp8 cache alone."""
+    _scatter(key_cache, key, slot_mapping, kv_cache_dtype, k_scale)
+    _scatter(value_cache, value, slot_mapping, kv_cache_dtype, v_scale)
 
 
 def concat_and_cache_mla(
-    latent: Tensor,
-    rotary_key: Tensor,
+    kv_c: Tensor,
+    k_pe: Tensor,
     kv_cache: Tensor,
     slot_mapping: Tensor,
     kv_cache_dtype: str,
-    scale: object = None,
+    scale: HostTensor | float = 1.0,
 ) -> None:
-    _scatter(kv_cache, torch.cat((latent, rotary_key), dim=-1), slot_mapping, kv_cache_dtype)
+    _scatter(kv_cache, torch.cat((kv_c, k_pe), dim=-1), slot_mapping, kv_cache_dtype, scale)
 
 
-def _pairs(block_mapping: Tensor | Mapping[int, int | Sequence[int]]) -> list[tuple[int, int]]:
+def _pairs(block_mapping: Tensor | Mapping[int, Sequence[int]]) -> list[tuple[int, int]]:
     """(source, target) blocks, from a tensor of rows or, up to vLLM 0.4.2, a dictionary."""
     if not isinstance(block_mapping, Mapping):
         return [(source, target) for source, target in block_mapping.tolist()]
-    return [
-        (source, target)
-        for source, targets in block_mapping.items()
-        for target in ([targets] if isinstance(targets, int) else targets)
-    ]
-
-
-def swap_blocks(source: Tensor, target: Tensor, block_mapping: Tensor | Mapping[int, int]) -> None:
-    for old, new in _pairs(block_mapping):
-        target[new] = source[old]
+    return [(source, target) for source, targets in block_mapping.items() for target in targets]
 
 
 def copy_blocks(
@@ -94,8 +102,3 @@ def copy_blocks(
     for layer in (*key_caches, *value_caches):
         for old, new in _pairs(block_mapping):
             layer[new] = layer[old]
-
-
-def view_from_device(pinned: Tensor) -> Tensor:
-    """Unified addressing: another tensor over the same memory."""
-    return pinned.detach()

@@ -6,13 +6,20 @@ import torch
 from torch import Tensor
 
 
-def topk_softmax(weights: Tensor, experts: Tensor, source_rows: Tensor, gating_output: Tensor) -> None:
-    tokens, choices = weights.shape
+def topk_softmax(
+    topk_weights: Tensor,
+    topk_indices: Tensor,
+    token_expert_indices: Tensor,
+    gating_output: Tensor,
+    renormalize: bool = False,
+) -> None:
+    tokens, choices = topk_weights.shape
     # A stable sort gives ties to the lower expert, as the real kernel does.
     ranked, order = gating_output.float().softmax(dim=-1).sort(dim=-1, descending=True, stable=True)
-    weights.copy_(ranked[:, :choices])
-    experts.copy_(order[:, :choices])
-    source_rows.copy_(torch.arange(tokens * choices).view(choices, tokens).T)
+    best = ranked[:, :choices]
+    topk_weights.copy_(best / best.sum(dim=-1, keepdim=True) if renormalize else best)
+    topk_indices.copy_(order[:, :choices])
+    token_expert_indices.copy_(torch.arange(tokens * choices).view(choices, tokens).T)
 
 
 def moe_align_block_size(
@@ -27,7 +34,8 @@ def moe_align_block_size(
     choices = topk_ids.flatten().tolist()
     groups: list[list[int]] = [[] for _ in range(num_experts)]
     for index, expert in enumerate(choices):
-        groups[expert].append(index)
+        if 0 <= expert < num_experts:
+            groups[expert].append(index)
     order: list[int] = []
     owners: list[int] = []
     for expert, group in enumerate(groups):
@@ -40,6 +48,6 @@ def moe_align_block_size(
     num_tokens_post_pad.fill_(len(order))
 
 
-def moe_sum(x: Tensor, out: Tensor) -> None:
+def moe_sum(input: Tensor, out: Tensor) -> None:
     """Adds up each token's experts: [token, choice, size] to [token, size]."""
-    out.copy_(x.float().sum(dim=1))
+    out.copy_(input.float().sum(dim=1))
