@@ -1,36 +1,74 @@
-"""triton-ascend, which is Triton with a compiler for the NPU. Plain Triton's interpreter runs the kernels."""
+"""triton-ascend, which is Triton with a compiler for the NPU. Plain Triton's front end reads the kernels."""
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Mapping
 from importlib import import_module, metadata
 from types import ModuleType
+from typing import Any
 
-from ..cuda import triton_interpreter
-from ..missing import Partial, missing
-
-_NAME = "triton-ascend's driver"
-# Kernels share their rows out among this many programs, each of which costs the interpreter time.
-_CORES = {"num_aicore": 2, "num_vectorcore": 2}
-
-_DRIVER = Partial(
-    _NAME,
-    is_active=lambda: True,
-    get_current_target=lambda: Partial("Triton's target", backend="npu", arch="Ascend910B2", warp_size=0),
-    get_benchmarker=lambda: missing("Triton autotuning"),
-    utils=Partial(f"{_NAME}.utils", get_device_properties=lambda device: dict(_CORES)),
-)
+from .. import journal, profile
+from ..missing import Partial
+from . import triton_interpreter
 
 
 def patch(triton: ModuleType) -> None:
     if not _plugin_requires_it():
         return
     triton_interpreter.patch(triton)
-    triton.runtime.driver.set_active(_DRIVER)
+    driver = _driver()
+    triton.runtime.driver.set_active(driver)
     # vLLM uses Triton only if exactly one backend has an active driver.
-    import_module("triton.backends").backends["ascend"] = Partial("triton-ascend", driver=_DRIVER)
+    backends = import_module("triton.backends").backends
+    backends["ascend"] = Partial(
+        "triton-ascend",
+        driver=driver,
+        compiler=Partial("triton-ascend", supports_target=lambda target: False),
+    )
+    _doubt_compile_errors(import_module("triton.compiler.compiler").ASTSource)
 
 
 def _plugin_requires_it() -> bool:
     """Earlier releases run without it on a real device, and would take other paths if they found it."""
     plugins = metadata.distributions(name="vllm-ascend")
     return any(needed.startswith("triton-ascend") for plugin in plugins for needed in plugin.requires or ())
+
+
+def _driver() -> Any:
+    import torch
+
+    from . import triton_driver
+
+    class Utils(triton_driver.Utils):
+        def get_device_properties(self, index: int) -> Mapping[str, int]:
+            properties: Any = super().get_device_properties(0)
+            cores = profile.current().processors
+            properties.update(num_aicore=cores, num_vectorcore=2 * cores)
+            return properties
+
+    class Driver(triton_driver.Driver, Partial):
+        utils = Utils()
+
+    target = import_module("triton.backends.compiler").GPUTarget("npu", profile.current().name, 0)
+    return Driver(
+        "triton-ascend's driver",
+        is_active=lambda: True,
+        get_current_target=lambda: target,
+        get_current_device=lambda: torch.npu.current_device(),
+        get_current_stream=lambda index=None: torch.npu.current_stream(index).npu_stream,
+        get_active_torch_device=lambda: torch.device("npu", torch.npu.current_device()),
+        get_device_interface=lambda: torch.npu,
+    )
+
+
+def _doubt_compile_errors(source: Any) -> None:
+    """triton-ascend accepts kernels that plain Triton refuses, so a refusal here says nothing of the engine."""
+    make_ir = source.make_ir
+
+    @functools.wraps(make_ir)
+    def make_ir_or_lack(self: Any, *args: Any, **kwargs: Any) -> Any:
+        with journal.our_fault(f"triton-ascend's front end for kernel {self.name}"):
+            return make_ir(self, *args, **kwargs)
+
+    source.make_ir = make_ir_or_lack

@@ -1,19 +1,26 @@
-"""The compiled operators of torch_npu and vllm-ascend, written in plain PyTorch.
+"""The compiled operators of torch_npu and vllm-ascend, written in plain PyTorch for host tensors.
 
-Parameters have the real operators' names, because the plugin passes most of them by keyword.
+Parameters have the names in the operators' schemas. A kernel that returns tensors has a shape function too.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-from ..kernels import refuse
+Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
-
-def refuse_options(kernel: str, options: Mapping[str, object]) -> None:
-    """Fail for any of `options` that is set. Most are for quantisation, and None or 0 turns them off."""
-    refuse(kernel, **{name: not _is_off(value) for name, value in options.items()})
+SHAPE_FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 
-def _is_off(value: object) -> bool:
-    return value is None or (isinstance(value, int) and value == 0)
+def shaped(allocate: Callable[..., Any]) -> Callable[[Kernel], Kernel]:
+    """Give a kernel its shape function, which takes any of the same arguments and makes empty results.
+
+    It must not read values. Nor may it call `len` on a tensor, which would fix a size that Dynamo leaves open.
+    """
+
+    def note(kernel: Kernel) -> Kernel:
+        SHAPE_FUNCTIONS[kernel] = allocate
+        return kernel
+
+    return note

@@ -8,6 +8,7 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
+from ...pytorch.device import HostTensor
 from ..kernels import refuse
 from ..kernels.attention import attend, gather
 from .masks import require_causal, require_triangle
@@ -31,7 +32,7 @@ def flash_attention(
     key: Tensor,
     value: Tensor,
     mask: Tensor,
-    seq_len: Tensor,
+    seq_len: HostTensor,
     scale_value: float,
     num_heads: int,
     num_kv_heads: int,
@@ -45,12 +46,28 @@ def flash_attention(
         _store(out, span, attend(query[span], key[span], value[span], scale_value, causal=True)[0])
 
 
+def flash_attention_unpad(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    seq_len: HostTensor,
+    scale_value: float,
+    num_heads: int,
+    num_kv_heads: int,
+    out: Tensor,
+) -> None:
+    """For an encoder, in which every token sees its whole sequence."""
+    query, key, value = _heads(query, num_heads), _heads(key, num_kv_heads), _heads(value, num_kv_heads)
+    for span in spans(seq_len.tolist()):
+        _store(out, span, attend(query[span], key[span], value[span], scale_value)[0])
+
+
 def _attend_to_cache(
     query: Tensor,
     caches: tuple[Tensor, Tensor],
     block_table: Tensor,
     query_lens: Sequence[int],
-    context_lens: Tensor,
+    context_lens: HostTensor,
     scale: float,
     num_kv_heads: int,
     out: Tensor,
@@ -68,8 +85,8 @@ def flash_attention_qlens(
     value_cache: Tensor,
     block_table: Tensor,
     mask: Tensor,
-    seq_len: Tensor,
-    context_lens: Tensor,
+    seq_len: HostTensor,
+    context_lens: HostTensor,
     num_kv_heads: int,
     num_heads: int,
     scale_value: float,
@@ -88,9 +105,9 @@ def paged_attention_splitfuse(
     key_cache: Tensor,
     value_cache: Tensor,
     block_table: Tensor,
-    context_lens: Tensor,
+    context_lens: HostTensor,
     mask: Tensor,
-    seq_len: Tensor,
+    seq_len: HostTensor,
     num_kv_heads: int,
     num_heads: int,
     scale_value: float,
@@ -112,7 +129,7 @@ def paged_attention(
     num_heads: int,
     scale_value: float,
     block_table: Tensor,
-    context_lens: Tensor,
+    context_lens: HostTensor,
     out: Tensor,
 ) -> None:
     """One query for each sequence."""
@@ -127,7 +144,7 @@ def paged_attention_mla(
     num_heads: int,
     scale_value: float,
     block_table: Tensor,
-    context_lens: Tensor,
+    context_lens: HostTensor,
     mla_vheadsize: int,
     out: Tensor,
 ) -> None:
@@ -152,7 +169,7 @@ def ring_mla(
     k_rope: Tensor,
     value: Tensor,
     mask: Tensor,
-    seqlen: Tensor,
+    seqlen: HostTensor,
     head_num: int,
     kv_head_num: int,
     *,
@@ -161,16 +178,16 @@ def ring_mla(
     qk_scale: float = 1.0,
     kernel_type: str | None = None,
     mask_type: str,
-    input_layout: str = "type_bsnd",
+    input_layout: str | None = None,
     calc_type: str,
     output: Tensor,
     softmax_lse: Tensor,
-) -> tuple[Tensor, Tensor]:
+) -> None:
     """One part of the keys, merged with the parts before it. `kernel_type` chooses a precision."""
     refuse(
         "npu_ring_mla",
         mask_type=mask_type not in ("no_mask", "mask_type_triu"),
-        input_layout=input_layout != "type_bsnd",
+        input_layout=input_layout not in (None, "type_bsnd"),
         calc_type=calc_type not in ("calc_type_first_ring", "calc_type_default"),
     )
     query_lens, key_lens = seqlen.expand(2, -1).tolist()
@@ -186,4 +203,3 @@ def ring_mla(
             part, lse = merge((prev_lse[:, span].T, lse.T), (pre_out[span], part))
             lse = lse.T
         output[span], softmax_lse[:, span] = part, lse
-    return output, softmax_lse

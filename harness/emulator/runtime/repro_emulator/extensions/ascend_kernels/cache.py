@@ -5,9 +5,10 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from ...pytorch.device import HostTensor
 from ..kernels import refuse
 from ..kernels.attention import gather
-from . import refuse_options
+from . import shaped
 from .layers import rms_norm
 from .rotary import interleave_rope
 
@@ -27,6 +28,24 @@ def reshape_and_cache(
     reshape_and_cache_siso(value, value_cache, slot_indices)
 
 
+def scatter_pa_kv_cache(
+    key: Tensor,
+    value: Tensor,
+    key_cache: Tensor,
+    value_cache: Tensor,
+    slot_mapping: Tensor,
+    cache_mode: str = "Norm",
+) -> None:
+    refuse("npu_scatter_pa_kv_cache", cache_mode=cache_mode != "Norm")
+    reshape_and_cache(key, value, key_cache, value_cache, slot_mapping)
+
+
+def _caches_and_parts(kv: Tensor, gamma: Tensor, k_cache: Tensor, ckv_cache: Tensor) -> tuple[Tensor, ...]:
+    sizes = kv.shape[-1] - gamma.shape[0], gamma.shape[0]
+    return k_cache, ckv_cache, *(kv.new_empty((*kv.shape[:-1], size)) for size in sizes)
+
+
+@shaped(_caches_and_parts)
 def kv_rmsnorm_rope_cache(
     kv: Tensor,
     gamma: Tensor,
@@ -39,11 +58,9 @@ def kv_rmsnorm_rope_cache(
     epsilon: float = 1e-5,
     cache_mode: str = "Norm",
     is_output_kv: bool = False,
-    **options: object,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Normalises each token's latent and rotates the rest. Returns both caches, then what was stored."""
     refuse("npu_kv_rmsnorm_rope_cache", cache_mode=cache_mode not in ("PA", "PA_BNSD"))
-    refuse_options("npu_kv_rmsnorm_rope_cache", options)
     latent = rms_norm(kv[..., : len(gamma)], gamma, epsilon)[0]
     rotated = interleave_rope(kv[..., len(gamma) :], cos, sin)
     reshape_and_cache(rotated.flatten(0, 2), latent.flatten(0, 2), k_cache, ckv_cache, index.flatten())
@@ -57,12 +74,11 @@ def paged_cache_load(
     key_cache: Tensor,
     value_cache: Tensor,
     block_table: Tensor,
-    context_lens: Tensor,
-    *,
-    seq_starts: Tensor | None = None,
+    context_lens: HostTensor,
+    seq_starts: Tensor | None,
     key: Tensor,
     value: Tensor,
-) -> tuple[Tensor, Tensor]:
+) -> None:
     """Copies a run of each sequence's tokens out of the cache, one run after another."""
     filled = 0
     for row, length in enumerate(context_lens.tolist()):
@@ -71,4 +87,15 @@ def paged_cache_load(
         for out, pages in ((key, key_cache), (value, value_cache)):
             out[filled : filled + length] = gather(pages, block_table[row], start + length)[start:]
         filled += length
-    return key, value
+
+
+def gather_pa_kv_cache(
+    key_cache: Tensor,
+    value_cache: Tensor,
+    block_tables: Tensor,
+    seq_lens: Tensor,
+    key: Tensor,
+    value: Tensor,
+    seq_offset: Tensor | None,
+) -> None:
+    paged_cache_load(key_cache, value_cache, block_tables, seq_lens, seq_offset, key, value)

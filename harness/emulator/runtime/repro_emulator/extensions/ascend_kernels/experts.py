@@ -3,19 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..kernels import moe, refuse
-from . import refuse_options
+from . import shaped
 from .attention import spans
+from .layers import like
 
 _SOFTMAX, _SIGMOID = 0, 1
 _ENDS, _COUNTS = 0, 1
 
 
+def _chosen(x: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    return x.new_empty((x.shape[0], k)), x.new_empty((x.shape[0], k), dtype=torch.int32)
+
+
+def _for_each_choice(x: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
+    """A token, and a place."""
+    return x.new_empty((choices.numel(), x.shape[-1])), x.new_empty(choices.numel(), dtype=torch.int32)
+
+
+@shaped(lambda x, k: (*_chosen(x, k), _chosen(x, k)[1]))
 def gating_top_k_softmax(
     x: Tensor, finished: Tensor | None = None, k: int = 1
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -29,6 +39,7 @@ def _best(scores: Tensor, count: int) -> Tensor:
     return scores.argsort(dim=-1, descending=True, stable=True)[..., :count]
 
 
+@shaped(lambda x, k: (*_chosen(x, k), like(x, torch.float32)))
 def gating_top_k(
     x: Tensor,
     k: int,
@@ -60,12 +71,12 @@ def gating_top_k(
     return (weights * routed_scaling_factor).to(x.dtype), experts.int(), every_score
 
 
-def plugin_gating_top_k(
-    x: Tensor, *, bias_opt: Tensor | None = None, **arguments: Any
-) -> tuple[Tensor, Tensor, Tensor]:
-    return gating_top_k(x, bias=bias_opt, **arguments)
+def _routed(x: Tensor, expert_idx: Tensor, active_num: int) -> tuple[Tensor, ...]:
+    tokens, places = _for_each_choice(x, expert_idx)
+    return tokens[: active_num * expert_idx.shape[1]], places, like(places)
 
 
+@shaped(_routed)
 def init_routing(
     x: Tensor, row_idx: Tensor, expert_idx: Tensor, active_num: int
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -77,12 +88,23 @@ def init_routing(
     return x[rows % len(x)][: active_num * expert_idx.shape[1]], places, experts
 
 
-def compute_expert_tokens(sorted_experts: Tensor, num_expert: int) -> Tensor:
+@shaped(lambda sorted_expert_for_source_row, num_expert: sorted_expert_for_source_row.new_empty(num_expert))
+def compute_expert_tokens(sorted_expert_for_source_row: Tensor, num_expert: int) -> Tensor:
     """Where each expert's tokens end."""
+    sorted_experts = sorted_expert_for_source_row
     experts = torch.arange(num_expert, dtype=sorted_experts.dtype)
     return torch.searchsorted(sorted_experts, experts, right=True).to(sorted_experts.dtype)
 
 
+def _routed_v2(
+    x: Tensor, expert_idx: Tensor, expert_num: int, active_expert_range: Sequence[int]
+) -> tuple[Tensor, ...]:
+    first, end = active_expert_range or (0, expert_num)
+    tokens, places = _for_each_choice(x, expert_idx)
+    return tokens, places, x.new_empty(end - first, dtype=torch.int64), like(places, torch.float32)
+
+
+@shaped(_routed_v2)
 def init_routing_v2(
     x: Tensor,
     expert_idx: Tensor,
@@ -93,10 +115,8 @@ def init_routing_v2(
     expert_tokens_num_flag: bool,
     quant_mode: int = -1,
     active_expert_range: Sequence[int] | None = None,
-    **options: object,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The tokens of the active experts in their order, where each choice went or -1, and their counts."""
-    refuse_options("npu_moe_init_routing_v2", options)
     refuse(
         "npu_moe_init_routing_v2",
         quantisation=quant_mode != -1,
@@ -113,6 +133,7 @@ def init_routing_v2(
     return x[order // expert_idx.shape[1]], places, counts, no_scales
 
 
+@shaped(lambda x, weight: [x[0].new_empty((x[0].shape[0], weight[0].shape[-1]))])
 def grouped_matmul(
     x: Sequence[Tensor],
     weight: Sequence[Tensor],
@@ -121,10 +142,8 @@ def grouped_matmul(
     split_item: int = 0,
     group_type: int | None = None,
     group_list_type: int = _ENDS,
-    **options: object,
 ) -> list[Tensor]:
     """Multiplies each run of rows by its expert's matrix. Rows past the last run are zero."""
-    refuse_options("npu_grouped_matmul", options)
     refuse(
         "npu_grouped_matmul",
         separate_tensors=len(x) != 1 or len(weight) != 1 or split_item not in (2, 3),
@@ -139,6 +158,7 @@ def grouped_matmul(
     return [out]
 
 
+@shaped(lambda tokens, indices: _for_each_choice(tokens, indices))
 def token_permute(
     tokens: Tensor, indices: Tensor, num_out_tokens: int | None = None
 ) -> tuple[Tensor, Tensor]:
@@ -148,6 +168,13 @@ def token_permute(
     return tokens[order // (indices.shape[1] if indices.dim() > 1 else 1)], order.argsort().int()
 
 
+def _unpermuted(permuted_tokens: Tensor, sorted_indices: Tensor, probs: Tensor | None) -> Tensor:
+    return permuted_tokens.new_empty(
+        ((sorted_indices if probs is None else probs).shape[0], permuted_tokens.shape[-1])
+    )
+
+
+@shaped(_unpermuted)
 def token_unpermute(
     permuted_tokens: Tensor,
     sorted_indices: Tensor,
@@ -161,15 +188,14 @@ def token_unpermute(
     return (rows.float().unflatten(0, probs.shape) * probs.float().unsqueeze(-1)).sum(dim=1).to(rows.dtype)
 
 
+@shaped(lambda expanded_permuted_rows, scales: _unpermuted(expanded_permuted_rows, scales, scales))
 def finalize_routing(
     expanded_permuted_rows: Tensor,
     *,
     scales: Tensor,
     expanded_src_to_dst_row: Tensor,
     export_for_source_row: Tensor | None,
-    **options: object,
 ) -> Tensor:
     """Undoes `init_routing`, which lists every first choice before any second. The experts select a bias."""
-    refuse_options("npu_moe_finalize_routing", options)
     places = expanded_src_to_dst_row.view(scales.shape[1], -1).T.flatten()
     return token_unpermute(expanded_permuted_rows, places, scales)

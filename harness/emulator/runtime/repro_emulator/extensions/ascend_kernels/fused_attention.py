@@ -7,21 +7,23 @@ size, and H for all heads side by side. "IN_OUT" gives the output a layout of it
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from ... import journal
 from ..kernels import refuse
 from ..kernels.attention import attend, gather
-from . import refuse_options
+from . import shaped
 from .attention import merge, spans
+from .layers import like
 from .masks import require_triangle
 
 _NAME = "npu_fused_infer_attention_score"
 _UNBOUNDED = 2**31 - 1
 _UNMASKED, _CAUSAL, _BAND = 0, 3, 4
-_V2_NAMES = {
+# The second version of the operator has other names for these arguments.
+V2_NAMES = {
     "num_query_heads": "num_heads",
     "softmax_scale": "scale",
     "actual_seq_qlen": "actual_seq_lengths",
@@ -30,6 +32,27 @@ _V2_NAMES = {
 }
 
 
+def _results(
+    query: Tensor,
+    value: Tensor,
+    block_table: Tensor | None,
+    num_heads: int,
+    num_key_value_heads: int,
+    input_layout: str,
+    softmax_lse_flag: bool,
+) -> tuple[Tensor, Tensor]:
+    layout, _, out_layout = input_layout.partition("_")
+    refuse(_NAME, input_layout=layout not in ("TND", "BSH", "BSND", "BNSD"))
+    side_by_side = layout == "BSH" if block_table is None else value.dim() == 3
+    size = value.shape[-1] // (num_key_value_heads or num_heads) if side_by_side else value.shape[-1]
+    sizes = {**dict(zip(layout, query.shape)), "N": num_heads, "D": size, "H": num_heads * size}
+    sums = (query.shape[0], num_heads, 1) if softmax_lse_flag else (0,)
+    return query.new_empty([sizes[axis] for axis in out_layout or layout]), query.new_empty(
+        sums, dtype=torch.float32
+    )
+
+
+@shaped(_results)
 def fused_infer_attention_score(
     query: Tensor,
     key: Tensor,
@@ -50,12 +73,10 @@ def fused_infer_attention_score(
     pre_tokens: int = _UNBOUNDED,
     next_tokens: int = _UNBOUNDED,
     softmax_lse_flag: bool = False,
-    **options: object,
 ) -> tuple[Tensor, Tensor]:
     """The output, and if asked for the log-sum-exp of the scores as [token, head, 1]."""
     layout, _, out_layout = input_layout.partition("_")
     packed = layout == "TND"
-    refuse_options(_NAME, options)
     refuse(
         _NAME,
         input_layout=layout not in ("TND", "BSH", "BSND", "BNSD"),
@@ -65,7 +86,11 @@ def fused_infer_attention_score(
     )
     queries = _joined(query, query_rope, num_heads)
     query_lens = _differences(actual_seq_lengths or ()) if packed else [1] * len(query)
-    refuse(_NAME, lengths_that_do_not_add_up=sum(query_lens) != len(query))
+    if sum(query_lens) != len(query):
+        problem = f"queryT({len(query)}) must be equal to the last element of actualSequenceLengthQ({sum(query_lens)})"
+        raise journal.genuine(
+            RuntimeError(f"call aclnnFusedInferAttentionScore failed: When layout is TND, {problem}")
+        )
     key_lens = (
         _differences(actual_seq_lengths_kv) if block_table is None else [*map(int, actual_seq_lengths_kv)]
     )
@@ -89,16 +114,12 @@ def fused_infer_attention_score(
     ) if softmax_lse_flag else torch.empty(0)
 
 
-def fused_infer_attention_score_v2(*tensors: Tensor, **arguments: Any) -> tuple[Tensor, Tensor]:
-    renamed = {_V2_NAMES.get(name, name): value for name, value in arguments.items()}
-    return fused_infer_attention_score(*tensors, **renamed)
-
-
+@shaped(lambda lse, local_out: (like(local_out[0]), like(lse[0])))
 def attention_update(
     lse: Sequence[Tensor], local_out: Sequence[Tensor], update_type: int
-) -> tuple[Tensor, Tensor | None]:
+) -> tuple[Tensor, Tensor]:
     out, total = merge(lse, local_out)
-    return out, total if update_type else None
+    return out, total if update_type else torch.full_like(total, torch.nan)
 
 
 def _differences(ends: Sequence[int]) -> list[int]:

@@ -7,14 +7,21 @@ from torch import Tensor
 
 from ..kernels import refuse
 from ..kernels.rotary import rotary_embedding
+from . import shaped
+from .layers import like
 
 
 def rotate_in_place(
-    positions: Tensor, query: Tensor, key: Tensor, head_size: int, cos_sin_cache: Tensor, is_neox: bool
+    positions: Tensor, query: Tensor, key: Tensor, head_size: int, cos_sin_cache: Tensor, is_neox_style: bool
 ) -> None:
-    rotary_embedding(positions.flatten(), query, key, head_size, cos_sin_cache, is_neox)
+    rotary_embedding(positions.flatten(), query, key, head_size, cos_sin_cache, is_neox_style)
 
 
+def _by_head(positions: Tensor, query: Tensor, key: Tensor, head_size: int) -> tuple[Tensor, ...]:
+    return tuple(like(tensor).view(positions.numel(), -1, head_size) for tensor in (query, key))
+
+
+@shaped(_by_head)
 def rotate_copies(
     positions: Tensor, query: Tensor, key: Tensor, head_size: int, cos_sin_cache: Tensor, is_neox: bool
 ) -> tuple[Tensor, Tensor]:
@@ -24,12 +31,20 @@ def rotate_copies(
     return query, key
 
 
-def rotary_mul(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """Pairs the two halves of the last dimension."""
-    first, second = x.float().chunk(2, dim=-1)
-    return (x.float() * cos.float() + torch.cat((-second, first), dim=-1) * sin.float()).to(x.dtype)
+@shaped(lambda input: like(input))
+def rotary_mul(input: Tensor, r1: Tensor, r2: Tensor, rotary_mode: str = "half") -> Tensor:
+    """`r1` and `r2` are cosines and sines. It pairs the two halves of the last dimension, or else neighbours."""
+    refuse("npu_rotary_mul", rotary_mode=rotary_mode not in ("half", "interleave"))
+    values = input.float()
+    if rotary_mode == "half":
+        first, second = values.chunk(2, dim=-1)
+        turned = torch.cat((-second, first), dim=-1)
+    else:
+        turned = torch.stack((-values[..., 1::2], values[..., 0::2]), dim=-1).flatten(-2)
+    return (values * r1.float() + turned * r2.float()).to(input.dtype)
 
 
+@shaped(lambda query, key: (query, key))
 def apply_rotary_pos_emb(
     query: Tensor, key: Tensor, cos: Tensor, sin: Tensor, layout: str = "BSND", rotary_mode: str = "half"
 ) -> tuple[Tensor, Tensor]:
@@ -38,6 +53,7 @@ def apply_rotary_pos_emb(
     return query.copy_(rotary_mul(query, cos, sin)), key.copy_(rotary_mul(key, cos, sin))
 
 
+@shaped(lambda x: like(x))
 def interleave_rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     """Pairs neighbours, and returns the first of every pair before the second of any."""
     return rotary_mul(torch.cat((x[..., 0::2], x[..., 1::2]), dim=-1), cos, sin)

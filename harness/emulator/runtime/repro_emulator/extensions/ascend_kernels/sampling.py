@@ -5,7 +5,11 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from . import shaped
+from .layers import like
 
+
+@shaped(lambda logits: like(logits))
 def top_k_top_p(logits: Tensor, p: Tensor | None = None, k: Tensor | None = None) -> Tensor:
     """Keeps each row's best `k` and their ties, then the fewest of those whose probability reaches `p`."""
     rising, order = logits.float().sort(dim=-1, stable=True)
