@@ -17,9 +17,11 @@ _NOT_FOUND = re.compile(
     r"|No package metadata was found for (?P<package>[\w.-]+)"
 )
 _INSTALLED_PATH = re.compile(r"/site-packages/([^\s'\"]+)")
-# What PyTorch and the loader say when an engine reaches past the emulator for a real device.
+# What Python, PyTorch and the loader say when an engine reaches past the emulator for a real device.
 _NO_DEVICE = re.compile(
-    r"not implemented for '(Half|BFloat16|Float8\w*)'"
+    r"EmulatorPlaceholder"
+    r"|Error in dlopen or dlsym"
+    r"|undefined symbol: _*(cu|nv|nccl)"
     r"|\blib(cu(da|blas|dnn|fft|file|pti|rand|solver|sparse)\w*|nccl|nv[\w-]+|ascend\w*|hccl|atb)"
     r"\.so[.\d]*: cannot open shared object file"
     r"|Found no NVIDIA driver"

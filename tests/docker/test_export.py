@@ -4,13 +4,10 @@ import os
 
 import pytest
 
-from tests.support.scenarios import chat_scenario, table
+from tests.support.scenarios import chat_scenario, script_scenario, table
 
 
-@pytest.mark.parametrize(("fault", "code"), [("bug", 1), ("none", 0)])
-def test_an_exported_folder_agrees_with_the_harness(project, base, api, fault, code):
-    project.index.publish("engine==1.0")
-    folder = project.scenario("chat", chat_scenario(fault, table("versions", reported="engine==1.0")))
+def run_exported(project, base, api, folder):
     assert project.repro("export", folder, "--base-image", base, "--out=out").code == 0
     dockerfile = project.folder / "out/Dockerfile"
     dockerfile.write_text(
@@ -27,6 +24,41 @@ def test_an_exported_folder_agrees_with_the_harness(project, base, api, fault, c
     exit_code, output = api.wait(container)["StatusCode"], api.logs(container).decode()
     api.remove_container(container)
     api.remove_image(tag)
+    return exit_code, output
+
+
+@pytest.mark.parametrize(("fault", "code"), [("bug", 1), ("none", 0)])
+def test_an_exported_folder_agrees_with_the_harness(project, base, api, fault, code):
+    project.index.publish("engine==1.0")
+    folder = project.scenario("chat", chat_scenario(fault, table("versions", reported="engine==1.0")))
+
+    exit_code, output = run_exported(project, base, api, folder)
 
     assert exit_code == code, output
     assert ("The symptom shows in the logs." in output) == (project.run(folder).verdicts == ["reproduced"])
+
+
+def test_an_emulated_cell_has_the_same_files_and_programs_in_an_image_and_in_an_export(project, base, api):
+    project.index.publish("vendor-blas==1")
+    project.index.publish("engine==1", sdist={"needs.txt": "vendor-blas", "csrc/bindings.cpp": "schemas"})
+    project.recipes("""
+        [[recipes]]
+        why = "It has no wheel, and only a device can use its library."
+        when = ["engine"]
+        from_sdist.engine = { requirements = ["needs.txt"] }
+        withhold.packages = ["vendor-*"]
+    """)
+    checks = [
+        'cd "$VIRTUAL_ENV"/lib/*/site-packages',
+        "test ! -e vendor_blas.py",
+        "test -s repro_bindings/engine/csrc/bindings.cpp",
+        "nvidia-smi --query-gpu=name --format=csv,noheader",
+    ]
+    variant = table("variants.one", hardware={"kind": "cuda", "emulated": True, "profile": "h100"})
+    text = script_scenario(" && ".join(checks), table("versions", reported="engine==1"), variant)
+    folder = project.scenario("light", text)
+
+    cell = project.run(folder, "--base-image", base).cell
+    assert (cell["verdict"], "H100" in cell.log()) == ("passed", True)
+    exit_code, output = run_exported(project, base, api, folder)
+    assert (exit_code, "H100" in output) == (0, True), output

@@ -125,7 +125,9 @@ def test_only_what_an_emulated_cell_withholds_is_missed_at_our_cost(tmp_path, ex
 @pytest.mark.parametrize(
     "message",
     [
-        "\"rsqrt_cpu\" not implemented for 'Half'",
+        "object of type 'EmulatorPlaceholder' has no len()",
+        "Error in dlopen or dlsym: no such symbol",
+        "_C.so: undefined symbol: cuGraphLaunch",
         "libcuda.so.1: cannot open shared object file",
         "libcublasLt.so.12: cannot open shared object file",
     ],
@@ -147,10 +149,16 @@ def test_reaching_past_the_emulator_is_an_error_but_only_when_emulated(tmp_path,
     )
 
 
-def test_a_host_tensor_in_a_devices_operator_is_the_engines_failure_also_when_emulated(tmp_path):
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Could not run '_C::rms_norm' with arguments from the 'CPU' backend.",
+        "\"rsqrt_cpu\" not implemented for 'Half'",
+    ],
+)
+def test_what_a_real_device_raises_too_is_the_engines_failure_also_when_emulated(tmp_path, message):
     variant = table("variants.one", hardware={"kind": "cuda", "emulated": True})
     scenario = load_text(tmp_path, scenario_text(variant, serve(), chat(), success("chat.status == 200")))
-    message = "Could not run '_C::rms_norm' with arguments from the 'CPU' backend."
     logs = {"server": traceback_text("NotImplementedError", message)}
     evidence = make_evidence(scenario, {"server": server(), "chat": request(500)}, logs)
     assert judge(scenario, evidence).verdict == "other-failure"
