@@ -9,7 +9,7 @@ VERSION = tuple(int(part) for part in triton.__version__.split(".")[:2])
 
 
 def since(*version):
-    return unittest.skipIf(VERSION < version, f"needs Triton {version}")
+    return unittest.skipIf(version > VERSION, f"needs Triton {version}")
 
 
 def random(*shape, dtype=torch.float32):

@@ -175,9 +175,16 @@ class Errors(unittest.TestCase):
         self.assertIn("an illegal memory access was encountered", errors)
         self.assertEqual(lacks, [])
 
+    def test_a_read_just_before_an_allocation_is_survived(self):
+        source = zeros(2**23 + 1)
+        source[0] = 1
+        read_at[(1,)](source, -3)
+        assert_equal(source[:1], [0])
+
     def test_a_failed_assertion_is_the_kernels_fault(self):
         checked[(1,)](zeros(1) + 1)
-        errors, lacks = in_another_process("checked[(1,)](zeros(1))")
+        # Triton 3.2 overlooks the decorator's option.
+        errors, lacks = in_another_process(f"checked[(1,)](zeros(1), {'debug=True' * (VERSION == (3, 2))})")
         self.assertIn("not positive", errors)
         self.assertIn("device-side assert triggered", errors)
         self.assertEqual(lacks, [])

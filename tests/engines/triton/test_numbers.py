@@ -80,6 +80,15 @@ def product(a, b, out, OUT: tl.constexpr):
 
 
 @triton.jit
+def scaled_product(a, b, b_scales, out):
+    rows, inner, packed = tl.arange(0, 32), tl.arange(0, 64), tl.arange(0, 32)
+    x = tl.load(a + rows[:, None] * 64 + inner[None, :])
+    y = tl.load(b + rows[None, :] * 32 + packed[:, None])
+    scales = tl.load(b_scales + rows[:, None] * 2 + tl.arange(0, 2)[None, :])
+    tl.store(out + rows[:, None] * 32 + rows[None, :], tl.dot_scaled(x, None, "bf16", y, scales, "e2m1"))
+
+
+@triton.jit
 def mathematics(source, out):
     at = tl.arange(0, 64)
     x = tl.load(source + at)
@@ -172,6 +181,15 @@ class Arithmetic(unittest.TestCase):
         out = zeros(3, 32, 32, dtype=torch.int32)
         product[(3,)](a.cuda(), b.cuda(), out, tl.int32)
         assert_equal(out, a.long() @ b.long().T)
+
+    @since(3, 4)
+    def test_dot_of_mxfp4(self):
+        a, out = random(32, 64, dtype=torch.bfloat16), zeros(32, 32)
+        codes, exponents = (random(32, 64) * 99).long() % 16, (random(32, 2) * 2).long()
+        packed = (codes[:, ::2] + 16 * codes[:, 1::2]).byte()
+        scaled_product[(1,)](a.cuda(), packed.cuda(), (exponents + 127).byte().cuda(), out)
+        b = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])[codes % 8] * (1 - codes // 8 * 2)
+        assert_close(out, a.float() @ (b * 2.0 ** exponents.repeat_interleave(32, 1)).T, atol=1e-3, rtol=1e-4)
 
     def test_libdevice(self):
         x, out = random(64), zeros(8, 64)

@@ -1,6 +1,7 @@
 """Control flow, reductions and memory, where the programs of one launch go different ways."""
 
 import unittest
+from itertools import pairwise
 
 import torch
 import triton
@@ -136,10 +137,15 @@ def padded_by_block_pointer(source, out, height, width):
 
 @triton.jit
 def padded_by_descriptor(source, out):
-    tl.extra.cuda.gdc_wait()
-    tl.assume(tl.program_id(0) >= 0)
     x = source.load([4 * tl.program_id(0), 0])
     tl.store(out + tl.program_id(0) * 32 + tl.arange(0, 4)[:, None] * 8 + tl.arange(0, 8)[None, :], x)
+
+
+@triton.jit
+def with_hints(out):
+    tl.extra.cuda.gdc_wait()
+    tl.assume(tl.program_id(0) >= 0)
+    tl.store(out + tl.program_id(0), tl.program_id(0))
     tl.extra.cuda.gdc_launch_dependents()
 
 
@@ -150,6 +156,7 @@ class ControlFlow(unittest.TestCase):
         x, y, z = torch.arange(9), torch.arange(7)[:, None], torch.arange(5)[:, None, None]
         assert_equal(out, (x + 100 * y + 10000 * z)[..., None].expand(out.shape))
 
+    @since(2, 2)  # Triton 2.1 cannot compile this.
     def test_while_and_early_returns(self):
         def steps(number):
             return 0 if number == 1 else 1 + steps(3 * number + 1 if number % 2 else number // 2)
@@ -161,12 +168,18 @@ class ControlFlow(unittest.TestCase):
     def test_loops_of_different_lengths(self):
         values, starts, out = random(60), [0, 0, 3, 20, 21, 30, 30, 60], zeros(7)
         ragged_sums[(7,)](values.cuda(), torch.tensor(starts).cuda(), out)
-        assert_close(out, [values[a:b].sum() * (-1) ** a for a, b in zip(starts, starts[1:])])
+        assert_close(out, [values[a:b].sum() * (-1) ** a for a, b in pairwise(starts)])
 
     def test_a_negative_step(self):
         out = zeros(7, dtype=torch.int32)
         backwards[(7,)](out)
         assert_equal(out, [0, 1, 2, 31, 42, 531, 642])
+
+    @since(3, 5)
+    def test_hints_change_nothing(self):
+        out = zeros(3)
+        with_hints[(3,)](out, launch_pdl=True)
+        assert_equal(out, [0, 1, 2])
 
 
 class Reductions(unittest.TestCase):

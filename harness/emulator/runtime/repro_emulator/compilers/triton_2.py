@@ -1,4 +1,4 @@
-"""Triton 2, which has no backends to replace. Its `compile` is replaced as a whole, by its own first stage."""
+"""Triton 2 has no backends to replace, so its `compile` is replaced by one that stops at the front end."""
 
 from __future__ import annotations
 

@@ -44,6 +44,10 @@ class Utils:
             max_num_regs=65_536,
             multiprocessor_count=current.processors,
             warpSize=32,
+            # Only estimates of speed use these. They are an A100's, in kHz and bits.
+            sm_clock_rate=1_410_000,
+            mem_clock_rate=1_593_000,
+            mem_bus_width=5120,
         )
 
     def load_binary(self, name: str, binary: bytes, shared: int, index: int) -> tuple[object, ...]:
@@ -156,8 +160,9 @@ def _scalar(value: Any, element: str) -> Array:
 
 def _run(kernel: Kernel, grid: tuple[int, int, int], arguments: Sequence[Array]) -> None:
     journal.stand_in("Triton's code generation (its intermediate representation is interpreted)")
+    pointers = [value.item() for value, kind in zip(arguments, kernel.parameters) if kind.is_pointer]
     with _ONE_AT_A_TIME, device.on_host(), journal.our_fault(f"Triton kernel {kernel.name}"):
         try:
-            kernel.run(grid, arguments, Memory(device.active.allocation))
+            kernel.run(grid, arguments, Memory(device.active.allocation, pointers))
         except Fault as fault:
             device.active.fault(f"Triton kernel {kernel.name}: {fault}", illegal_address=fault.of_address)

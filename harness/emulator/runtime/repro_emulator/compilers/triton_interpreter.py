@@ -48,7 +48,7 @@ def patch(triton: ModuleType) -> None:
 
 
 def generic_form(module: Any, ir: Any) -> bytes:
-    """MLIR prints a module in its generic form if it is not valid, and an attribute with no dialect is not."""
+    """MLIR prints an invalid module in generic form. An attribute with no dialect makes it invalid."""
     module.set_attr("generic", ir.builder(module.context).get_int32_attr(1))
     return str(module).encode()
 

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -15,6 +16,10 @@ _VALUE = re.compile(r"%[\w$.#-]+")
 _BLOCK = re.compile(r"\^\w+")
 _TOKEN = re.compile(_STRING + r"|->|[][(){}<>,]")
 _TENSOR = re.compile(r"tensor<((?:\d+x)*)(.*)>")
+
+
+class Unsupported(Exception):
+    """The kernel is right, as far as we know, and the interpreter cannot run it."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +84,7 @@ def parse(text: str) -> Operation:
     return _operation(next(code), code)
 
 
+@functools.cache
 def signature(text: str) -> tuple[list[Type], list[Type]]:
     """The two sides of "(i32, i32) -> i1"."""
     inputs, outputs = (side.strip().removeprefix("(").removesuffix(")") for side in _split(text, "->"))
@@ -95,11 +101,14 @@ def _operation(line: str, lines: Iterator[str]) -> Operation:
         rest = rest.removesuffix("({") + _read_regions(operation, lines)
     attributes, types = _cut(rest)
     operation.operand_types, operation.result_types = signature(types)
-    for group in _groups(attributes):
-        for entry in _split(group, ","):
-            key, _, value = entry.partition(" = ")
-            operation.attributes[key] = value
+    operation.attributes = _attributes(attributes)
     return operation
+
+
+@functools.cache
+def _attributes(text: str) -> dict[str, str]:
+    entries = (entry.partition(" = ") for group in _groups(text) for entry in _split(group, ","))
+    return {key: value for key, _, value in entries}
 
 
 def _cut(rest: str) -> tuple[str, str]:

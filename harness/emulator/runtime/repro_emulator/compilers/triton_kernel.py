@@ -18,10 +18,10 @@ import numpy as np
 
 from . import triton_ir
 from . import triton_operations as operations
-from .triton_ir import Block, Operation
+from .triton_ir import Block, Operation, Unsupported
 from .triton_memory import Fault, Memory
 from .triton_numbers import Array, decode, encode, storage, unsigned
-from .triton_operations import Function, Unsupported, expand
+from .triton_operations import Function, expand
 
 _BATCH_ELEMENTS = 2**18  # A batch's largest value should stay in the processor's cache.
 _LONGEST_WAIT = 100_000  # Turns of a loop that waits for another program.
@@ -241,7 +241,7 @@ def _for(operation: Operation, kernel: Kernel) -> Function:
         turns = -(-distance // step)
         size, programs, done = batch.size, np.arange(batch.size), 0
         carried: Values = initial
-        finished = []
+        finished: list[tuple[Array, Values]] = []
         while True:
             fewest = int(turns.min())
             for _ in range(done, fewest):
@@ -268,7 +268,7 @@ def _while(operation: Operation, kernel: Kernel) -> Function:
     def loop(batch: _Batch, *initial: Array) -> Values:
         size, programs = batch.size, np.arange(batch.size)
         carried: Values = initial
-        finished = []
+        finished: list[tuple[Array, Values]] = []
         for _ in range(limit):
             condition, *carried = test.run(batch, carried)
             if not condition.any():
@@ -288,7 +288,7 @@ def _while(operation: Operation, kernel: Kernel) -> Function:
 
 
 def _elementwise(operation: Operation, kernel: Kernel) -> Function:
-    """The operation's region, which takes scalars, as a function of arrays: each element is run as a program."""
+    """The operation's region of scalars, as a function of arrays. Each element is run as a program."""
     region, names = _Region(operation.regions[0], kernel), _outer_names(operation)
 
     def apply(batch: _Batch, *operands: Array) -> Values:

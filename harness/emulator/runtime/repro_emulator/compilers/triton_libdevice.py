@@ -62,8 +62,8 @@ def _norm(*sides: Array) -> Array:
     return np.sqrt(sum(side.astype(np.float64) ** 2 for side in sides))
 
 
-_SAME_IN_NUMPY = """cbrt ceil copysign cos cosh exp exp2 expm1 fabs floor fmax fmin fmod hypot isinf isnan ldexp log
-log10 log1p log2 nextafter rint signbit sin sinh sqrt tan tanh trunc abs"""
+_SAME_IN_NUMPY = """cbrt ceil copysign cos cosh exp exp2 expm1 fabs floor fmax fmin fmod hypot isinf
+isnan ldexp log log10 log1p log2 nextafter rint signbit sin sinh sqrt tan tanh trunc abs"""
 
 _FUNCTIONS: dict[str, Function] = {
     **{name: getattr(np, name) for name in _SAME_IN_NUMPY.split()},

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Optional
 
 import numpy as np
 
+from .. import journal
+from .triton_ir import Unsupported
 from .triton_numbers import Array, unsigned
 
 FindAllocation = Callable[[int], Optional[tuple[int, int]]]
+
+_NEAR = 2 << 20  # A device maps memory in pages of this size.
+_ALIGNMENT = 64  # Of every allocation.
 
 
 class Fault(Exception):
@@ -22,10 +27,14 @@ class Fault(Exception):
 
 
 class Memory:
-    """The memory that one launch sees. `find` gives the start and end of the allocation around an address."""
+    """The memory that one launch sees.
 
-    def __init__(self, find: FindAllocation) -> None:
+    `find` gives the start and end of the allocation around an address. `pointers` are the launch's arguments.
+    """
+
+    def __init__(self, find: FindAllocation, pointers: Sequence[int]) -> None:
         self._find = find
+        self._pointers = pointers
         self._views: dict[Any, list[tuple[int, int, Array]]] = {}
 
     def load(self, kind: Any, addresses: Array, mask: Array = None, other: Array = None) -> Array:
@@ -70,7 +79,7 @@ class Memory:
 
     def _read(self, kind: Any, addresses: Array) -> Array:
         values = None
-        for view, indexes, part in self._locate(kind, addresses):
+        for view, indexes, part in self._locate(kind, addresses, writing=False):
             if part is None:
                 return view.take(indexes)
             if values is None:
@@ -79,15 +88,15 @@ class Memory:
         return values
 
     def _write(self, addresses: Array, values: Array) -> None:
-        for view, indexes, part in self._locate(values.dtype, addresses):
+        for view, indexes, part in self._locate(values.dtype, addresses, writing=True):
             view[indexes] = values if part is None else values[part]
 
-    def _locate(self, kind: Any, addresses: Array) -> Iterator[tuple[Array, Array, Array]]:
+    def _locate(self, kind: Any, addresses: Array, *, writing: bool) -> Iterator[tuple[Array, Array, Array]]:
         """Each allocation, the indexes into it, and which of the addresses those are (None for all)."""
         shift = kind.itemsize.bit_length() - 1
         if shift and int(np.bitwise_or.reduce(addresses, None)) % kind.itemsize:
             raise Fault("misaligned address", of_address=True)
-        start, view = self._view(kind, addresses.item(0))
+        start, view = self._view(kind, addresses.item(0), writing)
         indexes = addresses - start
         indexes >>= shift
         if int(np.maximum.reduce(unsigned(indexes), None)) < len(view):
@@ -95,12 +104,12 @@ class Memory:
             return
         left = np.ones(addresses.shape, bool)
         while left.any():
-            start, view = self._view(kind, addresses[left].item(0))
+            start, view = self._view(kind, addresses[left].item(0), writing)
             part = left & (addresses >= start) & (addresses < start + view.nbytes)
             yield view, (addresses[part] - start) >> shift, part
             left &= ~part
 
-    def _view(self, kind: Any, address: int) -> tuple[int, Array]:
+    def _view(self, kind: Any, address: int, writing: bool) -> tuple[int, Array]:
         views = self._views.setdefault(kind, [])
         for start, end, view in views:
             if start <= address < end:
@@ -108,14 +117,28 @@ class Memory:
         start, end = self._find(address) or (0, 0)
         start, end = start + -start % kind.itemsize, end - end % kind.itemsize
         if not start <= address < end:
-            raise Fault(f"no memory at address {address:#x}", of_address=True)
+            return address, self._outside(kind, address, writing)
         view = np.frombuffer(_ADDRESS_SPACE.from_address(start), kind, (end - start) // kind.itemsize)
         views.append((start, end, view))
         return start, view
 
+    def _outside(self, kind: Any, address: int, writing: bool) -> Array:
+        """What lies at an address that no allocation holds.
+
+        On a device, the neighbour of an allocation is usually another one, so a near miss is not a fault.
+        """
+        known = [*self._pointers, *(start for views in self._views.values() for start, _, _ in views)]
+        allocations = filter(None, map(self._find, known))
+        if not any(start - _NEAR <= address < end + _NEAR for start, end in allocations):
+            raise Fault(f"no memory at address {address:#x}", of_address=True)
+        if writing:
+            raise Unsupported("a write just outside an allocation, which a device may or may not survive")
+        journal.stand_in("memory that a Triton kernel reads just outside an allocation (zeros)")
+        return np.zeros((_ALIGNMENT - address % _ALIGNMENT) // kind.itemsize, kind)
+
 
 # One type serves for every allocation, because ctypes never forgets a type.
-_ADDRESS_SPACE = ctypes.c_char * 2**47
+_ADDRESS_SPACE: Any = ctypes.c_char * 2**47
 
 
 def _broadcast(*arrays: Array) -> list[Array]:

@@ -7,13 +7,13 @@ Any axis may have length 1, which means that the value is the same all along it.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from . import triton_libdevice as libdevice
-from .triton_ir import Operation, Type
+from .triton_ir import Operation, Type, Unsupported
 from .triton_numbers import (
     NARROW_FLOATS,
     Array,
@@ -31,10 +31,6 @@ from .triton_numbers import (
 
 Function = Callable[..., Any]
 Builder = Callable[[Operation], Function]
-
-
-class Unsupported(Exception):
-    """The kernel is right, as far as we know, and the interpreter cannot run it."""
 
 
 def build(operation: Operation) -> Function:
@@ -96,6 +92,8 @@ _ON_FLOATS: dict[str, Function] = {
     "arith.negf": np.negative,
     "arith.maxnumf": np.fmax,
     "arith.minnumf": np.fmin,
+    "arith.maxf": np.fmax,
+    "arith.minf": np.fmin,
     "arith.maximumf": np.maximum,
     "arith.minimumf": np.minimum,
     "math.absf": np.abs,
@@ -104,9 +102,15 @@ _ON_FLOATS: dict[str, Function] = {
     "math.rsqrt": lambda x: 1 / np.sqrt(x),
     "tt.precise_divf": np.divide,
     "tt.precise_sqrt": np.sqrt,
-    **{
-        f"math.{name}": getattr(np, name) for name in "ceil cos exp exp2 floor log log2 sin sqrt tanh".split()
-    },
+    "math.ceil": np.ceil,
+    "math.cos": np.cos,
+    "math.exp": np.exp,
+    "math.exp2": np.exp2,
+    "math.floor": np.floor,
+    "math.log": np.log,
+    "math.log2": np.log2,
+    "math.sin": np.sin,
+    "math.sqrt": np.sqrt,
 }
 _ON_BITS: dict[str, Function] = {
     "arith.andi": np.bitwise_and,
@@ -143,11 +147,9 @@ _ON_UNSIGNED: dict[str, Function] = {
 
 # Operations that numpy can apply along an axis by itself.
 FOLDS: dict[str, Any] = {
-    name: {**_ON_FLOATS, **_ON_BITS, **_ON_SIGNED}[name]
-    for name in (
-        f"arith.{name}"
-        for name in "addf mulf maxnumf minnumf maximumf minimumf addi muli maxsi minsi andi ori xori".split()
-    )
+    name: function
+    for name, function in {**_ON_FLOATS, **_ON_BITS, **_ON_SIGNED}.items()
+    if isinstance(function, np.ufunc) and re.match(r"arith\.(add|mul|max|min|and|or|xor)", name)
 }
 
 _BUILDERS: dict[str, Builder] = {}
@@ -378,6 +380,43 @@ def _dot(operation: Operation) -> Function:
         if floats:
             return encode(product + decode(c, total.element), total.element)
         return wrap(product.astype(np.int64) + c, total.element)
+
+    return dot
+
+
+_E2M1 = np.array([sign * size for sign in (1, -1) for size in (0.0, 0.5, 1, 1.5, 2, 3, 4, 6)], np.float32)
+
+
+@_builds("tt.dot_scaled")
+def _scaled_dot(operation: Operation) -> Function:
+    """A product of microscaled factors: each group of values along the inner axis shares a scale."""
+    kinds, total = operation.operand_types, operation.result_types[0].element
+    if "a_elem_type" not in operation.attributes:
+        raise Unsupported("dot_scaled under this Triton")
+    has_scale = operation.integers("operandSegmentSizes")[3:]
+
+    def factor(side: int, values: Array, scales: Sequence[Array]) -> Array:
+        """Side 0 is the left one. The result's last axis is the inner one."""
+        values = decode(expand(values, kinds[side].shape), kinds[side].element)
+        values = values.swapaxes(-1, -2) if side else values
+        if not is_float(kinds[side].element):
+            if operation.attributes.get(("lhs_k_pack", "rhs_k_pack")[side]) == "false":
+                raise Unsupported("dot_scaled with fp4 that is packed along an outer axis")
+            pairs = np.stack([values & 15, unsigned(values) >> 4], -1)
+            values = _E2M1[pairs].reshape(*values.shape[:-1], -1)
+        if not has_scale[side]:
+            return values
+        place = sum(has_scale[:side])
+        kind = kinds[3 + place]
+        scale = decode(expand(scales[place], kind.shape), kind.element)
+        if not is_float(kind.element):
+            scale = np.where(
+                scale == -1, np.nan, np.ldexp(np.float32(1), unsigned(scale).astype(np.int32) - 127)
+            )
+        return values * scale.repeat(values.shape[-1] // scale.shape[-1], -1)
+
+    def dot(a: Array, b: Array, c: Array, *scales: Array) -> Array:
+        return encode(factor(0, a, scales) @ factor(1, b, scales).swapaxes(-1, -2) + decode(c, total), total)
 
     return dot
 
