@@ -73,7 +73,7 @@ def variables(
 
 
 def toolkit() -> Path:
-    """The folder with the compiled CUDA runtime in lib/, and NVIDIA's programs in bin/. Built on first use."""
+    """A folder with the compiled runtime in lib/, and NVIDIA's programs in bin/. Built on first use."""
     sources = digest_files(_HERE, [_CUDA_RUNTIME, _NPU_BACKEND, Path(__file__).resolve()])
     folder = locations.cache() / "emulator" / f"{platform.machine()}-{sources}"
     if not folder.is_dir():

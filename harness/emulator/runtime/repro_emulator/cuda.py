@@ -2,26 +2,28 @@
 
 VARIABLES: dict[str, str] = {}
 
-_VLLM_EXTENSIONS = (
-    "vllm._C",
-    "vllm._C_stable_libtorch",
-    "vllm._moe_C",
-    "vllm._moe_C_stable_libtorch",
-    "vllm.vllm_flash_attn.vllm_flash_attn_c",
-    "vllm.vllm_flash_attn._vllm_fa2_C",
-    "vllm.vllm_flash_attn._vllm_fa3_C",
-)
+_VLLM = ("vllm._C", "vllm._C_stable_libtorch", "vllm._moe_C", "vllm._moe_C_stable_libtorch")
+_FLASH_ATTENTION = [
+    f"vllm.vllm_flash_attn.{name}" for name in ("vllm_flash_attn_c", "_vllm_fa2_C", "_vllm_fa3_C")
+]
 
 PATCHED = {
     "torch": "..pytorch.cuda:patch",
     "triton": "..compilers.triton_interpreter:patch",
-    **dict.fromkeys(_VLLM_EXTENSIONS, "..extensions.vllm:patch"),
+    **dict.fromkeys((*_VLLM, *_FLASH_ATTENTION), "..extensions.vllm:patch"),
     "vllm_flash_attn.flash_attn_interface": "..extensions.attention_libraries:patch_flash_attention",
+    "vllm.vllm_flash_attn.flash_attn_interface": "..extensions.attention_libraries:patch_flash_attention",
     "flashinfer.jit.core": "..extensions.flashinfer:patch_compiler",
     "flashinfer.sampling": "..extensions.flashinfer:patch_sampling",
     "sglang": "..engines.sglang:patch",
     "sglang.kernels.jit.utils.compile.loader": "..extensions.sglang_jit:patch",
     "xformers.ops.fmha": "..extensions.attention_libraries:patch_xformers",
+}
+
+# These are replaced only in a package that is built from source, which has none of them.
+UNBUILT = {
+    **dict.fromkeys(_VLLM, "..extensions.vllm_unbuilt:fill"),
+    **dict.fromkeys(_FLASH_ATTENTION, "..extensions.vllm_unbuilt:fill_flash_attention"),
 }
 
 # SGLang imports these whether it uses them or not. vLLM would take their presence as a reason to use them.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
@@ -13,13 +14,18 @@ from typing import Any
 Action = Callable[[ModuleType], None]
 
 
+def kept_sources(package: str) -> list[str]:
+    """The folders in which a build from source has kept the package's C++ bindings."""
+    return [*filter(os.path.isdir, (f"{folder}/repro_bindings/{package}" for folder in sys.path))]
+
+
 class ImportHooks:
     """A meta path finder driven by two tables of module name to action.
 
     An action is written ".module:function", relative to `package`, and is imported only when needed.
     A key "NAME.*" in `replaced` covers every module below NAME that has no key of its own.
     A package in `only_beside` is replaced only where the package named there is installed.
-    A module in `unbuilt` is replaced only where it is not installed.
+    A module in `unbuilt` is replaced only where it is absent and its package was built from source.
     """
 
     def __init__(
@@ -57,7 +63,7 @@ class ImportHooks:
                     loader = _PatchingLoader(spec, self._action(self._patched[name]))
                     spec.loader = loader
                 return spec
-        if name in self._unbuilt:
+        if name in self._unbuilt and kept_sources(name.partition(".")[0]):
             loader = _StandInLoader(self._action(self._unbuilt[name]))
             return ModuleSpec(name, loader, is_package=True)
         return None

@@ -27,8 +27,8 @@ class EmulatorPlaceholder(type):
 
 _BINARY = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and xor"
 _USES = (
-    "call bool int index float complex round trunc floor ceil len iter next reversed contains getitem setitem "
-    "delitem enter exit aenter aexit await fspath bytes neg pos abs invert lt le gt ge"
+    "call bool int index float complex round trunc floor ceil len iter next reversed contains getitem "
+    "setitem delitem enter exit aenter aexit await fspath bytes neg pos abs invert lt le gt ge"
 )
 for _name in (*_USES.split(), *_BINARY.split(), *(f"r{name}" for name in _BINARY.split())):
     setattr(EmulatorPlaceholder, f"__{_name}__", EmulatorPlaceholder._use)
@@ -37,7 +37,7 @@ for _name in (*_USES.split(), *_BINARY.split(), *(f"r{name}" for name in _BINARY
 @functools.cache
 def missing(name: str) -> Any:
     """The placeholder for `name`."""
-    bases = (Exception,) if name.endswith(("Error", "Exception")) else ()  # `except` takes no other class.
+    bases = (Exception,) if name.endswith(("Error", "Exception")) else ()  # For `except`.
     return EmulatorPlaceholder(name.rpartition(".")[2], bases, {"_missing_name": name})
 
 

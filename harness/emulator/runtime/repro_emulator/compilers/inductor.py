@@ -137,7 +137,7 @@ def _functions(module: GraphModule, prefix: str, lowering: Any) -> Iterator[str]
 
 
 def _input_checks(module: GraphModule) -> Iterator[str]:
-    """Generated code asserts the sizes and strides that it was compiled for. Engines drop every other guard."""
+    """Generated code asserts the sizes and strides that it was compiled for. vLLM drops all other guards."""
     placeholders = (node for node in module.graph.nodes if node.op == "placeholder")
     for index, node in enumerate(placeholders):
         if isinstance(value := node.meta.get("val"), torch.Tensor) and 0 not in [*map(_fixed, value.shape)]:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from types import ModuleType
+from typing import Any
 
+import torch
 from torch import Tensor
 
 from ..pytorch import device
@@ -12,7 +14,9 @@ from .kernels import flash_attention, refuse, xformers_attention
 
 
 def patch_flash_attention(module: ModuleType) -> None:
-    """The package vllm-flash-attn, before it became a part of vLLM."""
+    """The package vllm-flash-attn, before it became a part of vLLM, and a commit's, which is not built."""
+    if any(hasattr(getattr(torch.ops, name), "varlen_fwd") for name in ("_vllm_fa2_C", "vllm_flash_attn_c")):
+        return
     for function in (flash_attn_varlen_func, flash_attn_with_kvcache):
         name = function.__name__
         setattr(module, name, device.host_code(f"{module.__name__}.{name}", function))
@@ -28,33 +32,36 @@ def flash_attn_varlen_func(
     k: Tensor,
     v: Tensor,
     cu_seqlens_q: Tensor,
-    cu_seqlens_k: Tensor,
-    max_seqlen_q: int,
-    max_seqlen_k: int,
+    cu_seqlens_k: Tensor | None = None,
+    max_seqlen_q: int = 0,
+    max_seqlen_k: int = 0,
     dropout_p: float = 0.0,
     softmax_scale: float | None = None,
     causal: bool = False,
     *,
-    window_size: Sequence[int] = (-1, -1),
-    softcap: float = 0.0,
-    alibi_slopes: Tensor | None = None,
+    window_size: Sequence[int] | None = None,
     block_table: Tensor | None = None,
     out: Tensor | None = None,
-) -> Tensor:
-    refuse("FlashAttention 2", dropout=dropout_p != 0)
-    return flash_attention.fwd(
+    return_softmax_lse: bool = False,
+    fa_version: int = 2,
+    **options: Any,
+) -> Tensor | tuple[Tensor, Tensor]:
+    """`options` have the same names in the operator."""
+    refuse("FlashAttention", dropout=dropout_p != 0)
+    left, right = window_size or (-1, -1)
+    out, log_sums, *_ = flash_attention.fwd(
         *(q, k, v),
         out=out,
         cu_seqlens_q=cu_seqlens_q,
         cu_seqlens_k=cu_seqlens_k,
         page_table=block_table,
-        alibi_slopes=alibi_slopes,
         softmax_scale=softmax_scale or q.shape[-1] ** -0.5,
         is_causal=causal,
-        window_size_left=window_size[0],
-        window_size_right=window_size[1],
-        softcap=softcap,
-    )[0]
+        window_size_left=left,
+        window_size_right=right,
+        **{name: value for name, value in options.items() if value is not None},
+    )
+    return (out, log_sums) if return_softmax_lse else out
 
 
 def flash_attn_with_kvcache(
@@ -70,6 +77,7 @@ def flash_attn_with_kvcache(
     softcap: float = 0.0,
     alibi_slopes: Tensor | None = None,
     out: Tensor | None = None,
+    fa_version: int = 2,
 ) -> Tensor:
     left, right = window_size
     scale = softmax_scale or q.shape[-1] ** -0.5

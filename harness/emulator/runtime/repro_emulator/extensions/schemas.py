@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import inspect
 import re
-import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from .. import journal
+from ..hooks import kept_sources
 from ..pytorch import device
 
 Kernels = Mapping[str, Callable[..., Any]]
@@ -23,7 +24,7 @@ _SPELLINGS = {"result": "out", "output": "out", "experts_ids": "expert_ids", "kv
 _LIBRARY = re.compile(
     r"\b(?:STABLE_)?TORCH_LIBRARY(?:_FRAGMENT)?(?:_EXPAND)?\s*\(\s*(.*?),\s*\w+\s*\)\s*\{", re.S
 )
-_DEFINITION = re.compile(r'\.def\(\s*((?:"[^"]*"\s*)+)')
+_DEFINITION = re.compile(r'\.def\(\s*((?:"(?:\\.|[^"\\])*"\s*)+)')
 _registrations: list[Any] = []
 _bound: set[str] = set()
 
@@ -49,7 +50,9 @@ def by_name(label: str, schema: Any, function: Callable[..., Any]) -> Callable[.
     arguments = schema.arguments
     spelt = [item.name for item in arguments]
     names = [name if name in parameters or takes_any else _SPELLINGS.get(name, name) for name in spelt]
-    if spelt and spelt[0] == "_0":  # PyTorch inferred the schema from C++, which gives no names.
+    if "(...)" in str(schema):
+        return function  # Its sources leave the schema to be inferred from C++, so it has no names.
+    if spelt[:1] == ["_0"]:  # PyTorch has inferred it so.
         names[: len(parameters)] = list(parameters)[: len(names)]
     defaults = {name: item.default_value for name, item in zip(names, arguments) if item.has_default_value()}
     unknown = [] if takes_any else [name for name in names if name not in parameters]
@@ -93,13 +96,12 @@ def from_sources(package: str) -> dict[str, list[str]]:
     A key is the file's folder and the library's name, such as "moe/TORCH_EXTENSION_NAME" or "csrc/_C_ascend".
     """
     found: dict[str, list[str]] = {}
-    folders = (Path(folder, "repro_bindings", package) for folder in sys.path)
-    for file in sorted(file for folder in folders for file in folder.rglob("*.cpp")):
+    for file in sorted(file for folder in kept_sources(package) for file in Path(folder).rglob("*.cpp")):
         source = re.sub(r"//.*", "", file.read_text(encoding="utf-8"))
         parts = _LIBRARY.split(source)[1:]
         for library, body in zip(parts[::2], parts[1::2]):
             name = re.sub(r"CONCAT|[\s(),]", "", library)
-            texts = ("".join(re.findall(r'"([^"]*)"', text)) for text in _DEFINITION.findall(body))
+            texts = (ast.literal_eval(f"({text})") for text in _DEFINITION.findall(body))
             found.setdefault(f"{file.parent.name}/{name}", []).extend(texts)
     return found
 

@@ -7,12 +7,13 @@ from types import ModuleType
 from .. import profile
 from ..missing import hollow, provide
 from ..pytorch import device
-from .kernels import sgl
+from .kernels import sgl, views
 
 
 def fill(module: ModuleType) -> None:
     for name in sgl.__all__:
         setattr(module, name, device.kernel(f"sgl_kernel.{name}", getattr(sgl, name)))
+    vars(module)["weak_ref_tensor"] = device.host_code("sgl_kernel.weak_ref_tensor", views.weak_ref_tensor)
     hollow(module)
 
 

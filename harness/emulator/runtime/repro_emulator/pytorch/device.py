@@ -47,7 +47,7 @@ class Device(abc.ABC):
 
     @abc.abstractmethod
     def fault(self, detail: str, *, illegal_address: bool = False) -> NoReturn:
-        """Raise what the device raises when a kernel fails an assertion, or touches memory that it may not."""
+        """Raise what the device raises when a kernel fails an assertion, or uses an illegal address."""
 
     @abc.abstractmethod
     def refuse_mixing(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:

@@ -20,9 +20,11 @@ from . import host_kernels
 from .device import HOST, alias, tensors_in
 
 # These only allocate or make views, so the device's own code serves.
-OWN = frozenset(
-    ["empty", "empty_strided", "resize_", "set_", "as_strided", "view", "_reshape_alias", "unfold", "view_as_real", "view_as_complex", "record_stream", "is_set_to", "is_pinned", "_pin_memory", "_efficientzerotensor", "_fused_sdp_choice"]
-)
+OWN = frozenset({
+    "empty", "empty_strided", "resize_", "set_", "as_strided", "view", "_reshape_alias", "unfold",
+    "view_as_real", "view_as_complex", "record_stream", "is_set_to", "is_pinned", "_pin_memory",
+    "_efficientzerotensor", "_fused_sdp_choice",
+})  # fmt: skip
 # PyTorch has one kernel for all devices, which would call cuDNN.
 _SHARED = ("convolution", "_convolution")
 # A device takes these arguments from the host, and copies them itself.
@@ -52,9 +54,10 @@ def install(device: core.Device) -> None:
         _register("aten::copy_", entry("aten::copy_", lambda: _copy))
         for name in torch._C._dispatch_get_all_op_names():
             namespace, _, base = name.partition(".")[0].partition("::")
-            if namespace == "aten" and base not in OWN and base != "copy_":
-                if base in _SHARED or has_kernel(name, "CUDA") or has_kernel(name, "CPU"):
-                    _register(name, entry(name, functools.partial(_Operator, name)))
+            if namespace != "aten" or base in OWN or base == "copy_":
+                continue
+            if base in _SHARED or has_kernel(name, "CUDA") or has_kernel(name, "CPU"):
+                _register(name, entry(name, functools.partial(_Operator, name)))
 
 
 @contextmanager

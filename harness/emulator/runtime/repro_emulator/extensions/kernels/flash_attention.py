@@ -1,6 +1,6 @@
 """The operators of FlashAttention 2 and 3. Each allocates its results, and launches one kernel.
 
-Parameters that go unused choose how the real kernel schedules its work, or apply to a feature that is refused.
+Unused parameters choose how the real kernel schedules its work, or apply to a feature that is refused.
 """
 
 from __future__ import annotations
