@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-import math
 import operator
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import CodeType
@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 from .. import journal, profile
 from ..missing import missing
 from ..pytorch import device
+from .triton_ir import Type
 from .triton_kernel import Kernel
 from .triton_memory import Fault, Memory
 from .triton_numbers import Array, constant, is_float
@@ -88,10 +89,20 @@ class Launcher:
             exit_hook(description)
 
     def launch(self, kernel: Kernel, grid: Sequence[int], arguments: Sequence[Any]) -> None:
-        if len(arguments) != len(self._signature):
-            raise TypeError(
-                f"function takes exactly {len(self._signature)} arguments ({len(arguments)} given)"
-            )
+        with device.genuinely():
+            x, y, z = sizes = tuple(map(operator.index, grid))
+            values = self._convert(kernel, arguments)
+            if x * y * z <= 0:
+                return
+            if profile.current().kind == "cuda" and not all(0 < n <= m for n, m in zip(sizes, _LARGEST_GRID)):
+                raise RuntimeError("Triton Error [CUDA]: invalid argument")
+        device.submit(functools.partial(_run, kernel, (x, y, z), values))
+
+    def _convert(self, kernel: Kernel, arguments: Sequence[Any]) -> list[Array]:
+        """The arguments as numbers. A launch keeps no tensor alive, so a graph replays by address."""
+        expected = len(self._signature)
+        if len(arguments) != expected:
+            raise TypeError(f"function takes exactly {expected} arguments ({len(arguments)} given)")
         passed = [
             leaf
             for (path, kind), argument in zip(self._signature, arguments)
@@ -99,18 +110,10 @@ class Launcher:
         ]
         if len(passed) != len(kernel.parameters):
             journal.lacks(f"these kinds of argument for Triton kernel {kernel.name}")
-        values = [
-            constant(_address(value, place), kind.element)
-            if kind.is_pointer
-            else _scalar(value, kind.element)
+        return [
+            constant(_address(value, place) if kind.is_pointer else _number(value, kind), kind.element)
             for (place, value), kind in zip(passed, kernel.parameters)
         ]
-        x, y, z = map(operator.index, grid)
-        if math.prod((x, y, z)) <= 0:
-            return
-        if profile.current().kind == "cuda" and not all(0 < n <= m for n, m in zip((x, y, z), _LARGEST_GRID)):
-            raise RuntimeError("Triton Error [CUDA]: invalid argument")
-        device.submit(functools.partial(_run, kernel, (x, y, z), values))
 
     def _flatten(self, path: tuple[int, ...], kind: Any, argument: Any) -> Iterator[tuple[int, Any]]:
         """The values that reach the compiled code, each with the position of its argument."""
@@ -150,12 +153,14 @@ def _address(value: Any, place: int) -> int:
     address: int = value.data_ptr()
     # An empty tensor at the end of an allocation points just past it.
     if address and not (device.active.allocation(address) or device.active.allocation(address - 1)):
-        raise ValueError(f"Pointer argument (at {place}) cannot be accessed from Triton (cpu tensor?)")
+        release = tuple(map(int, sys.modules["triton"].__version__.split(".")[:2]))
+        which = f" (at {place})" if release < (3, 7) else ""
+        raise ValueError(f"Pointer argument{which} cannot be accessed from Triton (cpu tensor?)")
     return address
 
 
-def _scalar(value: Any, element: str) -> Array:
-    return constant(float(value) if is_float(element) else operator.index(value), element)
+def _number(value: Any, kind: Type) -> float:
+    return float(value) if is_float(kind.element) else operator.index(value)
 
 
 def _run(kernel: Kernel, grid: tuple[int, int, int], arguments: Sequence[Array]) -> None:
