@@ -7,7 +7,7 @@ import sys
 import pytest
 
 # These are scenarios: their files run in an engine's environment, not under pytest.
-collect_ignore = ["ascend_kernels", "greedy", "kernels"]
+collect_ignore = ["ascend_kernels", "greedy", "kernels", "triton"]
 
 
 @pytest.fixture
