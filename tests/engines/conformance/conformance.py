@@ -1,4 +1,4 @@
-"""What a program must see of a CUDA device. It needs only torch and Triton, and knows nothing of the emulator.
+"""What a program must see of a CUDA device. It needs only torch and Triton, and knows no emulator.
 
 On a real GPU: python conformance.py
 A check that ends a device's context runs in a process of its own. Those of two devices are skipped on one.
@@ -129,9 +129,9 @@ class Mixing(unittest.TestCase):
         index = torch.tensor([0])
         for number, work in enumerate([
             lambda: host + device, lambda: device @ host, lambda: torch.cat([device, host]),
-            lambda: host.add_(device), lambda: device.index_select(0, index), lambda: device.masked_fill(host > 0, 0),
-            lambda: torch.nn.functional.embedding(index, device), lambda: torch.tensor(1.0).add_(device[0, 0]),
-            lambda: torch.add(device, device, out=host),
+            lambda: host.add_(device), lambda: device.index_select(0, index),
+            lambda: device.masked_fill(host > 0, 0), lambda: torch.nn.functional.embedding(index, device),
+            lambda: torch.tensor(1.0).add_(device[0, 0]), lambda: torch.add(device, device, out=host),
         ]):  # fmt: skip
             with self.subTest(number=number), self.assertRaisesRegex(RuntimeError, "(?i)device"):
                 work()

@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import sys
 from pathlib import Path
 
 import torch
@@ -36,7 +35,6 @@ def with_vllm(model: str, dtype: str, prompts: list[list[int]]) -> list[list[int
     engine = LLM(
         model,
         dtype=dtype,
-        enforce_eager=True,
         max_model_len=64,
         max_num_batched_tokens=64,
         max_num_seqs=len(prompts),
@@ -62,7 +60,7 @@ def main() -> None:
     tokens = libraries[arguments.library](arguments.model, arguments.dtype, prompts)
     for answer in tokens:
         print(repr(tokenizer.decode(answer)), flush=True)
-    arguments.result.write_text(json.dumps({"tokens": tokens, "emulated": "repro_emulator" in sys.modules}))
+    arguments.result.write_text(json.dumps({"tokens": tokens, "emulated": torch.cuda.is_available()}))
 
 
 if __name__ == "__main__":

@@ -2,21 +2,62 @@
 
 import math
 import os
+import sys
 import unittest
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from importlib import import_module
 from unittest import mock
 
 import torch
 from repro_emulator import journal
 
+# Up to 0.4.3 the operators are attributes of these modules.
+PYBIND = {"_C": ("_C", "ops"), "_C_cache_ops": ("_C", "cache_ops"), "_moe_C": ("_moe_C", None)}
+for extension in ("_custom_ops", "_C", "_moe_C", "_moe_C_stable_libtorch", "vllm_flash_attn"):
+    with suppress(ImportError):
+        import_module(f"vllm.{extension}")
+
+
+def find(namespace, name):
+    """The release's operator, or None."""
+    module, attribute = PYBIND.get(namespace, ("", None))
+    owner = sys.modules.get(f"vllm.{module}")
+    owner = getattr(owner, attribute, None) if attribute else owner
+    return getattr(getattr(torch.ops, namespace), name, None) or getattr(owner, name, None)
+
+
+class Operators:
+    """Calls a release's operators. Trailing arguments that are left out get a value that does nothing."""
+
+    def __init__(self, namespace):
+        self.namespace = namespace
+
+    def __getattr__(self, name):
+        if (operator := find(self.namespace, name)) is None:
+            raise unittest.SkipTest(f"this release has no {name}")
+
+        def call(*args, **named):
+            if not hasattr(operator, "default"):
+                return operator(*args, **named)
+            neutral = {"Tensor": torch.ones(()), "float": 1.0, "int": 0, "bool": False}
+            rest = [
+                item
+                for item in operator.default._schema.arguments[len(args) :]
+                if not item.has_default_value()
+            ]
+            return operator(*args, **{item.name: neutral.get(str(item.type)) for item in rest} | named)
+
+        return call
+
 
 class KernelTest(unittest.TestCase):
     def setUp(self):
         torch.manual_seed(0)
+        torch.set_default_device("cuda")
 
     def assert_close(self, actual, expected):
         tolerance = 1e-5 if actual.dtype == torch.float32 else 4e-3
-        expected = torch.as_tensor(expected, dtype=torch.float64)
+        expected = torch.as_tensor(expected, dtype=torch.float64, device=actual.device)
         torch.testing.assert_close(actual.double(), expected, atol=tolerance, rtol=tolerance)
 
     @contextmanager

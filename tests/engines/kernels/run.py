@@ -6,15 +6,24 @@ import sys
 import unittest
 from pathlib import Path
 
-from repro_emulator.cuda.vllm_kernels import CACHE, CORE, MOE
-from repro_emulator.kernels import sgl
+import reference
+from repro_emulator.extensions import vllm
+from repro_emulator.extensions.kernels import sgl
+
+# vLLM calls these only on some releases, or only beside another kernel.
+NOT_CALLED_ALONE = ("get_scheduler_metadata", "fwd_kvcache")
 
 
 def untested_kernels(journal: Path) -> list[str]:
+    """Of those that this release has."""
     called = {json.loads(line).get("stand_in") for line in journal.read_text().splitlines()}
-    tables = {"torch.ops._C": CORE, "torch.ops._C_cache_ops": CACHE, "torch.ops._moe_C": MOE}
-    tables["sgl_kernel"] = sgl.__all__
-    return sorted({f"{owner}.{name}" for owner, names in tables.items() for name in names} - called)
+    names = {f"sgl_kernel.{name}" for name in sgl.__all__} | {
+        f"torch.ops.{namespace}.{name}"
+        for namespace, kernels in (*vllm.KERNELS.items(), *vllm.HOST_CODE.items())
+        for name in kernels
+        if reference.find(namespace, name) and name not in NOT_CALLED_ALONE
+    }
+    return sorted(names - called)
 
 
 def main() -> int:

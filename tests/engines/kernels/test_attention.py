@@ -1,13 +1,17 @@
 """Paged attention, FlashAttention and xFormers, on two sequences of different lengths."""
 
+import sys
 import unittest
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import reference
 import torch
-from repro_emulator.kernels.flash_attention import flash_attn_varlen_func, flash_attn_with_kvcache
-from vllm._C import cache_ops, ops
+from repro_emulator.extensions import attention_libraries
+from repro_emulator.pytorch import device
 
+ops, cache_ops = reference.Operators("_C"), reference.Operators("_C_cache_ops")
+FLASH_ATTENTION = sys.modules.get("vllm.vllm_flash_attn.flash_attn_interface")
 HAS_XFORMERS = find_spec("xformers") is not None
 if HAS_XFORMERS:
     from xformers import ops as xformers
@@ -15,10 +19,10 @@ if HAS_XFORMERS:
 
 HEADS, KEY_HEADS, SIZE, BLOCK_SIZE, SCALE = 4, 2, 8, 4, 0.3
 LENGTHS = [6, 3]
-STARTS = torch.tensor([0, 6, 9])
+STARTS = torch.tensor([0, 6, 9], dtype=torch.int32, device="cuda")
 LAST_TOKENS = [5, 8]
-TABLES = torch.tensor([[3, 1], [2, 0]])
-SLOTS = torch.tensor([12, 13, 14, 15, 4, 5, 8, 9, 10])
+TABLES = torch.tensor([[3, 1], [2, 0]], device="cuda")
+SLOTS = torch.tensor([12, 13, 14, 15, 4, 5, 8, 9, 10], device="cuda")
 SLOPES = [0.5, 0.25, 0.125, 1.0]
 
 
@@ -40,14 +44,14 @@ class AttentionTest(reference.KernelTest):
 
 
 class Paged(AttentionTest):
-    def decode(self, kernel, scratch=(), slopes=None, rest=(1.0,)):
+    def decode(self, kernel, scratch=(), slopes=None, **named):
         keys = self.empty_cache(KEY_HEADS, SIZE // 4, BLOCK_SIZE, 4)
         values = self.empty_cache(KEY_HEADS, SIZE, BLOCK_SIZE)
         cache_ops.reshape_and_cache(self.key, self.value, keys, values, SLOTS, "auto")
         query = self.query[LAST_TOKENS]
         out = torch.zeros_like(query)
         paging = (TABLES, torch.tensor(LENGTHS), BLOCK_SIZE, max(LENGTHS))
-        kernel(out, *scratch, query, keys, values, KEY_HEADS, SCALE, *paging, slopes, "auto", *rest)
+        kernel(out, *scratch, query, keys, values, KEY_HEADS, SCALE, *paging, slopes, "auto", **named)
         return out
 
     def test_both_versions(self):
@@ -61,12 +65,22 @@ class Paged(AttentionTest):
 
     def test_block_sparsity_is_refused(self):
         with self.assert_lacks("sparsity"):
-            self.decode(ops.paged_attention_v1, rest=(1.0, 1.0, 0, 4, 8, 64, 0))
+            self.decode(ops.paged_attention_v1, blocksparse_vert_stride=8)
 
 
 class Flash(AttentionTest):
+    """The Python functions that stand in where FlashAttention has no schemas."""
+
+    version = 2
+    library = SimpleNamespace(
+        **{
+            name: device.host_code(name, getattr(attention_libraries, name))
+            for name in ("flash_attn_varlen_func", "flash_attn_with_kvcache")
+        }
+    )
+
     def packed(self, **options):
-        return flash_attn_varlen_func(
+        return self.library.flash_attn_varlen_func(
             self.query,
             self.key,
             self.value,
@@ -75,6 +89,7 @@ class Flash(AttentionTest):
             max_seqlen_q=6,
             max_seqlen_k=6,
             softmax_scale=SCALE,
+            fa_version=self.version,
             **options,
         )
 
@@ -91,6 +106,8 @@ class Flash(AttentionTest):
             ({"causal": True, "softcap": 0.5}, {"softcap": 0.5}),
             ({"causal": True, "alibi_slopes": torch.tensor(SLOPES)}, {"slopes": SLOPES}),
         ):
+            if "alibi_slopes" in options and self.version == 3:
+                continue
             with self.subTest(options=options):
                 out, log_sums = self.packed(return_softmax_lse=True, **options)
                 self.assert_close(out, self.expected(**formula)[0])
@@ -99,7 +116,7 @@ class Flash(AttentionTest):
     def test_a_chunk_of_the_prompt_against_the_cache(self):
         tokens = [3, 4, 5, 7, 8]
         out = torch.zeros_like(self.query[tokens])
-        flash_attn_varlen_func(
+        self.library.flash_attn_varlen_func(
             self.query[tokens],
             *self.caches(),
             cu_seqlens_q=torch.tensor([0, 3, 5]),
@@ -108,18 +125,22 @@ class Flash(AttentionTest):
             max_seqlen_k=6,
             block_table=TABLES,
             softmax_scale=SCALE,
+            fa_version=self.version,
             causal=True,
             out=out,
         )
         self.assert_close(out, self.expected()[0][tokens])
 
     def test_decode(self):
-        out = flash_attn_with_kvcache(
+        if not hasattr(self.library, "flash_attn_with_kvcache"):
+            self.skipTest("this release decodes with the other function")
+        out = self.library.flash_attn_with_kvcache(
             self.query[LAST_TOKENS, None],
             *self.caches(),
             block_table=TABLES,
             cache_seqlens=torch.tensor(LENGTHS),
             softmax_scale=SCALE,
+            fa_version=self.version,
             causal=True,
         )
         self.assert_close(out[:, 0], self.expected()[0][LAST_TOKENS])
@@ -130,9 +151,31 @@ class Flash(AttentionTest):
         self.assertTrue(out[:6].isnan().all())
         self.assertFalse(out[6:].isnan().any())
 
-    def test_an_unknown_option_is_refused(self):
-        with self.assert_lacks("FlashAttention with s_aux"):
-            self.packed(s_aux=torch.ones(HEADS))
+    def test_in_a_graph(self):
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            out = self.packed(causal=True)
+        self.value.normal_()
+        graph.replay()
+        self.assert_close(out, self.expected()[0])
+
+
+@unittest.skipUnless(FLASH_ATTENTION, "this release has no FlashAttention of its own")
+class Flash2(Flash):
+    library = FLASH_ATTENTION
+
+
+class Flash3(Flash2):
+    version = 3
+
+    def test_fp8_is_descaled(self):
+        if "q_descale" not in self.library.flash_attn_varlen_func.__code__.co_varnames:
+            self.skipTest("this release passes no scales")
+        narrow = [(x / 2).to(torch.float8_e4m3fn) for x in (self.query, self.key, self.value)]
+        self.query, self.key, self.value = (x.half() * 2 for x in narrow)
+        expected, (self.query, self.key, self.value) = self.expected()[0], narrow
+        scales = dict.fromkeys(("q_descale", "k_descale", "v_descale"), torch.full((2, KEY_HEADS), 2.0))
+        self.assert_close(self.packed(causal=True, out=torch.zeros_like(expected).half(), **scales), expected)
 
 
 @unittest.skipUnless(HAS_XFORMERS, "recent releases of vLLM do without it")

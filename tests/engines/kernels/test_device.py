@@ -1,181 +1,125 @@
-"""The device layer around the kernels: placement, memory, NVML, Triton, collectives, and what is lacking."""
+"""What the conformance script cannot check with torch alone: schemas, NVML, NCCL, and what is lacking."""
 
+import json
 import os
-import unittest
-from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
-from unittest import mock
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
 
 import reference
+import sgl_kernel
 import torch
-import triton
-import triton.language as tl
-import vllm
-from packaging.version import Version
-from vllm._C import ops
+from repro_emulator.extensions import schemas
+from vllm.third_party import pynvml
 
-try:
-    from vllm.third_party import pynvml
-except ImportError:
-    from ray._private.thirdparty import pynvml
+ops = reference.Operators("_C")
 
 
-class Placement(reference.KernelTest):
-    def test_every_way_to_the_device_ends_on_the_host(self):
-        with torch.device("cuda"):
-            by_default = torch.ones(2)
-        host = torch.ones(2)
-        for tensor in (by_default, torch.ones(2, device="cuda:1"), host.cuda(), host.to(0), host.to("cuda")):
-            self.assertEqual((tensor.device.type, tensor.tolist()), ("cpu", [1, 1]))
+def apart(*command):
+    """What a process prints, and what it found lacking. It has a journal of its own."""
+    with tempfile.TemporaryDirectory() as folder:
+        (journal := Path(folder, "journal")).touch()
+        variables = {**os.environ, "REPRO_EMULATOR_JOURNAL": str(journal)}
+        done = subprocess.run(
+            command, env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        )
+        entries = map(json.loads, journal.read_text().splitlines())
+        return done.stdout, [entry["lacks"] for entry in entries if "lacks" in entry]
 
-    def test_an_asynchronous_transfer_outlives_its_buffer(self):
-        buffer = torch.ones(2, pin_memory=True)
-        sent = buffer.to("cuda", non_blocking=True)
-        buffer.zero_()
-        self.assertEqual(sent.tolist(), [1, 1])
 
-    def test_a_view_of_pinned_memory_follows_it(self):
-        pinned = torch.zeros(2, pin_memory=True)
-        view = ops.get_cuda_view_from_cpu_tensor(pinned)
-        pinned[1] = 5
-        self.assertEqual(view.tolist(), [0, 5])
+def python(code):
+    """The code may use `ops`, which are vLLM's, and `x` on the device."""
+    start = "import torch, vllm._custom_ops; ops, x = torch.ops._C, torch.ones(2, 8, device='cuda')\n"
+    return apart(sys.executable, "-c", start + code)
 
-    def test_a_seeded_generator_repeats(self):
-        generators = [torch.Generator(device="cuda").manual_seed(3) for _ in range(2)]
-        self.assertIsInstance(generators[0], torch.Generator)
-        self.assert_close(*(torch.rand(4, generator=generator, device="cuda") for generator in generators))
+
+def toy_scale(out: torch.Tensor, input: torch.Tensor, factor: float) -> None:
+    out.copy_(input * factor)
+
+
+class Schemas(reference.KernelTest):
+    @classmethod
+    def setUpClass(cls):
+        scale = "scale(float factor, Tensor input, Tensor! result, int shift=0, Tensor? bias=None) -> ()"
+        schemas.declare("toy", [scale, "unbound(Tensor x) -> ()"])
+        schemas.bind("toy", {"scale": toy_scale, "absent": toy_scale})
+
+    def test_hasattr_tells_the_truth(self):
+        self.assertTrue(hasattr(torch.ops._C, "awq_gemm"))
+        self.assertFalse(hasattr(torch.ops._C, "made_up") or hasattr(torch.ops.toy, "absent"))
+
+    def test_arguments_are_bound_by_name(self):
+        out = torch.zeros(2)
+        torch.ops.toy.scale(3.0, torch.ones(2), out, 0)
+        self.assertEqual(out.tolist(), [3, 3])
+
+    def test_an_unknown_argument_is_a_lack_unless_it_has_its_default(self):
+        for name, value in (("shift", 1), ("bias", torch.ones(2))):
+            with self.assert_lacks(f"toy.scale with {name}"):
+                torch.ops.toy.scale(3.0, torch.ones(2), torch.zeros(2), **{name: value})
+
+    def test_a_declared_operator_with_no_kernel_is_a_lack(self):
+        with self.assert_lacks("toy.unbound"):
+            torch.ops.toy.unbound(torch.ones(2))
+
+    def test_a_call_against_the_schema_is_the_engines_error(self):
+        with self.assertRaisesRegex(RuntimeError, "missing value for argument"):
+            torch.ops._C.rms_norm(torch.ones(1))
+
+    def test_a_kernel_in_a_graph(self):
+        x, weight, out, graph = torch.ones(2, 8), torch.ones(8), torch.zeros(2, 8), torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            torch.ops._C.rms_norm(out, x, weight, 0.01)
+            returned = sgl_kernel.rmsnorm(x, weight, 0.01)
+        self.assertFalse(out.any())
+        x.normal_()
+        graph.replay()
+        for result in (out, returned):
+            self.assert_close(result, reference.rms_norm(x, weight, 0.01))
+
+    def test_a_weak_reference_shares_memory(self):
+        x = torch.zeros(4)[1:]
+        references = ops.weak_ref_tensor(x), sgl_kernel.weak_ref_tensor(x)
+        x[0] = 5
+        self.assertEqual([weak.tolist() for weak in references], [[5, 0, 0]] * 2)
+
+
+class Faults(reference.KernelTest):
+    def test_a_kernel_with_no_stand_in_is_a_lack_though_vllm_checks_no_error(self):
+        _, lacks = python("ops.gelu_quick(x, x)")
+        self.assertRegex(lacks[0], "a compiled CUDA kernel")
+
+    def test_a_host_tensor_is_the_engines_illegal_access(self):
+        output, lacks = python("ops.rms_norm(x, x, torch.ones(8), 0.1)")
+        self.assertIn("an illegal memory access was encountered", output)
+        self.assertEqual(lacks, [])
+
+    def test_a_driver_call_with_no_stand_in_is_a_lack(self):
+        _, lacks = apart(sys.executable, "-c", "import ctypes; ctypes.CDLL('libcuda.so.1').cuModuleLoad()")
+        self.assertRegex(lacks[0], "^cuModuleLoad")
+
+    def test_nvcc_compiles_nothing(self):
+        self.assertRegex(apart("nvcc", "kernel.cu")[1][0], "^nvcc")
+
+    def test_a_failing_kernel_is_our_fault(self):
+        with self.assert_lacks("rms_norm for these arguments"):
+            ops.rms_norm(torch.ones(2, 8), torch.ones(2, 8), torch.ones(3), 0.1)
 
 
 class Queries(reference.KernelTest):
-    def test_weights_use_memory_while_they_live(self):
-        free = torch.cuda.mem_get_info()[0]
-        layer = torch.nn.Linear(16, 8, bias=False, device="cuda")
-        self.assertEqual(torch.cuda.mem_get_info()[0], free - 16 * 8 * 4)
-        del layer
-        self.assertEqual(torch.cuda.mem_get_info()[0], free)
-
-    def test_nvml_sees_every_device_and_torch_the_visible_ones(self):
-        with mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES="1"):
-            pynvml.nvmlInit()
-            self.assertEqual((pynvml.nvmlDeviceGetCount(), torch.cuda.device_count()), (2, 1))
-        handle = pynvml.nvmlDeviceGetHandleByIndex(1)
-        self.assertEqual(
-            pynvml.nvmlDeviceGetCudaComputeCapability(handle), torch.cuda.get_device_capability()
-        )
-        self.assertEqual(pynvml.nvmlDeviceGetMemoryInfo(handle).total, torch.cuda.mem_get_info()[1])
+    def test_nvml_and_nvidia_smi_agree_with_torch(self):
+        pynvml.nvmlInit()
+        handle, properties = pynvml.nvmlDeviceGetHandleByIndex(1), torch.cuda.get_device_properties(1)
+        self.assertEqual(pynvml.nvmlDeviceGetCudaComputeCapability(handle), (9, 0))
+        self.assertEqual((properties.major, properties.multi_processor_count), (9, 132))
+        self.assertEqual(pynvml.nvmlDeviceGetUUID(handle), f"GPU-{properties.uuid}")
+        self.assertEqual(pynvml.nvmlDeviceGetMemoryInfo(handle).total, properties.total_memory)
+        output, _ = apart("nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits")
+        self.assertEqual(output.split(), [str(properties.total_memory >> 20)] * 2)
 
 
-@unittest.skipUnless(hasattr(torch, "accelerator"), "it came with PyTorch 2.6")
-class Accelerator(reference.KernelTest):
-    def test_it_selects_the_same_device_as_torch_cuda(self):
-        self.addCleanup(torch.cuda.set_device, 0)
-        torch.accelerator.set_device_index(torch.device("cuda:1"))
-        self.assertEqual((torch.cuda.current_device(), torch.accelerator.current_device_index()), (1, 1))
-        self.assertEqual(torch.accelerator.device_count(), 2)
-
-    def test_streams_and_events(self):
-        with torch.Stream("cuda") as stream:
-            event = stream.record_event(torch.Event())
-        torch.accelerator.current_stream().wait_event(event)
-        self.assertTrue(event.query())
-
-    def test_a_call_that_reaches_the_driver(self):
-        with self.assert_lacks("_accelerator_getStream"):
-            torch._C._accelerator_getStream(0)
-
-
-class Lacks(reference.KernelTest):
-    def test_an_unknown_kernel_can_be_named_but_not_called(self):
-        kernel = ops.awq_gemm
-        with self.assert_lacks("torch.ops._C.awq_gemm"):
-            kernel(torch.ones(1))
-
-    def test_a_known_kernel_with_other_arguments(self):
-        with self.assert_lacks("rms_norm for these arguments"):
-            ops.rms_norm(torch.ones(1))
-
-    def test_cuda_graphs(self):
-        with self.assert_lacks("CUDA graphs"):
-            torch.cuda.CUDAGraph()
-
-    def test_a_call_that_reaches_the_driver(self):
-        with self.assert_lacks("the CUDA call in"):
-            torch.hann_window(4, device="cuda")
-
-
-@triton.jit
-def increment(pointer, size: "tl.constexpr"):
-    offsets = tl.arange(0, size)
-    tl.store(pointer + offsets, tl.load(pointer + offsets) + 1)
-
-
-@triton.jit
-def number_rows(pointer, rows):
-    for row in range(rows):
-        tl.store(pointer + row.to(tl.int64), row)
-
-
-@triton.jit
-def softplus(pointer):
-    offsets = tl.arange(0, 4)
-    values = tl.extra.libdevice.exp(tl.load(pointer + offsets))
-    tl.store(pointer + offsets, tl.extra.libdevice.log1p(values))
-
-
-class Triton(reference.KernelTest):
-    @unittest.skipIf(triton.__version__.startswith("2."), "Triton 2 has no usable interpreter")
-    def test_a_kernel_runs(self):
-        values = torch.arange(4.0)
-        increment[(1,)](values, 4)
-        self.assertEqual(values.tolist(), [1, 2, 3, 4])
-
-    @unittest.skipIf(Version(triton.__version__) < Version("3.2"), "its interpreter rewrites no source")
-    def test_a_loop_variable_is_a_tensor(self):
-        values = torch.zeros(4, dtype=torch.int32)
-        number_rows[(1,)](values, 3)
-        self.assertEqual(values.tolist(), [0, 1, 2, 0])
-
-    @unittest.skipIf(triton.__version__.startswith("2."), "Triton 2 keeps its own driver")
-    def test_the_driver_agrees_with_torch_and_lacks_the_rest(self):
-        properties = triton.runtime.driver.active.utils.get_device_properties(0)
-        self.assertEqual(
-            properties["multiprocessor_count"], torch.cuda.get_device_properties(0).multi_processor_count
-        )
-        with self.assert_lacks("mem_clock_rate"):
-            properties["mem_clock_rate"]
-
-    @unittest.skipIf(triton.__version__.startswith("2."), "Triton 2 has no usable interpreter")
-    def test_libdevice_computes(self):
-        values = torch.tensor([-30.0, -1.0, 0.0, 2.0])
-        expected = torch.nn.functional.softplus(values)
-        softplus[(1,)](values)
-        torch.testing.assert_close(values, expected, rtol=1e-5, atol=0)
-
-    def test_bfloat16_is_refused(self):
-        with self.assert_lacks("Triton kernel increment"):
-            increment[(1,)](torch.ones(4, dtype=torch.bfloat16), 4)
-
-
-@unittest.skipUnless(Version(vllm.__version__) >= Version("0.6.5"), "older releases reduce in place")
 class Collectives(reference.KernelTest):
-    def test_two_ranks(self):
-        from vllm.distributed.device_communicators import pynccl
-
-        store = torch.distributed.HashStore()
-
-        @torch.inference_mode()
-        def exchange(rank):
-            nccl = pynccl.PyNcclCommunicator(SimpleNamespace(rank=rank, world_size=2, store=store), rank)
-            own = torch.tensor([1.0, 2.0]) * 10**rank
-            gathered, part, shared, passed = torch.zeros(4), torch.zeros(1), own.clone(), own.clone()
-            total = nccl.all_reduce(own)
-            nccl.all_gather(gathered, own)
-            nccl.reduce_scatter(part, own)
-            nccl.broadcast(shared, 1)
-            (nccl.recv if rank else nccl.send)(passed, 1 - rank)
-            return [tensor.tolist() for tensor in (total, gathered, part, shared, passed)]
-
-        with ThreadPoolExecutor(2) as pool:
-            first, second = pool.map(exchange, range(2))
-        self.assertEqual(first, [[11, 22], [1, 2, 10, 20], [11], [10, 20], [1, 2]])
-        self.assertEqual(second, [[11, 22], [1, 2, 10, 20], [22], [10, 20], [1, 2]])
+    def test_pytorchs_process_group_and_vllms_communicator(self):
+        output, lacks = apart(sys.executable, str(Path(__file__).with_name("two_ranks.py")))
+        self.assertEqual((output.count("is right"), lacks), (2, []), output)

@@ -6,7 +6,8 @@ from itertools import product
 import reference
 import sgl_kernel
 import torch
-from vllm._C import ops
+
+ops = reference.Operators("_C")
 
 GATED = {
     "silu_and_mul": reference.silu,
@@ -48,6 +49,8 @@ class Norms(reference.KernelTest):
                 self.assert_close(sgl_kernel.rmsnorm(x, weight, 0.01), reference.rms_norm(x, weight, 0.01))
 
     def test_without_a_weight(self):
+        if "Tensor? weight" not in str(getattr(reference.find("_C", "rms_norm"), "_schemas", "")):
+            self.skipTest("this release needs one")
         x, out = torch.randn(3, 8), torch.zeros(3, 8)
         ops.rms_norm(out, x, None, 0.01)
         self.assert_close(out, reference.rms_norm(x, torch.ones(8), 0.01))

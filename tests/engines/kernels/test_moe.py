@@ -3,9 +3,8 @@
 import reference
 import sgl_kernel
 import torch
-import vllm._moe_C  # noqa: F401
 
-ops = torch.ops._moe_C
+ops = reference.Operators("_moe_C")
 
 
 class Routing(reference.KernelTest):
@@ -19,10 +18,17 @@ class Routing(reference.KernelTest):
         self.assert_close(weights, [[first[1], first[3]], [second[0], second[2]]])
         self.assertEqual(rows.tolist(), [[0, 2], [1, 3]])
 
+    def test_renormalised_weights_add_up_to_one(self):
+        if "renormalize" not in str(getattr(reference.find("_moe_C", "topk_softmax"), "_schemas", "")):
+            self.skipTest("this release renormalises in Python")
+        weights, (experts, rows) = torch.zeros(1, 2), torch.zeros(2, 1, 2, dtype=torch.int32)
+        ops.topk_softmax(weights, experts, rows, torch.tensor([[0.1, 2.0, -1.0, 0.7]]), True)
+        self.assert_close(weights, [reference.softmax([2.0, 0.7])])
+
     def test_align_block_size(self):
-        choices = torch.tensor([[3, 0], [0, 1], [0, 3]])
+        name, choices = "moe_align_block_size", torch.tensor([[3, 0], [0, 1], [0, 3]])
         for kernel, scratch in (
-            (ops.moe_align_block_size, ()),
+            ((ops if reference.find("_moe_C", name) else reference.Operators("_C")).moe_align_block_size, ()),
             (sgl_kernel.moe_align_block_size, (None, None)),
         ):
             order, owners, total = (torch.full((size,), -1, dtype=torch.int32) for size in (10, 5, 1))

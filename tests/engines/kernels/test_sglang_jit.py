@@ -5,7 +5,7 @@ from itertools import product
 
 import reference
 import torch
-from repro_emulator.sglang.compiler import MODULES, load_jit
+from repro_emulator.extensions.sglang_jit import MODULES, load_jit
 
 
 def rotary_cache(frequencies):

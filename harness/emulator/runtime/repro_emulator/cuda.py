@@ -9,6 +9,7 @@ _FLASH_ATTENTION = [
 
 PATCHED = {
     "torch": "..pytorch.cuda:patch",
+    "cuda.bindings.runtime": "..vendor.cuda.bindings:patch",
     "triton": "..compilers.triton_interpreter:patch",
     **dict.fromkeys((*_VLLM, *_FLASH_ATTENTION), "..extensions.vllm:patch"),
     "vllm_flash_attn.flash_attn_interface": "..extensions.attention_libraries:patch_flash_attention",

@@ -48,6 +48,12 @@ def genuine(error: E) -> E:
     return error
 
 
+def disown(error: BaseException) -> None:
+    """Take that mark back, unless the device itself has failed."""
+    if not str(error).startswith("CUDA error"):
+        vars(error).pop(_GENUINE, None)
+
+
 def blame_ourselves(name: str, error: Exception) -> None:
     """Turn `error` into a lack, unless it is one already or is genuine."""
     out_of_memory = type(error).__name__ == "OutOfMemoryError"  # Only a device's allocator raises this.

@@ -6,6 +6,7 @@ import ctypes
 import functools
 import mmap
 import re
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -38,6 +39,8 @@ _ASSERTED = re.compile(
     r"index.* out of (range|bounds)|Target .* out of bounds|probability tensor contains|invalid multinomial",
     re.IGNORECASE,
 )
+# An operator that fails in these is our mistake, whatever a device would say of it.
+_STAND_INS = "repro_emulator.extensions"
 _LARGE = 1 << 20
 _madvise = ctypes.CDLL(None).madvise
 _madvise.argtypes = [ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int]
@@ -94,6 +97,9 @@ def entry(name: str, make: Callable[[], Callable[..., Any]]) -> Callable[..., An
             try:
                 return make()(*args, **kwargs)
             except Exception as error:
+                caller = sys._getframe().f_back
+                if caller and caller.f_globals.get("__name__", "").startswith(_STAND_INS):
+                    journal.disown(error)
                 journal.blame_ourselves(f"{name} for these arguments", error)
                 raise
 
@@ -225,7 +231,11 @@ class _Operator:
                 return self.function(*host_args, **host_kwargs)
             except (RuntimeError, IndexError, ValueError, TypeError) as error:
                 if _ASSERTED.search(str(error)) or self.base == "_assert_async":
-                    core.active.fault(f"{self.operator}: {error}")
+                    negative = self.base in _NO_HOST_NUMBERS and any(
+                        not index.is_floating_point() and (index < 0).any()
+                        for index in tensors_in(host_args[1:])
+                    )
+                    core.active.fault(f"{self.operator}: {error}{' (it is negative)' if negative else ''}")
                 if not host_kernels.is_about_the_host(error):
                     journal.genuine(error)
                 raise
