@@ -83,7 +83,8 @@ def _make_binary(module: Any, metadata: dict[str, Any]) -> bytes:
             passes = native.ir.pass_manager(module.context)
             native.passes.ttir.add_rewrite_tensor_descriptor_to_pointer(passes)
             passes.run(module, *(["descriptors"] if "arg1" in passes.run.__doc__ else []))
-        (name,) = re.findall(r'tt\.func public @"?([^"(]+)', str(module))
+        text = str(module)  # It is in generic form already if a block's size is no power of two.
+        (name,) = re.findall(r'tt\.func public @"?([^"(]+)', text) or [module.get_entry_func_name()]
         metadata.update(name=name, shared=0, tmem_size=0, global_scratch_size=0, global_scratch_align=1)
         return generic_form(module, native.ir)
 

@@ -325,7 +325,12 @@ def _reduce(operation: Operation, kernel: Kernel) -> Function:
     def by_halves(batch: _Batch, *operands: Array) -> Values:
         parts = [np.moveaxis(expand(operand, kind.shape), axis, -1) for operand in operands]
         while parts[0].shape[-1] > 1:
-            parts = combine(batch, *(part[..., ::2] for part in parts), *(part[..., 1::2] for part in parts))
+            pairs = combine(
+                batch, *(part[..., :-1:2] for part in parts), *(part[..., 1::2] for part in parts)
+            )
+            if parts[0].shape[-1] % 2:  # triton-ascend allows a block of any size.
+                pairs = [np.concatenate((pair, part[..., -1:]), -1) for pair, part in zip(pairs, parts)]
+            parts = pairs
         return [part[..., 0] for part in parts]
 
     return by_numpy if fold else by_halves
