@@ -15,7 +15,8 @@ from pathlib import Path
 TABLE = Path(__file__).resolve().parent / "runtime/repro_emulator/vendor/ascend/schemas.txt"
 
 _LIBRARIES = {"npu": "torch_npu/lib/libtorch_npu.so", "atb": "torch_npu/lib/libop_plugin_atb.so"}
-_SCHEMA = re.compile(rb"(\w+)(\.\w+)?(\([ -~]*\) *->[ -~]*)\0")
+_LIST = r"\((?:[^()]|\(\w!?\))*\)"
+_SCHEMA = re.compile(rf"(\w+)((?:\.\w+)?{_LIST} *-> *(?:{_LIST}|[\w\[\]?]+(?:\(\w!?\))?))\0")
 _HEADER = (
     "# Written by harness.emulator.torch_npu_schemas. A heading lists the releases that have its operators.\n"
 )
@@ -25,13 +26,11 @@ def _schemas(wheel: Path, operators: Collection[str]) -> Iterator[str]:
     with zipfile.ZipFile(wheel) as archive:
         for namespace, library in _LIBRARIES.items():
             for text in re.findall(rb"[ -~]{20,}\0", archive.read(library)):
-                if b"->" not in text or not (found := _SCHEMA.search(text)):
-                    continue
-                name, overload, rest = (part.decode() for part in found.groups(b""))
-                # The compiler may leave a piece of another string in front of the name.
-                name = re.sub(r"^[A-Z]\w*?(?=_npu_)", "", name)
-                if name in operators:
-                    yield f"{namespace}::{name}{overload}{' '.join(rest.split())}"
+                if b"->" in text and (found := _SCHEMA.search(text.decode())):
+                    # The compiler may leave a piece of another string in front of the name.
+                    name = re.sub(r"^[A-Z]\w*?(?=_npu_)", "", found[1])
+                    if name in operators:
+                        yield f"{namespace}::{name}{' '.join(found[2].split())}"
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Runs the tests beside this file under the emulator, and notes any operator that none of them called."""
+"""Runs the tests beside this file under the emulator, and notes any kernel that none of them called."""
 
 import json
 import os
@@ -6,22 +6,19 @@ import sys
 import unittest
 from pathlib import Path
 
-import vllm_ascend.vllm_ascend_C  # noqa: F401
-from repro_emulator.ascend import operators
+import torch
+from npu_test import PLUGIN, has
+from repro_emulator.extensions import ascend
 
-TABLES = {
-    "torch_npu": operators.TORCH_NPU,
-    "torch_npu.atb": operators.ATB,
-    "torch.ops._C_ascend": operators.PLUGIN,
-    "torch.ops._C": operators.EARLY_PLUGIN,
-}
+TABLES = {torch.ops.npu: ascend.TORCH_NPU, torch.ops.atb: ascend.ATB, PLUGIN: ascend.PLUGIN}
 
 outcome = unittest.main(module=None, argv=["run", "discover", "--verbose"], exit=False).result
 entries = map(json.loads, Path(os.environ["REPRO_EMULATOR_JOURNAL"]).read_text().splitlines())
-listed = {f"{owner}.{name}" for owner, names in TABLES.items() for name in names}
+listed = {f"{owner.__name__}.{name}" for owner, names in TABLES.items() for name in names if has(owner, name)}
 failed = [test.id() for test, _ in outcome.failures + outcome.errors]
 untested = sorted(listed - {entry.get("stand_in") for entry in entries})
-result = {"passed": outcome.testsRun - len(failed), "failed": failed, "untested_kernels": untested}
+passed = outcome.testsRun - len(failed) - len(outcome.skipped)
+result = {"passed": passed, "failed": failed, "untested_kernels": untested}
 Path(sys.argv[1]).write_text(json.dumps(result))
 print(result)
 sys.exit(bool(failed or untested))

@@ -3,6 +3,7 @@
 import reference
 import torch
 import torch_npu
+from npu_test import NpuTest, needs
 
 BLOCKS = torch.tensor([[4, 1, 3], [2, 0, 0]], dtype=torch.int32)
 SLOTS = torch.tensor([8, 9, 2, 3, 6, 4, 5, 0], dtype=torch.int32)
@@ -16,7 +17,7 @@ ADDED = (TRIANGLE * -10000).half()
 HEADS = {"num_heads": 4, "num_kv_heads": 2, "scale_value": SCALE}
 
 
-class TwoSequences(reference.KernelTest):
+class TwoSequences(NpuTest):
     def setUp(self):
         super().setUp()
         self.query, (self.key, self.value) = torch.randn(8, 4, 6), torch.randn(2, 8, 2, 6)
@@ -49,6 +50,14 @@ class Cache(TwoSequences):
         self.assert_close(key, self.key[2:6])
         self.assert_close(value, self.value[2:6])
 
+    @needs(torch_npu, "npu_gather_pa_kv_cache")
+    def test_scatter_then_gather(self):
+        caches, (key, value) = torch.zeros_like(self.caches), torch.zeros(2, 8, 2, 6)
+        torch_npu.npu_scatter_pa_kv_cache(self.key, self.value, *caches, SLOTS, cache_mode="Norm")
+        torch_npu.npu_gather_pa_kv_cache(*caches, BLOCKS, LENGTHS, key, value)
+        self.assert_close(key, self.key)
+        self.assert_close(value, self.value)
+
 
 class Atb(TwoSequences):
     def prompts(self, mask):
@@ -59,6 +68,13 @@ class Atb(TwoSequences):
     def test_whole_prompts(self):
         for mask in (ADDED, TRIANGLE.bfloat16()):
             self.assert_close(self.prompts(mask), self.expected()[0])
+
+    def test_an_encoder_with_lengths_on_the_host(self):
+        out = torch.zeros(8, 4, 6)
+        torch_npu._npu_flash_attention_unpad(
+            self.query, self.key, self.value, LENGTHS.cpu(), out=out, **HEADS
+        )
+        self.assert_close(out, self.expected(causal=False)[0])
 
     def test_a_wrong_mask_is_never_taken_for_the_causal_one(self):
         for mask in (ADDED.T, ADDED[:4, :4], ADDED * 0, TRIANGLE.half(), ADDED.bfloat16()):
@@ -84,6 +100,15 @@ class Atb(TwoSequences):
     def test_one_token_each(self):
         out = torch.zeros(2, 4, 6)
         torch_npu._npu_paged_attention(self.query[LAST], value_cache=self.caches[1], out=out, **self.paged)
+        self.assert_close(out, self.expected()[0][LAST])
+
+    def test_a_graph_keeps_the_lengths_that_the_host_had(self):
+        out, graph, query = torch.zeros(2, 4, 6), torch.npu.NPUGraph(), self.query[LAST]
+        self.paged["context_lens"] = lengths = LENGTHS.cpu()
+        with torch.npu.graph(graph):
+            torch_npu._npu_paged_attention(query, value_cache=self.caches[1], out=out, **self.paged)
+        lengths.fill_(1)
+        graph.replay()
         self.assert_close(out, self.expected()[0][LAST])
 
     def test_latent(self):
@@ -136,6 +161,36 @@ class Fused(TwoSequences):
         with self.assert_lacks("antiquant_scale"):
             self.score(self.query[ENDS], *self.caches.flatten(3), **paged, antiquant_scale=torch.ones(1))
 
+    def test_lengths_that_do_not_add_up_are_the_callers_error(self):
+        with self.assertRaisesRegex(RuntimeError, r"^call aclnn.*queryT\(8\) must be equal"):
+            self.score(
+                self.query, self.key, self.value, actual_seq_lengths=[5, 7], actual_seq_lengths_kv=[5, 8]
+            )
+
+    @needs(torch_npu, "_npu_fused_infer_attention_score_get_max_workspace")
+    def test_a_graph_takes_the_lengths_of_its_update(self):
+        out, graph, query = torch.zeros(2, 4, 6), torch.npu.NPUGraph(), self.query[LAST]
+
+        def launch(lengths):
+            options = {"num_heads": 4, "num_key_value_heads": 2, "scale": SCALE, "input_layout": "TND"}
+            options |= {"block_table": BLOCKS, "block_size": 2, "actual_seq_lengths": [1, 2]}
+            torch_npu.npu_fused_infer_attention_score.out(
+                query, *self.caches.flatten(3), actual_seq_lengths_kv=lengths, out=[out, lse], **options
+            )
+
+        lse = torch.empty(1)
+        with torch.npu.graph(graph):
+            torch.npu.graph_task_group_begin(stream := torch.npu.current_stream())
+            launch([1, 1])
+            tasks = torch.npu.graph_task_group_end(stream)
+        torch.npu.graph_task_update_begin(stream := torch.npu.current_stream(), tasks)
+        launch([5, 3])
+        torch.npu.graph_task_update_end(stream)
+        self.assertFalse(out.any())
+        graph.replay()
+        self.assert_close(out, self.expected()[0][LAST])
+
+    @needs(torch_npu, "npu_fused_infer_attention_score_v2")
     def test_one_token_each_with_its_rotary_part_apart(self):
         query, query_rope = self.query[LAST].unsqueeze(2).split(4, dim=-1)
         key, key_rope = self.caches[0].transpose(1, 2).split(4, dim=-1)
@@ -157,6 +212,7 @@ class Fused(TwoSequences):
             )
             self.assert_close(out, laid_out)
 
+    @needs(torch_npu, "npu_attention_update")
     def test_update_merges_parts(self):
         query = self.query[4:5]
         parts = [

@@ -5,20 +5,21 @@ import math
 import reference
 import torch
 import torch_npu
+from npu_test import PLUGIN, NpuTest, has
 
 CHOICES = torch.tensor([[3, 0], [0, 1], [1, 3]], dtype=torch.int32)
 
 
-class Gating(reference.KernelTest):
+class Gating(NpuTest):
     def test_softmax(self):
         logits = [0.1, 2.0, -1.0, 0.7]
         chances = reference.softmax(logits)
-        x, plugin = torch.tensor([logits]), torch.ops._C_ascend.moe_gating_top_k
-        for (weights, experts, _), total in (
-            (torch_npu.npu_moe_gating_top_k_softmax(x, None, k=2), 1),
-            (plugin(x, k=2, norm_type=0), 1),
-            (plugin(x, k=2, norm_type=0, renorm=1), chances[1] + chances[3]),
-        ):
+        x = torch.tensor([logits])
+        cases = [(torch_npu.npu_moe_gating_top_k_softmax(x, None, k=2), 1)]
+        if has(PLUGIN, "moe_gating_top_k"):
+            for renorm, total in ((0, 1), (1, chances[1] + chances[3])):
+                cases.append((PLUGIN.moe_gating_top_k(x, 2, 1, 1, 0, renorm, 0, False, 1.0, 1e-20), total))
+        for (weights, experts, _), total in cases:
             self.assertEqual(experts.tolist(), [[1, 3]])
             self.assert_close(weights, [[chances[1] / total, chances[3] / total]])
 
@@ -37,7 +38,7 @@ class Gating(reference.KernelTest):
             self.assert_close(weights, [[3 * chances[e] / sum(chances[e] for e in chosen) for e in chosen]])
 
 
-class ThereAndBack(reference.KernelTest):
+class ThereAndBack(NpuTest):
     def setUp(self):
         super().setUp()
         self.x, self.matrices, self.shares = torch.randn(3, 5), torch.randn(4, 5, 6), torch.rand(3, 2)
@@ -62,6 +63,8 @@ class ThereAndBack(reference.KernelTest):
         out = torch_npu.npu_moe_finalize_routing(
             self.multiply(rows, ends, 0),
             skip1=None,
+            skip2=None,
+            bias=None,
             scales=self.shares,
             expanded_src_to_dst_row=places,
             export_for_source_row=CHOICES,
@@ -70,8 +73,11 @@ class ThereAndBack(reference.KernelTest):
 
     def test_for_a_range_of_experts(self):
         options = {"expert_num": 4, "expert_tokens_num_type": 1, "expert_tokens_num_flag": True}
-        for route in (torch_npu.npu_moe_init_routing_v2, torch.ops._C_ascend.npu_moe_init_routing_custom):
-            rows, places, counts, _ = route(self.x, CHOICES, active_expert_range=[1, 4], **options)
+        plugin = getattr(PLUGIN, "npu_moe_init_routing_custom", None)
+        for route in filter(None, (torch_npu.npu_moe_init_routing_v2, plugin)):
+            rows, places, counts, _ = route(
+                self.x, CHOICES, quant_mode=-1, active_expert_range=[1, 4], **options
+            )
             self.assertEqual((places.tolist(), counts.tolist()), ([2, -1, -1, 0, 1, 3], [2, 0, 2]))
             products = self.multiply(rows, counts, 1, first=1)
             out = torch_npu.npu_moe_token_unpermute(products, places.abs(), self.shares * (CHOICES > 0))

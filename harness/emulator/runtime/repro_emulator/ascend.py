@@ -22,7 +22,7 @@ REPLACED = {
     "acl": "..missing:hollow",
     "acl.*": "..missing:hollow",
     "triton.language.extra.cann": "..missing:hollow",
-    "triton.language.extra.cann.extension": "..missing:hollow",
+    "triton.language.extra.cann.extension": "..compilers.triton_ascend_language:fill_extension",
     "llm_datadist": "..vendor.ascend.datadist:fill",
     "vllm_ascend.vllm_ascend_C": "..extensions.ascend:fill_extension",
 }

@@ -12,6 +12,17 @@ from .. import journal, profile
 from ..missing import Partial
 from . import triton_interpreter
 
+# A launch may give these to triton-ascend's compiler. They tune the code that it generates.
+_TUNING = (
+    "disable_tightly_coupled_buffer_reuse",
+    "force_simt_only",
+    "limit_auto_multi_buffer_only_for_local_buffer",
+    "multibuffer",
+    "set_workspace_multibuffer",
+    "tile_mix_cube_loop",
+    "tile_mix_vector_loop",
+)
+
 
 def patch(triton: ModuleType) -> None:
     if not _plugin_requires_it():
@@ -26,7 +37,8 @@ def patch(triton: ModuleType) -> None:
         driver=driver,
         compiler=Partial("triton-ascend", supports_target=lambda target: False),
     )
-    _doubt_compile_errors(import_module("triton.compiler.compiler").ASTSource)
+    _widen_front_end(import_module("triton.compiler.compiler").ASTSource)
+    _accept_tuning(triton.runtime.JITFunction)
 
 
 def _plugin_requires_it() -> bool:
@@ -62,12 +74,29 @@ def _driver() -> Any:
     )
 
 
-def _doubt_compile_errors(source: Any) -> None:
-    """triton-ascend accepts kernels that plain Triton refuses, so a refusal here says nothing of the engine."""
+def _accept_tuning(kernel: Any) -> None:
+    run = kernel.run
+
+    @functools.wraps(run)
+    def run_untuned(self: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return run(self, *args, **{name: value for name, value in kwargs.items() if name not in _TUNING})
+        except KeyError as error:
+            journal.lacks(f"an option of triton-ascend for kernel {self.__name__} ({error})")
+
+    kernel.run = run_untuned
+
+
+def _widen_front_end(source: Any) -> None:
+    """triton-ascend accepts more than plain Triton, so a refusal here says nothing of the engine."""
+    from . import triton_ascend_language as language
+
+    language.allow_any_block_size()
     make_ir = source.make_ir
 
     @functools.wraps(make_ir)
     def make_ir_or_lack(self: Any, *args: Any, **kwargs: Any) -> Any:
+        language.compilation.has_uneven_blocks = False
         with journal.our_fault(f"triton-ascend's front end for kernel {self.name}"):
             return make_ir(self, *args, **kwargs)
 

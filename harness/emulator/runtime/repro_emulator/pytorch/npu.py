@@ -45,6 +45,8 @@ class Npu(core.Device):
         return (segment[0], segment[1]) if segment else None
 
     def fault(self, detail: str, *, illegal_address: bool = False) -> NoReturn:
+        if "negative" in detail:
+            journal.lacks(f"what an NPU does with a negative index ({detail})")
         message = f"NPU function error: error code is 507035. The vector core execution is abnormal. {detail}"
         raise journal.genuine(RuntimeError(message))
 

@@ -80,6 +80,11 @@ def stream_at(index: int, number: int) -> Any:
     return Stream(stream_id=number, device_index=index, device_type=backend.DEVICE_TYPE)
 
 
+def stream_with(handle: int) -> Any:
+    """The stream whose `npu_stream` is `handle`."""
+    return stream_at(*divmod(handle - 1, backend.STREAMS))
+
+
 def current_stream(device: Any = None) -> Any:
     index = index_of(device)
     return stream_at(index, backend.library.current_stream(index))
@@ -141,7 +146,7 @@ def _end(number: int) -> list[Work]:
     return _recordings.pop(number)
 
 
-def _submit(stream: Any, work: Iterable[Work]) -> None:
+def submit(stream: Any, work: Iterable[Work]) -> None:
     if number := _route(stream).recording:
         _recordings[number] += work
     elif rest := _run(list(work)):
@@ -192,13 +197,13 @@ class ExternalEvent(_Partial):
         self.is_recorded = False
 
     def record(self, stream: Any = None) -> None:
-        _submit(stream or current_stream(), [self._set])
+        submit(stream or current_stream(), [self._set])
 
     def wait(self, stream: Any = None) -> None:
-        _submit(stream or current_stream(), [_Wait(self)])
+        submit(stream or current_stream(), [_Wait(self)])
 
     def reset(self, stream: Any = None) -> None:
-        _submit(stream or current_stream(), [lambda: setattr(self, "is_recorded", False)])
+        submit(stream or current_stream(), [lambda: setattr(self, "is_recorded", False)])
 
     def _set(self) -> None:
         self.is_recorded = True
@@ -246,7 +251,7 @@ class NPUGraph(_Partial):
         if self._work is None:
             raise RuntimeError("Called NPUGraph::replay without a preceding successful capture.")
         journal.stand_in("ACL graphs (replay)")
-        _submit(current_stream(), self._work)
+        submit(current_stream(), self._work)
 
     def pool(self) -> tuple[int, int]:
         if self._work is None:
