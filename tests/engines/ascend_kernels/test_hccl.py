@@ -32,6 +32,10 @@ def exchanges(rank):
     assert not rank or both.tolist() == [1, 2, 11, 12]
     dist.recv(mine, src=0) if rank else dist.send(mine, dst=1)
     assert mine.tolist() == [1, 2]
+    pair = dist.P2POp(dist.irecv, one, 1 - rank), dist.P2POp(dist.isend, mine[rank:][:1], 1 - rank)
+    for request in dist.batch_isend_irecv(pair):
+        request.wait()
+    assert one.item() == 2 - rank
     dist.barrier()
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from types import CodeType, ModuleType
+from typing import Any
 
 from ..extensions import schemas
 from ..pytorch import device, operators
@@ -18,8 +20,8 @@ _ENTRIES = (
 )
 
 
-def patch(eval_frame: ModuleType) -> None:
-    pending = [function.__code__ for function in _ENTRIES]
+def patch(eval_frame: ModuleType, entries: Iterable[Any] = _ENTRIES) -> None:
+    pending = [function.__code__ for function in entries]
     while pending:
         eval_frame.skip_code(code := pending.pop())
         pending += [constant for constant in code.co_consts if isinstance(constant, CodeType)]

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Mapping
 from importlib import import_module, metadata
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 from .. import journal, profile
 from ..missing import Partial
@@ -54,7 +54,7 @@ def _driver() -> Any:
 
     class Utils(triton_driver.Utils):
         def get_device_properties(self, index: int) -> Mapping[str, int]:
-            properties: Any = super().get_device_properties(0)
+            properties = cast("dict[str, int]", super().get_device_properties(0))
             cores = profile.current().processors
             properties.update(num_aicore=cores, num_vectorcore=2 * cores)
             return properties

@@ -21,7 +21,7 @@ compilation = _Compilation()
 
 
 def allow_any_block_size() -> None:
-    """Plain Triton's verifier and passes refuse a size that is no power of two, so such a kernel skips them."""
+    """Triton's verifier and passes refuse a size that is no power of two, so such a kernel skips them."""
     semantic = import_module("triton.language.semantic").TritonSemantic
     ir, arange = import_module("triton._C.libtriton").ir, semantic.arange
 
@@ -65,7 +65,6 @@ def _positions(shape: Sequence[int], axis: int, semantic: Any) -> Any:
     )
 
 
-@tl.core.builtin
 def extract_slice(ful: Any, offsets: Any, sizes: Any, strides: Any, _semantic: Any = None) -> Any:
     shape = _numbers(ful.shape)
     for axis, (offset, size, stride) in enumerate(zip(*map(_numbers, (offsets, sizes, strides)))):
@@ -75,7 +74,6 @@ def extract_slice(ful: Any, offsets: Any, sizes: Any, strides: Any, _semantic: A
     return ful
 
 
-@tl.core.builtin
 def insert_slice(ful: Any, sub: Any, offsets: Any, sizes: Any, strides: Any, _semantic: Any = None) -> Any:
     whole, shape, inside = _numbers(ful.shape), _numbers(sub.shape), _semantic.to_tensor(True)
     if shape != _numbers(sizes) or set(_numbers(strides)) != {1}:
@@ -89,12 +87,12 @@ def insert_slice(ful: Any, sub: Any, offsets: Any, sizes: Any, strides: Any, _se
     return _semantic.where(inside, sub, ful)
 
 
-@tl.core.builtin
 def get_element(src: Any, indice: Any, _semantic: Any = None) -> Any:
     ones = [1] * len(src.shape)
     return _semantic.unsplat(extract_slice(src, indice, ones, ones, _semantic=_semantic))
 
 
 def fill_extension(module: ModuleType) -> None:
-    vars(module).update(extract_slice=extract_slice, insert_slice=insert_slice, get_element=get_element)
+    for function in (extract_slice, insert_slice, get_element):
+        setattr(module, function.__name__, tl.core.builtin(function))
     hollow(module)

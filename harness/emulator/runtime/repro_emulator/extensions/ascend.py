@@ -1,4 +1,4 @@
-"""The operators of torch_npu and of the plugin's extension: declared by their real schemas, then given kernels."""
+"""The operators of torch_npu and of the plugin: declared by their real schemas, then given kernels."""
 
 from __future__ import annotations
 
@@ -113,7 +113,7 @@ def _workspace(query: Tensor) -> Tensor:
     return query.new_empty(1, dtype=torch.uint8)
 
 
-# These take device tensors and launch no kernel of ours. A function of `query` alone ignores the rest.
+# These take device tensors, and launch no kernel of ours.
 _HOST_CODE: Kernels = {
     "get_npu_format": _format_of,
     "npu_format_cast": _format_cast,
@@ -131,12 +131,12 @@ def torch_npu_version() -> str:
         for requirement in plugin.requires or ():
             if pinned := re.match(r"torch[-_]npu ?==([\w.]+)", requirement):
                 return pinned[1]
-    return Version(torch.__version__).base_version
+    return str(Version(torch.__version__).base_version)
 
 
 @functools.cache
 def _torch_npu_schemas() -> tuple[list[str], set[str]]:
-    """The schemas of the nearest known release, and the operators that are known to be absent from this one."""
+    """The schemas of the nearest known release, and the operators that this one is known not to have."""
     sections = [part.splitlines() for part in _TABLE.read_text().split("\n[")[1:]]
     releases = sorted({name for heading, *_ in sections for name in heading[:-1].split()}, key=Version)
     wanted = torch_npu_version()
@@ -168,7 +168,7 @@ def fill_atb(module: ModuleType) -> None:
 
 
 def fill_extension(module: ModuleType) -> None:
-    """Importing the extension registers its operators. Their schemas are in its C++, or in the library itself."""
+    """Importing the extension registers its operators. Their schemas are in its library, or its C++."""
     built = sorted(Path(import_module("vllm_ascend").__path__[0]).glob("vllm_ascend_C*.so"))
     if built:
         strings = set(re.findall(r"[ -~]{2,}(?=\0)", built[0].read_bytes().decode("latin-1")))
@@ -210,7 +210,7 @@ def _define(namespace: str, texts: Iterable[str], kernels: Kernels) -> dict[str,
 
 
 class _Operator:
-    """One overload. Its results are allocated by the kernel's shape function, then the kernel is submitted."""
+    """One overload. The kernel's shape function allocates the results, then the kernel is submitted."""
 
     def __init__(self, label: str, schema: Any, kernel: Callable[..., Any] | None) -> None:
         self.label, self.schema, self.kernel = label, schema, kernel
@@ -224,20 +224,21 @@ class _Operator:
         known, out = {}, None
         for place, argument in enumerate(self.schema.arguments):
             value = args[place] if place < len(args) else kwargs.get(argument.name, argument.default_value)
-            name = argument.name if argument.name in self.parameters else _SPELLINGS.get(argument.name)
+            name = argument.name if argument.name in self.parameters else _SPELLINGS.get(argument.name, "")
             if name in self.parameters:
                 known[name] = value
             elif argument.name == "out" and isinstance(value, list):
                 out = value
-            elif argument.name != "workspace" and self.kernel is not _workspace and value is not None:
-                if device.tensors_in([value]) or value != argument.default_value:
-                    journal.lacks(f"{self.label} with {argument.name}")
+            elif argument.name == "workspace" or self.kernel is _workspace or value is None:
+                continue
+            elif device.tensors_in([value]) or value != argument.default_value:
+                journal.lacks(f"{self.label} with {argument.name}")
         return known, out
 
     def allocate(self, known: Mapping[str, Any], out: Any) -> Any:
         if out is not None:
             return tuple(out)
-        if allocate := SHAPE_FUNCTIONS.get(self.kernel):
+        if self.kernel and (allocate := SHAPE_FUNCTIONS.get(self.kernel)):
             return allocate(*(known[name] for name in _parameter_names(allocate)))
         # A kernel with no results writes into its arguments, and the operator may return those.
         written = [known[item.name] for item in self.schema.arguments if item.kwarg_only and item.alias_info]

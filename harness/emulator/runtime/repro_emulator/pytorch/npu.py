@@ -114,16 +114,20 @@ def _overload(name: str) -> Any:
 
 
 def entry(kernel: Callable[..., Any]) -> Callable[..., Any]:
-    """`kernel` as the dispatcher calls it. A RuntimeError that gets this far is PyTorch's or the device's."""
+    """`kernel` as the dispatcher calls it. What PyTorch's own checks raise stays the engine's."""
 
     def device_kernel(*args: Any, **kwargs: Any) -> Any:
         with core.on_host():
             try:
                 return kernel(*args, **kwargs)
-            except RuntimeError as error:
+            except (RuntimeError, IndexError, ValueError) as error:
                 if str(error).startswith("NPU out of memory"):
                     raise torch.OutOfMemoryError(str(error)) from None
-                raise journal.genuine(error)
+                journal.genuine(error)
+                raise
+            except Exception as error:
+                journal.blame_ourselves("an NPU operator for these arguments", error)
+                raise
 
     return device_kernel
 
@@ -145,7 +149,7 @@ def _can_share_data(tensor: Tensor, source: Tensor) -> bool:
     )
 
 
-class _Wrapper(Tensor):
+class _Wrapper(Tensor):  # type: ignore[misc]
     __torch_function__ = torch._C._disabled_torch_function_impl
 
     @classmethod
@@ -155,7 +159,7 @@ class _Wrapper(Tensor):
 
 @functools.cache
 def _seed(index: int, dtype: torch.dtype, inference: bool) -> Tensor:
-    """PyTorch makes a tensor for a device with no kernels only as a subclass. A view of that is a plain one."""
+    """PyTorch makes a tensor without a kernel only as a subclass. A view of that is a plain tensor."""
     wrapper = Tensor._make_wrapper_subclass(_Wrapper, (0,), dtype=dtype, device=torch.device("npu", index))
     return _as_strided(_CPU, wrapper, (0,), (1,))
 

@@ -1,7 +1,8 @@
 """The NPU's streams, events and ACL graphs.
 
-Work runs as it is submitted, with one exception. A graph may wait for an ExternalEvent, which the host records
-after it has updated the graph's tasks. Until then the rest of the graph, and all later work on that stream, waits.
+Work runs as it is submitted, with one exception. A graph may wait for an ExternalEvent, which the host
+records after it has updated the graph's tasks. The rest of the graph waits until then, and so does all later
+work on that stream.
 """
 
 from __future__ import annotations
@@ -48,7 +49,7 @@ class _Partial:
 
 
 @checked
-class Stream(torch.Stream, _Partial):
+class Stream(torch.Stream, _Partial):  # type: ignore[misc]
     def __new__(cls, device: Any = None, priority: int = 0, **identity: int) -> Any:
         if identity:
             return super().__new__(cls, **identity)
@@ -116,7 +117,7 @@ class StreamContext:
 
 
 @checked
-class Event(torch.Event, _Partial):
+class Event(torch.Event, _Partial):  # type: ignore[misc]
     def __new__(cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False) -> Any:
         if interprocess:
             journal.lacks("NPU events that are shared between processes")

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import FunctionType, ModuleType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import torch
 
@@ -18,17 +18,19 @@ from ..vendor.ascend import backend
 from . import npu, npu_graphs
 from .npu_graphs import index_of
 
+Member = TypeVar("Member", bound=Callable[..., Any])
+
 _FROM_GRAPHS = (
     "Event ExternalEvent NPUGraph Stream StreamContext current_stream default_stream empty_cache graph "
-    "graph_pool_handle graph_task_group_begin graph_task_group_end graph_task_update_begin graph_task_update_end "
-    "is_current_stream_capturing set_stream"
+    "graph_pool_handle graph_task_group_begin graph_task_group_end graph_task_update_begin "
+    "graph_task_update_end is_current_stream_capturing set_stream"
 )
 _PARTS = ("graphs", "memory", "random", "streams", "utils")
 _members: dict[str, Any] = {name: getattr(npu_graphs, name) for name in _FROM_GRAPHS.split()}
 _initialised_in: int | None = None
 
 
-def _member(value: Any) -> Any:
+def _member(value: Member) -> Member:
     _members[value.__name__] = value
     return value
 

@@ -16,7 +16,7 @@ SHAPE_FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
 def shaped(allocate: Callable[..., Any]) -> Callable[[Kernel], Kernel]:
     """Give a kernel its shape function, which takes any of the same arguments and makes empty results.
 
-    It must not read values. Nor may it call `len` on a tensor, which would fix a size that Dynamo leaves open.
+    It must not read values, nor call `len` on a tensor, which would fix a size that Dynamo leaves open.
     """
 
     def note(kernel: Kernel) -> Kernel:

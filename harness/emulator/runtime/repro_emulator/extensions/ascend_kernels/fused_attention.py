@@ -87,7 +87,7 @@ def fused_infer_attention_score(
     queries = _joined(query, query_rope, num_heads)
     query_lens = _differences(actual_seq_lengths or ()) if packed else [1] * len(query)
     if sum(query_lens) != len(query):
-        problem = f"queryT({len(query)}) must be equal to the last element of actualSequenceLengthQ({sum(query_lens)})"
+        problem = f"queryT({len(query)}) must be equal to the last element of actualSequenceLengthQ"
         raise journal.genuine(
             RuntimeError(f"call aclnnFusedInferAttentionScore failed: When layout is TND, {problem}")
         )

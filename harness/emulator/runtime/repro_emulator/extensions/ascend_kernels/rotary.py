@@ -33,7 +33,7 @@ def rotate_copies(
 
 @shaped(lambda input: like(input))
 def rotary_mul(input: Tensor, r1: Tensor, r2: Tensor, rotary_mode: str = "half") -> Tensor:
-    """`r1` and `r2` are cosines and sines. It pairs the two halves of the last dimension, or else neighbours."""
+    """`r1` and `r2` are cosines and sines. It pairs the last dimension's halves, or else neighbours."""
     refuse("npu_rotary_mul", rotary_mode=rotary_mode not in ("half", "interleave"))
     values = input.float()
     if rotary_mode == "half":
