@@ -15,7 +15,11 @@ from .kernels import flash_attention, refuse, xformers_attention
 
 def patch_flash_attention(module: ModuleType) -> None:
     """The package vllm-flash-attn, before it became a part of vLLM, and a commit's, which is not built."""
-    if any(hasattr(getattr(torch.ops, name), "varlen_fwd") for name in ("_vllm_fa2_C", "vllm_flash_attn_c")):
+    built = any(
+        hasattr(getattr(torch.ops, name), "varlen_fwd") for name in ("_vllm_fa2_C", "vllm_flash_attn_c")
+    )
+    # While it could train, its operator had the same schema, but also returned what a backward pass needs.
+    if built and not hasattr(module, "FlashAttnVarlenFunc"):
         return
     for function in (flash_attn_varlen_func, flash_attn_with_kvcache):
         name = function.__name__
