@@ -87,6 +87,11 @@ def test_each_command_of_a_step_is_settled_by_itself(tmp_path):
     )
 
 
+def test_sglangs_cache_holds_the_context_that_a_scenario_asks_for(tmp_path):
+    launch = Recipes.load(REPOSITORY / "images").launches(versions(sglang="0.4.6"), "emulated")["sglang"]
+    assert "--max-total-tokens 8200" in launch.flags_beside(["--context-length", "8192"], tmp_path)
+
+
 def test_our_flags_may_reach_the_command_through_a_variable(tmp_path):
     assert planned(tmp_path, "start -len 9 $SMALL", env={"SMALL": OURS}).env == {"SMALL": "--quiet"}
 
