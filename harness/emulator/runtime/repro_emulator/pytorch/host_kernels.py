@@ -41,6 +41,8 @@ def find(operator: Any) -> Callable[..., Any]:
         return functools.partial(_attention, operator)
     if base == "_scaled_mm":
         return functools.partial(_by_name, _scaled_mm, operator)
+    if base in ("_softmax", "_log_softmax"):
+        return functools.partial(_softmax, operator)
     if base in _PRODUCTS:
         return functools.partial(_product, operator)
     call = getattr(operator, "_op", operator)
@@ -105,6 +107,16 @@ def _in_single_precision(operator: Any, args: Sequence[Any], kwargs: Mapping[str
     return core.map_tensors(
         lambda result: result.to(narrow) if result.dtype == torch.float32 else result, results
     )
+
+
+def _softmax(operator: Any, input: Tensor, dim: int, half_to_float: bool, **kwargs: Any) -> Any:
+    """Only a device takes 16 bits and gives 32, and old releases of PyTorch take no 16 bits on the host."""
+    if input.dtype not in _HALVES:
+        return operator(input, dim, half_to_float, **kwargs)
+    result = operator.overloadpacket(input.float(), dim, False)
+    if (out := kwargs.get("out")) is not None:
+        return out.resize_(result.shape).copy_(result)
+    return result if half_to_float else result.to(input.dtype)
 
 
 def _product(operator: Any, *args: Any, **kwargs: Any) -> Any:
