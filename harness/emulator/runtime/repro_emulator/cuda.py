@@ -32,6 +32,7 @@ ONLY_BESIDE = dict.fromkeys(("deep_ep", "deep_gemm", "flash_mla", "flashinfer", 
 
 REPLACED = {
     "sgl_kernel": "..extensions.sgl_kernel:fill",
+    "sgl_kernel.allreduce": "..extensions.sgl_kernel:fill_all_reduce",
     "sgl_kernel.utils": "..extensions.sgl_kernel:fill_utils",
     "sgl_kernel.*": "..missing:hollow",
     **{pattern: "..missing:hollow" for name in ONLY_BESIDE for pattern in (name, f"{name}.*")},

@@ -48,7 +48,7 @@ def _declare() -> bool:
         "cutlass_scaled_mm_supports_fp4": functools.partial(_is_at_least, 100),
     }
     schemas.bind("_C", {}, host_code=core, key=_ANY_DEVICE)
-    schemas.bind("_C_custom_ar", {}, host_code={"meta_size": _no_custom_all_reduce}, key=_ANY_DEVICE)
+    schemas.bind("_C_custom_ar", {}, host_code={"meta_size": no_custom_all_reduce}, key=_ANY_DEVICE)
     return bool(libraries)
 
 
@@ -56,6 +56,7 @@ def _is_at_least(needed: int, cuda_device_capability: int) -> bool:
     return cuda_device_capability >= needed
 
 
-def _no_custom_all_reduce() -> NoReturn:
-    """vLLM calls this to learn whether its own all-reduce was built, and uses NCCL if it raises."""
-    raise journal.genuine(RuntimeError("vLLM's own all-reduce is not built"))
+def no_custom_all_reduce() -> NoReturn:
+    """An engine calls `meta_size` before it sets up an all-reduce of its own, and uses NCCL if that raises."""
+    journal.stand_in("the engine's own all-reduce (NCCL)")
+    raise journal.genuine(RuntimeError("no peer-to-peer access between the devices"))
