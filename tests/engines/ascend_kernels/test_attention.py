@@ -3,7 +3,7 @@
 import reference
 import torch
 import torch_npu
-from npu_test import NpuTest, needs
+from npu_test import NpuTest, has, needs
 
 BLOCKS = torch.tensor([[4, 1, 3], [2, 0, 0]], dtype=torch.int32)
 SLOTS = torch.tensor([8, 9, 2, 3, 6, 4, 5, 0], dtype=torch.int32)
@@ -50,11 +50,16 @@ class Cache(TwoSequences):
         self.assert_close(key, self.key[2:6])
         self.assert_close(value, self.value[2:6])
 
-    @needs(torch_npu, "npu_gather_pa_kv_cache")
+    @needs(torch_npu, "npu_scatter_pa_kv_cache")
     def test_scatter_then_gather(self):
         caches, (key, value) = torch.zeros_like(self.caches), torch.zeros(2, 8, 2, 6)
-        torch_npu.npu_scatter_pa_kv_cache(self.key, self.value, *caches, SLOTS, cache_mode="Norm")
-        torch_npu.npu_gather_pa_kv_cache(*caches, BLOCKS, LENGTHS, key, value)
+        scatter = torch_npu.npu_scatter_pa_kv_cache
+        mode = {"cache_mode": "Norm"} if "cache_mode" in str(scatter.default._schema) else {}
+        scatter(self.key, self.value, *caches, SLOTS, **mode)
+        if has(torch_npu, "npu_gather_pa_kv_cache"):
+            torch_npu.npu_gather_pa_kv_cache(*caches, BLOCKS, LENGTHS, key, value)
+        else:
+            torch_npu.atb.npu_paged_cache_load(*caches, BLOCKS, LENGTHS, key=key, value=value)
         self.assert_close(key, self.key)
         self.assert_close(value, self.value)
 
