@@ -365,6 +365,7 @@ class NarrowTypes(unittest.TestCase):
         self.assertEqual((x @ x.T).tolist(), [[512] * 2] * 2)  # Added up in bfloat16, it would stop at 256.
         self.assertEqual((x + 2**-9).max().item(), 1)
         self.assertEqual(x.softmax(-1).dtype, torch.bfloat16)
+        self.assertEqual(x.half().softmax(-1, dtype=torch.float32).unique().tolist(), [1 / 512])
 
     def test_fp8(self):
         x = gpu([0.3, 17.0, -448.0]).to(torch.float8_e4m3fn)
