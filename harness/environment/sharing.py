@@ -51,6 +51,24 @@ def adopt_library_bytecode(bytecode: Path, library: Path) -> None:
                 (ours / file.name).symlink_to(file)
 
 
+def adopt_package_bytecode(
+    bytecode: Path, packages: Path, other_bytecode: Path, other_packages: Path
+) -> None:
+    """Link to another environment's bytecode for the files that both have, as releases on one torch do."""
+    theirs = f"{other_bytecode}{other_packages}"
+    for parent, folders, files in os.walk(theirs):
+        inner = parent.removeprefix(theirs)
+        folders[:] = [name for name in folders if Path(f"{packages}{inner}", name).is_dir()]
+        for name in files:
+            source, ours = f"{inner}/{name.partition('.')[0]}.py", Path(f"{bytecode}{packages}{inner}")
+            with suppress(OSError):  # Only one has the file, it is linked already, or the other is evicted.
+                if name.endswith(".pyc") and Path(f"{packages}{source}").samefile(
+                    f"{other_packages}{source}"
+                ):
+                    ours.mkdir(parents=True, exist_ok=True)
+                    (ours / name).hardlink_to(Path(parent, name))
+
+
 def _link(source: str, copy: str) -> None:
     try:
         os.link(source, copy)

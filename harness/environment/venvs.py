@@ -15,7 +15,13 @@ from harness.environment.commits.wheels import CommitWheels
 from harness.environment.lock import Lock, LockedPackage
 from harness.environment.recipes import Recipes
 from harness.environment.resolver import python_request
-from harness.environment.sharing import adopt_library_bytecode, link_venv, share_bytecode, unlink_members
+from harness.environment.sharing import (
+    adopt_library_bytecode,
+    adopt_package_bytecode,
+    link_venv,
+    share_bytecode,
+    unlink_members,
+)
 from harness.environment.sources import Sources
 from harness.environment.startup import STARTUP_FILE as STARTUP_FILE
 from harness.environment.startup import STARTUP_LINES as STARTUP_LINES
@@ -142,6 +148,9 @@ class Venvs:
         venv.bytecode.mkdir()
         library = venv.python.resolve().parents[1] / "lib" / venv.site_packages.parent.name
         adopt_library_bytecode(venv.bytecode, library)
+        inner = venv.site_packages.relative_to(venv.folder)
+        for other in map(Venv, set(venv.folder.parent.iterdir()) - {venv.folder}):
+            adopt_package_bytecode(venv.bytecode, venv.site_packages, other.bytecode, other.folder / inner)
 
     def _install_locked(self, venv: Venv, packages: list[LockedPackage], what: str, *options: str) -> None:
         if packages:
