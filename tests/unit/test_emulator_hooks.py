@@ -35,10 +35,9 @@ def private_imports(tmp_path, monkeypatch):
         del sys.modules[name]
 
 
-def hook(patched=(), replaced=(), only_beside=None, action="toy_actions:mark"):
-    ImportHooks(
-        "", dict.fromkeys(patched, action), dict.fromkeys(replaced, action), only_beside or {}
-    ).install()
+def hook(patched=(), replaced=(), only_beside=None, action="toy_actions:mark", unbuilt=()):
+    patched, replaced, unbuilt = (dict.fromkeys(names, action) for names in (patched, replaced, unbuilt))
+    ImportHooks("", patched, replaced, only_beside or {}, unbuilt).install()
 
 
 def test_a_patch_is_loaded_only_with_its_module_which_stays_real():
@@ -73,19 +72,29 @@ def test_a_replacement_can_depend_on_another_package():
     assert find_spec("toy_b") is None
 
 
+def test_an_absent_extension_is_supplied_only_in_a_build_from_source(tmp_path):
+    hook(unbuilt=["toy_extension", "toy_engine"])
+    assert find_spec("toy_extension") is None
+    for name in ("toy_extension", "toy_engine"):
+        (tmp_path / "repro_bindings" / name).mkdir(parents=True)
+    assert import_module("toy_extension").marks == 1
+    assert not hasattr(import_module("toy_engine"), "marks")
+
+
 def test_a_patch_that_does_not_fit_the_release_is_a_lack():
     hook(patched=["toy_engine"], action="toy_actions:needs_an_old_layout")
     with pytest.raises(EmulatorLacks, match="this release of toy_engine"):
         import_module("toy_engine")
 
 
-def test_installing_is_lazy_and_happens_once():
+def test_installing_is_lazy_and_happens_once(monkeypatch):
+    monkeypatch.setattr(repro_emulator, "_PATCHED", {})  # The loader would stay in this process.
     os.environ["REPRO_EMULATOR_KIND"] = "ascend"
     repro_emulator.install()
     repro_emulator.install()
     assert sum(isinstance(finder, ImportHooks) for finder in sys.meta_path) == 1
     assert "torch" not in sys.modules
-    assert os.environ["TORCHDYNAMO_DISABLE"] == "1"
+    assert not {"TORCHDYNAMO_DISABLE", "PYTORCH_JIT", "TRITON_INTERPRET"} & set(os.environ)
 
 
 def test_an_unknown_kind_is_refused():
@@ -97,7 +106,11 @@ def test_an_unknown_kind_is_refused():
 @pytest.mark.parametrize("kind", repro_emulator.KINDS)
 def test_every_action_in_the_tables_exists(kind):
     table = import_module(f".{kind}", repro_emulator.__name__)
-    for reference in (*table.PATCHED.values(), *table.REPLACED.values()):
+    for reference in (
+        reference
+        for actions in (repro_emulator._PATCHED, table.PATCHED, table.REPLACED, getattr(table, "UNBUILT", {}))
+        for reference in actions.values()
+    ):
         module, _, function = reference.partition(":")
         source = Path(find_spec(resolve_name(module, table.__name__)).origin).read_text()
         assert function in [getattr(node, "name", None) for node in ast.parse(source).body], reference

@@ -1,14 +1,17 @@
 """What the emulator writes down, and that looking at a missing name is not using it."""
 
 import json
+import operator
+import os
 import time
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import ModuleType
 
 import pytest
 
 from harness.emulator.runtime.repro_emulator import journal
-from harness.emulator.runtime.repro_emulator.kernels import refuse
+from harness.emulator.runtime.repro_emulator.extensions.kernels import refuse
 from harness.emulator.runtime.repro_emulator.missing import Partial, hollow, missing, provide
 
 
@@ -58,6 +61,21 @@ def test_a_failing_stand_in_is_our_fault(entries):
     assert "lacks" in entries()[-1]
 
 
+def test_a_genuine_error_stays_the_engines_unless_it_is_disowned(entries):
+    error = journal.genuine(RuntimeError("shapes differ"))
+    with pytest.raises(RuntimeError, match=r"^shapes differ"), journal.our_fault("a kernel"):
+        raise error
+    assert entries() == []
+    journal.disown(error)
+    with pytest.raises(journal.EmulatorLacks), journal.our_fault("a kernel"):
+        raise error
+
+
+def test_a_missing_exception_can_be_named_in_an_except_clause():
+    with pytest.raises(KeyError), suppress(missing("library").BuildError):
+        raise KeyError
+
+
 def test_a_refused_feature_is_one_lack_by_its_own_name(entries):
     kernel = journal.standing_in("attention", lambda: refuse("attention", alibi=False, sinks=True))
     with pytest.raises(journal.EmulatorLacks):
@@ -80,7 +98,18 @@ def test_probes_leave_no_trace(entries):
 
 
 @pytest.mark.parametrize(
-    "use", [lambda x: x(), bool, int, list, lambda x: x[0], lambda x: x > 1, lambda x: 2 * x]
+    "use",
+    [
+        *(bool, int, float, list, len, abs, os.fspath, ExitStack().enter_context, operator.call),
+        *(
+            lambda x: x[0],
+            lambda x: x > 1,
+            lambda x: 2 * x,
+            lambda x: x // 2,
+            lambda x: 1 - x,
+            lambda x: 1 in x,
+        ),
+    ],
 )
 def test_any_use_of_a_missing_name_is_a_lack(entries, use):
     with pytest.raises(journal.EmulatorLacks):

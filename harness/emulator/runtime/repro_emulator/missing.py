@@ -70,7 +70,7 @@ def provide(module: ModuleType, functions: Mapping[str, Callable[..., Any]]) -> 
 
 
 def checked(stand_in: Any) -> Any:
-    """A function or class whose mistakes are lacks. It raises a device's own errors as RuntimeError or ValueError."""
+    """A function or class whose mistakes are lacks. A device's own errors are RuntimeError or ValueError."""
     if isinstance(stand_in, type):
         for name, member in list(vars(stand_in).items()):
             if isinstance(member, FunctionType) and name != "__del__":
