@@ -96,6 +96,8 @@ class Tensors(unittest.TestCase):
             lambda t: functions.scaled_dot_product_attention(*[t[None, None].half()] * 3) if t.is_cuda
             else functions.scaled_dot_product_attention(*[t[None, None]] * 3).half(),
             lambda t: torch.view_as_real(torch.complex(t, t).conj().resolve_conj()),
+            lambda t: torch.histc(t.long().abs(), 4, 0, 4) if t.is_cuda
+            else t.long().abs().flatten().bincount(minlength=4),
             lambda t: t[0].repeat_interleave(t[1].long().abs()), lambda t: torch._foreach_mul([t, t], 2)[1],
         ]):  # fmt: skip
             with self.subTest(number=number):

@@ -57,6 +57,6 @@ def _is_at_least(needed: int, cuda_device_capability: int) -> bool:
 
 
 def no_custom_all_reduce() -> NoReturn:
-    """An engine calls `meta_size` before it sets up an all-reduce of its own, and uses NCCL if that raises."""
+    """An engine calls `meta_size` to set up an all-reduce of its own, and uses NCCL if that raises."""
     journal.stand_in("the engine's own all-reduce (NCCL)")
     raise journal.genuine(RuntimeError("no peer-to-peer access between the devices"))

@@ -172,7 +172,7 @@ def record(graph: list[Work], compute: Callable[[], Any], results: Sequence[Tens
 
     def work() -> None:
         for target, value in zip(targets, tensors_in([compute()])):
-            if target is not None:
+            if target is not None and value.numel():  # The CPU leaves out what only training needs.
                 target.copy_(value)
 
     graph.append(work)

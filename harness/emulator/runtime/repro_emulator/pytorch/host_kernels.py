@@ -15,9 +15,8 @@ from .. import journal, profile
 from . import device as core
 
 _HALVES = (torch.float16, torch.bfloat16)
-_HOST_ONLY = re.compile(
-    r"not implemented for '(Half|BFloat16|Float8|ComplexHalf)|'CPU' backend|on CPU|LAPACK"
-)
+# What the CPU's kernel cannot do, a device's may.
+_HOST_ONLY = re.compile(r"not implemented for '|'CPU' backend|on CPU|LAPACK|MKL|(?i:mkldnn|onednn)")
 # Devices add up 16-bit products in 32 bits. On the host they are very slow.
 _PRODUCTS = frozenset(
     {"mm", "addmm", "bmm", "baddbmm", "addbmm", "addmv", "dot", "convolution", "_convolution"}
@@ -43,6 +42,8 @@ def find(operator: Any) -> Callable[..., Any]:
         return functools.partial(_by_name, _scaled_mm, operator)
     if base in ("_softmax", "_log_softmax"):
         return functools.partial(_softmax, operator)
+    if base == "histc":
+        return functools.partial(_histogram, operator)
     if base in _PRODUCTS:
         return functools.partial(_product, operator)
     call = getattr(operator, "_op", operator)
@@ -129,10 +130,14 @@ def _product(operator: Any, *args: Any, **kwargs: Any) -> Any:
     if len(kinds) == 1 and tensors[0].dtype in _HALVES:
         return _in_single_precision(operator, args, kwargs)
     if core.active.type == "cuda" and kinds in ({torch.int64}, {torch.int32}):
-        raise RuntimeError(
-            f"\"addmm_cuda\" not implemented for '{'Long' if torch.int64 in kinds else 'Int'}'"
-        )
+        kind = "Long" if torch.int64 in kinds else "Int"
+        raise journal.genuine(RuntimeError(f"\"addmm_cuda\" not implemented for '{kind}'"))
     return operator(*args, **kwargs)
+
+
+def _histogram(operator: Any, values: Tensor, *args: Any, out: Tensor | None = None) -> Tensor:
+    """Engines count each expert's tokens with it. Only a device takes integers."""
+    return operator.overloadpacket(values.double(), *args).to(values.dtype)
 
 
 def _by_name(function: Callable[..., Any], operator: Any, *args: Any, **kwargs: Any) -> Any:

@@ -253,7 +253,7 @@ class _Operator:
         if self.in_place:
             graph.append(compute)
             return args[0] if self.returns else None
-        shapes = self.result_shapes(args, kwargs)
+        shapes = self.result_shapes(args, kwargs, place)
         if self.outs:
             core.record(graph, compute, self.resized_outs(kwargs, shapes))
             return self.outs_of(kwargs)
@@ -270,7 +270,7 @@ class _Operator:
             return bool(masks) or any(tensor.is_cpu for tensor in tensors_in(args))
         return self.reads and kwargs.get("output_size") is None
 
-    def result_shapes(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def result_shapes(self, args: Sequence[Any], kwargs: Mapping[str, Any], place: torch.device) -> Any:
         """Meta kernels are slow, and a model's layers repeat."""
         key = repr(core.map_tensors(lambda t: (t.shape, t.stride(), t.dtype), [args, *kwargs.items()]))
         if key not in self.shapes:
@@ -280,11 +280,9 @@ class _Operator:
                 named["generator"] = None
             try:
                 self.shapes[key] = self.operator(*core.on_meta(args), **named)
-            except NotImplementedError:
-                raise
             except Exception:
-                self.bind(args, kwargs, HOST)()  # If the arguments are wrong, this says so as a device does.
-                raise
+                # It has no meta kernel, or the arguments are wrong, which this says as a device does.
+                self.shapes[key] = self.bind(args, kwargs, place)()
         return self.shapes[key]
 
     def resized_outs(self, kwargs: Mapping[str, Any], results: Any) -> list[Tensor]:
