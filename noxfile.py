@@ -20,6 +20,11 @@ CI_CELLS = (
     ["--variant", "emulated", "000", "001", "002", "003", "004"],
     ["--variant", "emulated", "001", "--at", "vllm==0.9.1 vllm-ascend==0.9.1rc1"],
 )
+# On releases that those cells install too.
+EMULATOR_CELLS = (
+    ["tests/engines/conformance", "tests/engines/kernels", "tests/engines/triton", "--at", "vllm==0.7.2"],
+    ["tests/engines/ascend_kernels"],
+)
 NIGHTS_KEPT = 14
 NIGHTS = Path("reports/nights")
 
@@ -83,8 +88,16 @@ def smoke(session: nox.Session) -> None:
 
 
 @nox.session
+def conformance(session: nox.Session) -> None:
+    """The emulated devices against what PyTorch and Triton expect, and their kernels against formulas."""
+    install(session)
+    for arguments in EMULATOR_CELLS:
+        session.run("repro", "run", "--variant", "emulated", *arguments, *session.posargs)
+
+
+@nox.session
 def engines(session: nox.Session) -> None:
-    """The slow tests on real engines: the emulator's kernels, its greedy tokens, the reported commands."""
+    """The slow tests on real engines: each of tests/engines on every release that it lists."""
     install(session, "test")
     session.run("pytest", "tests/engines", *session.posargs)
 

@@ -25,7 +25,7 @@ _COMMON = {
     "eos_token_id": END_ID,
     # vLLM 0.4 ignores tying, and would leave the output layer unloaded.
     "tie_word_embeddings": False,
-    # Triton's interpreter cannot compute in bfloat16.
+    # Every device has float16, and a T4 has no bfloat16.
     "torch_dtype": "float16",
 }
 

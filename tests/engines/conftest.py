@@ -3,11 +3,12 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 # These are scenarios: their files run in an engine's environment, not under pytest.
-collect_ignore = ["ascend_kernels", "greedy", "kernels", "triton"]
+collect_ignore = [file.parent.name for file in Path(__file__).parent.glob("*/scenario.toml")]
 
 
 @pytest.fixture

@@ -38,7 +38,7 @@ def _declare() -> bool:
         if folder not in _OTHER_DEVICES:
             schemas.declare(name.replace("TORCH_EXTENSION_NAME", _EXTENSIONS.get(folder, "_C")), definitions)
     # These launch nothing, so in a release their own C++ runs.
-    core = {
+    core: schemas.Kernels = {
         "weak_ref_tensor": views.weak_ref_tensor,
         "get_cuda_view_from_cpu_tensor": views.get_cuda_view_from_cpu_tensor,
         "cutlass_scaled_mm_supports_fp8": functools.partial(_is_at_least, 89),

@@ -147,6 +147,9 @@ def _fill(tensor: Tensor, value: Any) -> Tensor:
     return _zero(tensor) if str(value) in ("0", "0.0", "False") else tensor.fill_(value)
 
 
+_ZEROING: Mapping[str, Callable[..., Any]] = {"aten::zero_": _zero, "aten::fill_.Scalar": _fill}
+
+
 class _Operator:
     def __init__(self, name: str) -> None:
         self.base, _, overload = name.removeprefix("aten::").partition(".")
@@ -165,9 +168,7 @@ class _Operator:
         self.reads |= torch.Tag.dynamic_output_shape in operator.tags and self.base not in _INDEXING
         self.reads &= name not in host_kernels.WITH_NUMBERS
         self.is_random = any(item.name == "generator" for item in arguments) or self.base == "native_dropout"
-        self.function = {"aten::zero_": _zero, "aten::fill_.Scalar": _fill}.get(name) or host_kernels.find(
-            operator
-        )
+        self.function = _ZEROING.get(name) or host_kernels.find(operator)
         self.shapes: dict[str, Any] = {}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
