@@ -6,6 +6,7 @@ PATCHED = {
     "torch": "..vendor.ascend.torch_npu:autoload",
     "torch._dynamo": "..vendor.ascend.torch_npu:register_with_dynamo",
     "triton": "..compilers.triton_ascend:patch",
+    "vllm_ascend._build_info": "..engines.vllm_ascend:patch_build_info",
 }
 
 REPLACED = {
