@@ -67,6 +67,16 @@ class CompiledKernels(reference.KernelTest):
             with self.assert_lacks("out_of_range"):
                 store(*rows, *caches, torch.tensor([3, slot, 1]), 4, 0)
 
+    def test_small_field_copy(self):
+        copy = load_jit("small_field_copy").small_field_copy_host_desc
+        source, target = torch.arange(6, dtype=torch.int32), torch.zeros(2, 3, dtype=torch.int64)
+        widening = [source.data_ptr(), target.data_ptr(), 2, 2, 3, 3, 4]
+        onto_the_source = [source.data_ptr() + 16, source.data_ptr(), 1, 1, 1, 1, 2]
+        self.assertEqual(copy(target, torch.tensor(widening + onto_the_source, device="cpu")), 1)
+        self.assertFalse(target.any())
+        self.assertEqual(copy(target, torch.tensor(widening, device="cpu")), 0)
+        self.assertEqual(target.tolist(), [[0, 1, 0], [3, 4, 0]])
+
     def test_clamp_position(self):
         out = torch.full((3,), 9)
         load_jit("clamp_position", "int64_t").clamp_position(out, torch.tensor([0, 1, 5]))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from ...pytorch.device import HostTensor, at_address, launch
 from . import activation, refuse, rotary
 
 _GATED = {
@@ -66,3 +67,35 @@ def clamp_position(template: Sequence[str], out: Tensor, lengths: Tensor) -> Non
 def argmax(template: Sequence[str], logits: Tensor, out: Tensor, workspace: Tensor | None) -> None:
     """Unlike PyTorch's, it never prefers a NaN."""
     out.copy_(logits.masked_fill(logits.isnan(), -torch.inf).argmax(dim=-1))
+
+
+# By a field's kind, the types of its source and its target.
+_FIELD_TYPES = (
+    *((kind, kind) for kind in (torch.uint8, torch.int16, torch.int32, torch.int64)),
+    (torch.int32, torch.int64),
+    (torch.int64, torch.int32),
+)
+
+
+def small_field_copy(template: Sequence[str], anchor: Tensor, description: HostTensor) -> int:
+    """Copies fields that are given by address. If any two overlap, it copies none and answers 1."""
+    copies = []
+    for source, target, rows, columns, *strides, kind in description.view(-1, 7).tolist():
+        ends = zip((source, target), _FIELD_TYPES[kind], strides)
+        read, written = (
+            at_address(start, dtype, (rows, columns), (stride, 1)) for start, dtype, stride in ends
+        )
+        if read.numel() and (source, read.dtype, strides[0]) != (target, written.dtype, strides[1]):
+            copies.append((read, written))
+    fields = [field for copy in copies for field in copy]
+    if any(_overlap(written, field) for _, written in copies for field in fields if field is not written):
+        return 1
+    for read, written in copies:
+        launch(written.copy_, read)
+    return 0
+
+
+def _overlap(first: Tensor, second: Tensor) -> bool:
+    return all(
+        a.data_ptr() < b[-1, -1].data_ptr() + b.element_size() for a, b in ((first, second), (second, first))
+    )
