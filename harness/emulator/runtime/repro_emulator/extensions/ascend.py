@@ -199,7 +199,8 @@ def _lack_the_rest(module: ModuleType, may_exist: Callable[[str], bool]) -> None
 def _define(namespace: str, texts: Iterable[str], kernels: Kernels) -> dict[str, Any]:
     library = torch.library.Library(namespace, "FRAGMENT")
     _libraries.append(library)
-    declared = [torch._C.parse_schema(text) for text in texts if library.define(text)]
+    # A call tries the overloads in the order of their definition, so the default one comes first.
+    declared = [torch._C.parse_schema(text) for text in sorted(texts) if library.define(text)]
     for schema in declared:
         overload = f"{schema.name}.{schema.overload_name}".rstrip(".")
         label = f"torch.ops.{namespace}.{schema.name}"
