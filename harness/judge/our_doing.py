@@ -24,6 +24,7 @@ _NO_DEVICE = re.compile(
     r"|undefined symbol: _*(cu|nv|nccl)"
     r"|\blib(cu(da|blas|dnn|fft|file|pti|rand|solver|sparse)\w*|nccl|nv[\w-]+|ascend\w*|hccl|atb)"
     r"\.so[.\d]*: cannot open shared object file"
+    r"|'_OpNamespace' '_\w*C\w*' object has no attribute|operator _\w*C\w*::\S+ does not exist"
     r"|Found no NVIDIA driver"
     r"|Torch not compiled with CUDA"
 )

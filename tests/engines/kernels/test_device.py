@@ -42,7 +42,7 @@ class Schemas(reference.KernelTest):
     @classmethod
     def setUpClass(cls):
         scale = "scale(float factor, Tensor input, Tensor! result, int shift=0, Tensor? bias=None) -> ()"
-        schemas.declare("toy", [scale, "unbound(Tensor x) -> ()"])
+        schemas.declare("toy", [scale, "unbound(Tensor x) -> ()", "unbound.other(int x) -> ()", scale])
         schemas.bind("toy", {"scale": toy_scale, "absent": toy_scale})
 
     def test_hasattr_tells_the_truth(self):
@@ -62,6 +62,8 @@ class Schemas(reference.KernelTest):
     def test_a_declared_operator_with_no_kernel_is_a_lack(self):
         with self.assert_lacks("toy.unbound"):
             torch.ops.toy.unbound(torch.ones(2))
+        with self.assert_lacks("toy.unbound.other"):
+            torch.ops.toy.unbound.other(1)
 
     def test_a_call_against_the_schema_is_the_engines_error(self):
         with self.assertRaisesRegex(RuntimeError, "missing value for argument"):

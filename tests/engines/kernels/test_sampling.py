@@ -1,8 +1,9 @@
-"""FlashInfer's sampling functions."""
+"""FlashInfer's sampling functions, and xgrammar's mask."""
 
 import reference
 import torch
 from repro_emulator.extensions.kernels import sampling
+from xgrammar.kernels.apply_token_bitmask_inplace_cuda import apply_token_bitmask_inplace_cuda
 
 PROBS = [0.1, 0.4, 0.2, 0.3]
 
@@ -15,6 +16,12 @@ class Sampling(reference.KernelTest):
     def test_top_p_keeps_the_fewest_that_reach_it(self):
         kept = sampling.top_p_renorm_probs(torch.tensor([PROBS] * 3), torch.tensor([0.0, 0.5, 1.0]))
         self.assert_close(kept, [[0, 1, 0, 0], [0, 4 / 7, 0, 3 / 7], PROBS])
+
+    def test_a_bitmask_leaves_the_tokens_whose_bits_are_set(self):
+        logits, bitmask = torch.zeros(2, 34), torch.tensor([[0, 0], [5 - 2**31, 2]], dtype=torch.int32)
+        apply_token_bitmask_inplace_cuda(logits, bitmask, [1])
+        self.assertTrue(logits[0].isfinite().all())
+        self.assertEqual(logits[1].isfinite().nonzero().flatten().tolist(), [0, 2, 31, 33])
 
     def test_tokens_are_drawn_by_their_share(self):
         probs = torch.tensor([PROBS] * 4000)

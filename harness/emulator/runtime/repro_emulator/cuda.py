@@ -36,6 +36,7 @@ REPLACED = {
     "sgl_kernel.utils": "..extensions.sgl_kernel:fill_utils",
     "sgl_kernel.*": "..missing:hollow",
     **{pattern: "..missing:hollow" for name in ONLY_BESIDE for pattern in (name, f"{name}.*")},
+    "xgrammar.kernels.apply_token_bitmask_inplace_cuda": "..extensions.xgrammar:fill",
     "pyairports": "..missing:hollow",
     "pyairports.airports": "..engines.airports:fill",
 }

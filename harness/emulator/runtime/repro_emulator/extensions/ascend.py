@@ -30,6 +30,7 @@ from .ascend_kernels import (
     rotary,
     sampling,
 )
+from .kernels import views
 from .schemas import Kernels
 
 TORCH_NPU: Kernels = {
@@ -117,7 +118,7 @@ def _workspace(query: Tensor) -> Tensor:
 _HOST_CODE: Kernels = {
     "get_npu_format": _format_of,
     "npu_format_cast": _format_cast,
-    "weak_ref_tensor": lambda input: npu.weak_reference(input),
+    "weak_ref_tensor": views.weak_ref_tensor,
     "_npu_paged_attention_get_workspace": _workspace,
     "_npu_fused_infer_attention_score_get_max_workspace": _workspace,
     "_npu_fused_infer_attention_score_v2_get_max_workspace": _workspace,

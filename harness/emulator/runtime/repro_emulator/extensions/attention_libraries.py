@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..missing import provide
 from ..pytorch import device
 from .kernels import flash_attention, refuse, xformers_attention
 
@@ -24,6 +25,8 @@ def patch_flash_attention(module: ModuleType) -> None:
     for function in (flash_attn_varlen_func, flash_attn_with_kvcache):
         name = function.__name__
         setattr(module, name, device.host_code(f"{module.__name__}.{name}", function))
+    if hasattr(module, "get_scheduler_metadata"):  # A plan for sharing out the work, which is optional.
+        provide(module, {"get_scheduler_metadata": lambda *args, **kwargs: None})
 
 
 def patch_xformers(module: ModuleType) -> None:

@@ -80,7 +80,11 @@ def declare(namespace: str, schemas: Iterable[str]) -> None:
     _registrations.append(library)
     for schema in schemas:
         name = schema.partition("(")[0].strip()
-        if hasattr(getattr(torch.ops, namespace), name.partition(".")[0]):
+        base, _, overload = name.partition(".")
+        if any(
+            known.overload_name == overload
+            for known in torch._C._jit_get_schemas_for_operator(f"{namespace}::{base}")
+        ):
             continue
         try:
             library.define(schema)

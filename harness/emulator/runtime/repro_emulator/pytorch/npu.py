@@ -197,13 +197,3 @@ def _empty(size: Sequence[int], memory_format: torch.memory_format | None = None
     else:
         stride = torch.empty(size, device="meta", memory_format=memory_format).stride()
     return _empty_strided(size, stride, **options)
-
-
-def weak_reference(tensor: Tensor) -> Tensor:
-    """A tensor over the same memory, which does not keep that memory allocated."""
-    with core.on_host():
-        storage = tensor.untyped_storage()
-        borrowed = torch._C._construct_storage_from_data_pointer(
-            storage.data_ptr(), tensor.device, storage.nbytes()
-        )
-        return tensor.new_empty(0).set_(borrowed, tensor.storage_offset(), tensor.shape, tensor.stride())
