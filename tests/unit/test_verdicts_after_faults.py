@@ -128,6 +128,8 @@ def test_only_what_an_emulated_cell_withholds_is_missed_at_our_cost(tmp_path, ex
         "object of type 'EmulatorPlaceholder' has no len()",
         "Error in dlopen or dlsym: no such symbol",
         "_C.so: undefined symbol: cuGraphLaunch",
+        "'_OpNamespace' '_moe_C' object has no attribute 'moe_sum'",
+        "operator _C::rms_norm.out does not exist",
         "libcuda.so.1: cannot open shared object file",
         "libcublasLt.so.12: cannot open shared object file",
     ],
