@@ -25,6 +25,7 @@ _NO_DEVICE = re.compile(
     r"|\blib(cu(da|blas|dnn|fft|file|pti|rand|solver|sparse)\w*|nccl|nv[\w-]+|ascend\w*|hccl|atb)"
     r"\.so[.\d]*: cannot open shared object file"
     r"|'_OpNamespace' '_\w*C\w*' object has no attribute|operator _\w*C\w*::\S+ does not exist"
+    r"|peer access is not supported between these two devices"
     r"|Found no NVIDIA driver"
     r"|Torch not compiled with CUDA"
 )

@@ -54,6 +54,12 @@ def increment(values, size, BLOCK: tl.constexpr):
     tl.store(values + offsets, tl.load(values + offsets, mask=offsets < size) + 1, mask=offsets < size)
 
 
+def add_one_and_zero_the_rest(tensor):
+    tensor[0] += 1
+    tensor[1:].zero_()
+    torch.cuda.synchronize()
+
+
 class Tensors(unittest.TestCase):
     def test_every_way_to_the_device(self):
         host = torch.ones(2)
@@ -194,6 +200,15 @@ class Memory(unittest.TestCase):
         self.assertIn("out of memory", apart(f"torch.empty({len(most)}, dtype=torch.uint8, device='cuda')"))
         del most
         torch.cuda.empty_cache()
+
+    def test_it_can_be_lent_to_another_process(self):
+        x = torch.ones(1 << 20, device="cuda")
+        child = torch.multiprocessing.get_context("spawn").Process(
+            target=add_one_and_zero_the_rest, args=(x,)
+        )
+        child.start()
+        child.join()
+        self.assertEqual(x.sum().item(), 2)
 
     def test_expandable_segments(self):
         code = "import os; os.environ['PYTORCH_CUDA_ALLOC_CONF'] = 'expandable_segments:True'\n"

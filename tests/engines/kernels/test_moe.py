@@ -25,6 +25,15 @@ class Routing(reference.KernelTest):
         ops.topk_softmax(weights, experts, rows, torch.tensor([[0.1, 2.0, -1.0, 0.7]]), True)
         self.assert_close(weights, [reference.softmax([2.0, 0.7])])
 
+    def test_padding_has_no_experts_and_adds_nothing(self):
+        if "is_padding" not in str(getattr(reference.find("_moe_C", "topk_softmax"), "_schemas", "")):
+            self.skipTest("this release routes padding too")
+        weights, (experts, rows) = torch.zeros(2, 1), torch.zeros(2, 2, 1, dtype=torch.int32)
+        ops.topk_softmax(weights, experts, rows, torch.eye(2).flip(0), is_padding=torch.tensor([False, True]))
+        self.assertEqual(experts.tolist(), [[1], [-1]])
+        ops.moe_sum(torch.tensor([[[3.0]], [[torch.nan]]]), weights, experts)
+        self.assertEqual(weights.tolist(), [[3], [0]])
+
     def test_align_block_size(self):
         name, choices = "moe_align_block_size", torch.tensor([[3, 0], [0, 1], [0, 3]])
         for kernel, scratch in (

@@ -136,7 +136,9 @@ def _zero(tensor: Tensor) -> Tensor:
     if size < _LARGE or not tensor.is_contiguous():
         return tensor.zero_()
     head, tail = -start % mmap.PAGESIZE, (start + size) % mmap.PAGESIZE
-    if _madvise(start + head, size - head - tail, mmap.MADV_DONTNEED):
+    pages = start + head, size - head - tail
+    # The first is for memory that processes share, and fails on any other.
+    if _madvise(*pages, mmap.MADV_REMOVE) and _madvise(*pages, mmap.MADV_DONTNEED):
         return tensor.zero_()
     ctypes.memset(start, 0, head)
     ctypes.memset(start + size - tail, 0, tail)
