@@ -26,7 +26,7 @@ _NO_DEVICE = re.compile(
     r"\.so[.\d]*: cannot open shared object file"
     r"|'_OpNamespace' '_\w*C\w*' object has no attribute|operator _\w*C\w*::\S+ does not exist"
     r"|peer access is not supported between these two devices"
-    r"|Found no NVIDIA driver"
+    r"|Found no NVIDIA driver|No CUDA GPUs are available"
     r"|Torch not compiled with CUDA"
 )
 

@@ -111,6 +111,31 @@ class Tensors(unittest.TestCase):
                 self.assertTrue(result.is_cuda)
                 torch.testing.assert_close(result.cpu(), work(x), atol=1e-2, rtol=1e-2)
 
+    def test_lazy_conjugation_strides_and_out_shapes_are_kept(self):
+        x = gpu([3 + 4j])
+        self.assertEqual(torch.dot(x.conj(), x).item(), 25)
+        self.assertEqual(torch.ones(3, 4, device="cuda").T.abs().stride(), (1, 4))
+        self.assertEqual(torch.arange(4, out=gpu([[0, 0], [0, 0]])).tolist(), [[0, 1], [2, 3]])
+
+    def test_a_batch_norm(self):
+        norm = torch.nn.BatchNorm2d(1, device="cuda").eval()
+        self.assertAlmostEqual(norm(gpu([[[[2.0]]]])).item(), 2, places=3)
+
+    @unittest.skipIf(TORCH < (2, 3) or torch.cuda.get_device_capability() < (8, 0), "it needs FlashAttention")
+    def test_a_causal_mask_from_the_lower_right(self):
+        from torch.nn.attention.bias import causal_lower_right
+
+        value = torch.arange(4.0, device="cuda").view(1, 1, 4, 1).repeat(1, 1, 1, 8).half()
+        key = torch.zeros_like(value)
+        out = torch.nn.functional.scaled_dot_product_attention(
+            key[:, :, :2], key, value, causal_lower_right(2, 4)
+        )
+        torch.testing.assert_close(out[0, 0, :, 0], gpu([1, 1.5]).half())
+
+    def test_weights_of_another_type_are_refused(self):
+        with self.assertRaisesRegex(RuntimeError, "expected scalar type"):
+            torch.nn.LayerNorm(2, device="cuda")(gpu([1.0, 2.0]).half())
+
     def test_a_wrong_shape_is_refused(self):
         with self.assertRaisesRegex(RuntimeError, "must match the size"):
             gpu([1, 2]) + gpu([1, 2, 3])
@@ -247,6 +272,10 @@ class StreamsAndGenerators(unittest.TestCase):
         with self.assertRaisesRegex(RuntimeError, "Expected a 'cuda' device type for generator"):
             torch.rand(2, device="cuda", generator=torch.Generator())
 
+    def test_a_device_generator_is_refused_on_the_host(self):
+        with self.assertRaisesRegex(RuntimeError, "Expected a 'cpu' device type for generator"):
+            torch.randperm(4, generator=torch.Generator("cuda"))
+
 
 class Graphs(unittest.TestCase):
     def test_a_capture_changes_nothing_and_a_replay_reads_by_address(self):
@@ -302,6 +331,12 @@ class Graphs(unittest.TestCase):
     def test_each_replay_draws_anew(self):
         graph, result = capture(lambda: torch.rand(8, device="cuda"))
         self.assertEqual(len({(graph.replay(), *result.tolist()) for _ in range(3)}), 3)
+
+    def test_a_wrong_shape_is_refused_as_it_is_captured(self):
+        x, y = gpu([1.0, 2.0]), gpu([1.0, 2.0, 3.0])
+        with torch.cuda.graph(torch.cuda.CUDAGraph()):
+            x.add_(1)
+            self.assertRaisesRegex(RuntimeError, "must match the size", x.mul_, y)
 
     def test_a_host_read_raises(self):
         code = "x = torch.ones(2, device='cuda')\nwith torch.cuda.graph(torch.cuda.CUDAGraph()): {}\n"

@@ -6,6 +6,7 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from importlib import import_module, metadata
 from pathlib import Path
 from types import ModuleType
@@ -201,7 +202,11 @@ def _define(namespace: str, texts: Iterable[str], kernels: Kernels) -> dict[str,
     library = torch.library.Library(namespace, "FRAGMENT")
     _libraries.append(library)
     # A call tries the overloads in the order of their definition, so the default one comes first.
-    declared = [torch._C.parse_schema(text) for text in sorted(texts) if library.define(text)]
+    declared = []
+    for text in sorted(texts):
+        with suppress(RuntimeError):  # A later torch has lost a type, such as that of named dimensions.
+            library.define(text)
+            declared.append(torch._C.parse_schema(text))
     for schema in declared:
         overload = f"{schema.name}.{schema.overload_name}".rstrip(".")
         label = f"torch.ops.{namespace}.{schema.name}"

@@ -104,10 +104,10 @@ def alias(value: Any) -> Any:
 
     An alias must not be resized or pickled: its storage is all of memory.
     """
-    if isinstance(value, Tensor):
-        return (
-            value if value.is_cpu else at_address(value.data_ptr(), value.dtype, value.shape, value.stride())
-        )
+    if isinstance(value, Tensor) and not value.is_cpu:
+        host = at_address(value.data_ptr(), value.dtype, value.shape, value.stride())
+        host = host.conj() if value.is_conj() else host
+        return host._neg_view() if value.is_neg() else host
     if type(value) in (list, tuple):
         return type(value)(map(alias, value))
     return value

@@ -16,7 +16,9 @@ from . import device as core
 
 _HALVES = (torch.float16, torch.bfloat16)
 # What the CPU's kernel cannot do, a device's may.
-_HOST_ONLY = re.compile(r"not implemented for '|'CPU' backend|on CPU|LAPACK|MKL|(?i:mkldnn|onednn)")
+_HOST_ONLY = re.compile(
+    r"not implemented for '|'CPU' backend|on CPU|ZeroDivisionError|LAPACK|MKL|(?i:mkldnn|onednn)"
+)
 # Devices add up 16-bit products in 32 bits. On the host they are very slow.
 _PRODUCTS = frozenset(
     {"mm", "addmm", "bmm", "baddbmm", "addbmm", "addmv", "dot", "convolution", "_convolution"}
@@ -28,6 +30,15 @@ _TAKES_FP8 = re.compile(
 _SDPA = "aten::_scaled_dot_product_{}_attention"
 # These return numbers that they do not read from the device.
 WITH_NUMBERS = frozenset(_SDPA.format(kind) for kind in ("flash", "cudnn"))
+_CUDNN: Mapping[str, Callable[..., Any]] = {
+    "aten::cudnn_batch_norm": lambda *args: (
+        *torch.native_batch_norm(*args),
+        torch.empty(0, dtype=torch.uint8),
+    ),
+    "aten::cudnn_grid_sampler": lambda image, grid: torch.grid_sampler_2d(
+        image.float(), grid.float(), 0, 0, True
+    ).to(image.dtype),
+}
 
 
 def is_about_the_host(error: Exception) -> bool:
@@ -42,6 +53,10 @@ def find(operator: Any) -> Callable[..., Any]:
         return functools.partial(_by_name, _scaled_mm, operator)
     if base in ("_softmax", "_log_softmax"):
         return functools.partial(_softmax, operator)
+    if name in _CUDNN:
+        return _CUDNN[name]
+    if name == "aten::native_layer_norm" and core.active.type == "cuda":
+        return functools.partial(_of_one_type, operator)
     if base == "histc":
         return functools.partial(_histogram, operator)
     if base in _PRODUCTS:
@@ -128,10 +143,24 @@ def _product(operator: Any, *args: Any, **kwargs: Any) -> Any:
         result = operator.overloadpacket(*(tensor.float() for tensor in tensors), **kwargs).to(args[-1])
         return result if out is None else out.resize_(result.shape).copy_(result)
     if len(kinds) == 1 and tensors[0].dtype in _HALVES:
+        if "out" in kwargs and kwargs["out"].dtype != tensors[0].dtype:
+            raise RuntimeError(
+                f"Expected out tensor to have dtype {tensors[0].dtype}, but got {kwargs['out'].dtype}"
+            )
         return _in_single_precision(operator, args, kwargs)
     if core.active.type == "cuda" and kinds in ({torch.int64}, {torch.int32}):
         kind = "Long" if torch.int64 in kinds else "Int"
         raise journal.genuine(RuntimeError(f"\"addmm_cuda\" not implemented for '{kind}'"))
+    return operator(*args, **kwargs)
+
+
+def _of_one_type(operator: Any, *args: Any, **kwargs: Any) -> Any:
+    """Unlike CUDA, the CPU takes 32-bit weights with 16-bit input."""
+    first, *others = (
+        tensor.type().rpartition(".")[2].removesuffix("Tensor") for tensor in core.tensors_in(args)
+    )
+    for other in set(others) - {first}:
+        raise RuntimeError(f"expected scalar type {first} but found {other}")
     return operator(*args, **kwargs)
 
 
@@ -165,6 +194,14 @@ def _scaled_mm(
         )
     if input.shape[1] % 16 or mat2.shape[1] % 16:
         raise RuntimeError(f"Expected the sizes of {tuple(mat2.shape)} to be divisible by 16")
+    if input.element_size() != 1 or mat2.element_size() != 1:
+        raise RuntimeError(
+            f"Expected mat1 and mat2 to be Float8 matrices, got {input.dtype} and {mat2.dtype}"
+        )
+    if input.stride(1) != 1 or mat2.stride(0) != 1:
+        raise RuntimeError(
+            "Only multiplication of row-major and column-major matrices is supported by cuBLASLt"
+        )
     result = input.float() @ mat2.float()
     for scale, shape in ((scale_a, (len(input), 1)), (scale_b, (1, mat2.shape[1]))):
         if scale is not None:
@@ -190,7 +227,9 @@ def _attention(operator: Any, *args: Any, **kwargs: Any) -> Any:
     if named.get("attn_bias") is not None:
         scores += named["attn_bias"]
     if named.get("is_causal"):
-        scores.masked_fill_(torch.ones(scores.shape[-2:], dtype=torch.bool).triu(1), -torch.inf)
+        # FlashAttention lines the last query up with the last key, and the others the first with the first.
+        ahead = key.shape[2] - query.shape[2] if "flash" in operator.name() else 0
+        scores.masked_fill_(torch.ones(scores.shape[-2:], dtype=torch.bool).triu(1 + ahead), -torch.inf)
     weights = scores.softmax(dim=-1).masked_fill(scores.isneginf().all(dim=-1, keepdim=True), 0.0)
 
     def on_meta(item: Any) -> Any:

@@ -32,7 +32,7 @@ _SHARED = ("convolution", "_convolution")
 _INDEXING = frozenset({"index", "_unsafe_index", "_index_put_impl_"})
 # Any other operator takes a host tensor with no dimensions as a number.
 _NO_HOST_NUMBERS = frozenset(
-    {"index_select", "gather", "scatter", "scatter_", "take", "equal", "searchsorted"}
+    {"index_select", "gather", "scatter", "scatter_", "take", "equal", "searchsorted", "_scaled_mm"}
 )
 # The CPU raises at once what a device's kernel asserts as it runs.
 _ASSERTED = re.compile(
@@ -41,6 +41,9 @@ _ASSERTED = re.compile(
 )
 # An operator that fails in these is our mistake, whatever a device would say of it.
 _STAND_INS = "repro_emulator.extensions"
+_CAPTURE_NEEDS_PINNING = torch.__version__ >= "2.14"  # 2.11 lets CUDA decide, which allows it.
+# These fill an `out` of any shape that has the right size.
+_RANGES = frozenset({"arange", "range", "linspace", "logspace"})
 _LARGE = 1 << 20
 _madvise = ctypes.CDLL(None).madvise
 _madvise.argtypes = [ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int]
@@ -111,23 +114,20 @@ def _copy(target: Tensor, source: Any, non_blocking: bool = False) -> Tensor:
         source = torch.tensor(source, dtype=target.dtype)
     if (target.is_cpu or source.is_cpu) and not non_blocking:
         core.active.synchronize()
-    to, values = (_with_flags(tensor) for tensor in (target, source))
+    to, values = (tensor.detach() if tensor.is_cpu else alias(tensor) for tensor in (target, source))
     with core.genuinely():
         if (graph := core.active.recording()) is None:
             to.copy_(values)
         else:
             values.expand(to.shape)
+            host = target if source.is_cuda else source
+            if _CAPTURE_NEEDS_PINNING and core.active.type == "cuda" and host.is_cpu and not host.is_pinned():
+                raise RuntimeError(
+                    "Cannot copy between CPU and CUDA tensors during CUDA graph capture "
+                    "unless the CPU tensor is pinned."
+                )
             graph.append(functools.partial(to.copy_, values))
     return target
-
-
-def _with_flags(tensor: Tensor) -> Tensor:
-    """Only a copy meets a tensor that is conjugated or negated lazily."""
-    host = alias(tensor)
-    if tensor.is_cpu:
-        return host.detach()
-    host = host.conj() if tensor.is_conj() else host
-    return host._neg_view() if tensor.is_neg() else host
 
 
 def _zero(tensor: Tensor) -> Tensor:
@@ -150,6 +150,10 @@ def _fill(tensor: Tensor, value: Any) -> Tensor:
 
 
 _ZEROING: Mapping[str, Callable[..., Any]] = {"aten::zero_": _zero, "aten::fill_.Scalar": _fill}
+
+
+def _without_values(tensor: Tensor) -> Tensor:
+    return torch.empty_like(tensor, device="meta")
 
 
 class _Operator:
@@ -180,6 +184,11 @@ class _Operator:
             self.check_mixing(args, kwargs, given)
         places.discard(HOST)
         place = places.pop() if places else kwargs.get("device") or torch.device(core.active.type)
+        if self.is_random and (all(tensor.is_cpu for tensor in given) if given else place == HOST):
+            found = core.active.type  # Only the generator has brought the call here.
+            raise journal.genuine(
+                RuntimeError(f"Expected a 'cpu' device type for generator but found '{found}'")
+            )
         if not self.takes_numbers:
             args = self.with_tensors_for_numbers(args, given)
         if (graph := core.active.recording()) is not None:
@@ -223,11 +232,14 @@ class _Operator:
         host_kwargs = {key: alias(value) for key, value in kwargs.items()}
         if "device" in kwargs:
             host_kwargs["device"] = HOST
-        out_types = {name: kwargs[name].dtype for name in self.outs}
+        outs = {
+            name: (kwargs[name].shape if self.base in _RANGES else 0, kwargs[name].dtype)
+            for name in self.outs
+        }
 
         def compute() -> Any:
-            for name, dtype in out_types.items():
-                host_kwargs[name] = torch.empty(0, dtype=dtype, device=HOST)
+            for name, (shape, dtype) in outs.items():
+                host_kwargs[name] = torch.empty(shape, dtype=dtype, device=HOST)
             try:
                 if self.is_random:
                     return host_kernels.draw(self.function, place, host_args, host_kwargs)
@@ -254,6 +266,8 @@ class _Operator:
             args = core.map_tensors(lambda tensor: tensor.clone() if tensor.is_cpu else tensor, args)
         compute = self.bind(args, kwargs, place)
         if self.in_place:
+            if len(tensors_in(args)) > 1:  # A device checks their shapes and types as it captures.
+                self.result_shapes(args, kwargs, place)
             graph.append(compute)
             return args[0] if self.returns else None
         shapes = self.result_shapes(args, kwargs, place)
@@ -278,21 +292,24 @@ class _Operator:
         key = repr(core.map_tensors(lambda t: (t.shape, t.stride(), t.dtype), [args, *kwargs.items()]))
         if key not in self.shapes:
             named = {name: core.on_meta(value) for name, value in kwargs.items() if name != "generator"}
-            named |= {name: named[name].new_empty(0) for name in self.outs}
+            named |= {name: named[name].new_empty(0) for name in self.outs if self.base not in _RANGES}
             if "generator" in kwargs:
                 named["generator"] = None
             try:
                 self.shapes[key] = self.operator(*core.on_meta(args), **named)
             except Exception:
                 # It has no meta kernel, or the arguments are wrong, which this says as a device does.
-                self.shapes[key] = self.bind(args, kwargs, place)()
+                spare = [*args]
+                for index in self.written:
+                    spare[index] = core.map_tensors(torch.clone, alias(args[index]))
+                self.shapes[key] = core.map_tensors(_without_values, self.bind(spare, kwargs, place)())
         return self.shapes[key]
 
     def resized_outs(self, kwargs: Mapping[str, Any], results: Any) -> list[Tensor]:
         outs = [kwargs[name] for name in self.outs]
         for out, result in zip(outs, tensors_in([results])):
             if out.shape != result.shape:
-                out.resize_(result.shape)
+                out.resize_(result.shape).as_strided_(result.shape, _without_values(result).stride())
         return outs
 
     def outs_of(self, kwargs: Mapping[str, Any]) -> Any:
