@@ -30,15 +30,6 @@ _TAKES_FP8 = re.compile(
 _SDPA = "aten::_scaled_dot_product_{}_attention"
 # These return numbers that they do not read from the device.
 WITH_NUMBERS = frozenset(_SDPA.format(kind) for kind in ("flash", "cudnn"))
-_CUDNN: Mapping[str, Callable[..., Any]] = {
-    "aten::cudnn_batch_norm": lambda *args: (
-        *torch.native_batch_norm(*args),
-        torch.empty(0, dtype=torch.uint8),
-    ),
-    "aten::cudnn_grid_sampler": lambda image, grid: torch.grid_sampler_2d(
-        image.float(), grid.float(), 0, 0, True
-    ).to(image.dtype),
-}
 
 
 def is_about_the_host(error: Exception) -> bool:
@@ -53,8 +44,10 @@ def find(operator: Any) -> Callable[..., Any]:
         return functools.partial(_by_name, _scaled_mm, operator)
     if base in ("_softmax", "_log_softmax"):
         return functools.partial(_softmax, operator)
-    if name in _CUDNN:
-        return _CUDNN[name]
+    if name == "aten::cudnn_batch_norm":
+        return _batch_norm
+    if name == "aten::cudnn_grid_sampler":
+        return _sample_grid
     if name == "aten::native_layer_norm" and core.active.type == "cuda":
         return functools.partial(_of_one_type, operator)
     if base == "histc":
@@ -152,6 +145,16 @@ def _product(operator: Any, *args: Any, **kwargs: Any) -> Any:
         kind = "Long" if torch.int64 in kinds else "Int"
         raise journal.genuine(RuntimeError(f"\"addmm_cuda\" not implemented for '{kind}'"))
     return operator(*args, **kwargs)
+
+
+def _batch_norm(*args: Any) -> tuple[Tensor, ...]:
+    """cuDNN's last result is its scratch space."""
+    return (*torch.native_batch_norm(*args), torch.empty(0, dtype=torch.uint8))
+
+
+def _sample_grid(image: Tensor, grid: Tensor) -> Tensor:
+    """cuDNN's is bilinear, pads with zeros and aligns the corners."""
+    return torch.grid_sampler_2d(image.float(), grid.float(), 0, 0, True).to(image.dtype)
 
 
 def _of_one_type(operator: Any, *args: Any, **kwargs: Any) -> Any:
