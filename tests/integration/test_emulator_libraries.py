@@ -97,9 +97,9 @@ print([pynvml.nvmlDeviceGetMemoryInfo(handle).free >> 30 for handle in (first, l
 
 def test_a_function_with_no_stand_in_is_a_lack_only_when_called(run):
     assert run("function = ctypes.CDLL('libnvidia-ml.so.1').nvmlDeviceGetFanSpeed") == ("", [])
-    output, [lack] = run("print(runtime.cudaIpcGetMemHandle())")
+    output, [lack] = run("print(runtime.cudaGraphClone())")
     assert output == "801"
-    assert lack.startswith("cudaIpcGetMemHandle, called from __main__")
+    assert lack.startswith("cudaGraphClone, called from __main__")
 
 
 def test_a_library_that_links_nvidias_loads_without_them(run, tmp_path):
