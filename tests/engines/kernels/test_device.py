@@ -11,7 +11,11 @@ import reference
 import sgl_kernel
 import torch
 from repro_emulator.extensions import schemas
-from vllm.third_party import pynvml
+
+try:
+    from vllm.third_party import pynvml
+except ImportError:
+    import pynvml
 
 ops = reference.Operators("_C")
 
