@@ -17,9 +17,10 @@ from harness.run.workspace import open_workspace
 def run_attempt(cell: Cell, materials: Materials, runtime: Runtime, bench: Bench) -> Iterator[Evidence]:
     """Give the evidence. Its logs last as long as the context."""
     with open_workspace(cell, materials, runtime, bench) as workspace:
-        recorder = Recorder(workspace.plan, workspace.job)
-        with runtime.start(workspace.job) as driver:
-            evidence = follow(driver, workspace, recorder, cell.scenario.document.symptom, bench)
+        job, plan, symptom = workspace.job, workspace.plan, cell.scenario.document.symptom
+        recorder = Recorder(plan, job)
+        with runtime.start(job) as driver:
+            evidence = follow(driver, job, plan, recorder, symptom, bench.progress, bench.clock)
         # Nobody saw when a device broke, so nothing but a pass can be trusted.
         broken = [
             Fault(message=f"After the cell, {fault}. Have it mended.", time=0, log_sizes={}, certain=False)

@@ -8,10 +8,9 @@ from harness.backends import Driver, Job
 from harness.evidence import Evidence, plain_text
 from harness.judge import SymptomWatch
 from harness.progress import Progress
-from harness.run.bench import Bench
 from harness.run.recorder import Recorder
-from harness.run.workspace import Workspace
 from harness.scenario import Plan, Symptom
+from harness.timing import Clock
 
 _TICK = 0.1
 _A_BACKLOG = 1_000_000
@@ -22,17 +21,22 @@ _MEMORY_KILL = (
 
 
 def follow(
-    driver: Driver, workspace: Workspace, recorder: Recorder, symptom: Symptom, bench: Bench
+    driver: Driver,
+    job: Job,
+    plan: Plan,
+    recorder: Recorder,
+    symptom: Symptom,
+    progress: Progress,
+    clock: Clock,
 ) -> Evidence:
-    job, plan = workspace.job, workspace.plan
     watch = SymptomWatch(symptom)
-    narrator = _Narrator(plan, bench.progress)
+    narrator = _Narrator(plan, progress)
     engine_steps = {step.id for step in plan.steps if not step.helper}
     # The last moment at which no shortage had been seen. What came after it may be the shortage's doing.
     sound = time.monotonic(), recorder.log_sizes()
     ended = stopped_early = behind = False
     while not ended:
-        bench.clock.check()
+        clock.check()
         ended = driver.wait(0 if behind else _TICK)
         now = time.monotonic(), recorder.log_sizes()
         gained = recorder.update()
