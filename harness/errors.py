@@ -13,6 +13,7 @@ class ExitCode(enum.IntEnum):
     BAD_USAGE = 2
     ERROR = 3
     INTERRUPTED = 130
+    PIPE_CLOSED = 141
 
 
 class ReproError(Exception):

@@ -13,6 +13,12 @@ _USER_INFO = re.compile(rb"(?<=://)[^\s/\"'\\]{1,4096}(?=@)")  # As for pip, up 
 _SHORTEST_SECRET = 6
 # A token may stand alone, in the user's place. Something shorter there is a name, as in ssh://ascend@host.
 _SHORTEST_LONE_TOKEN = 12
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
+
+
+def readable(text: str) -> str:
+    """Spell out the bytes of a file's name that are not UTF-8, which no JSON or page can hold."""
+    return text if text.isascii() else _STRAY_BYTE.sub(lambda byte: f"\\x{ord(byte[0]) & 0xFF:02x}", text)
 
 
 @dataclass(frozen=True)
@@ -30,10 +36,14 @@ class Redactor:
                 user, _, password = os.fsdecode(user_info).partition(":")
                 if password or len(user) >= _SHORTEST_LONE_TOKEN:
                     found.add(password or user)
+        return cls().knowing(found)
+
+    def knowing(self, found: Iterable[str]) -> Self:
+        """One that masks these values too."""
         spellings = {os.fsencode(form) for value in found for form in (value, unquote(value))}
         spellings |= {quote(form, safe="").encode() for form in spellings}
-        kept = (form for form in spellings if len(form) >= _SHORTEST_SECRET)
-        return cls(tuple(sorted(kept, key=len, reverse=True)))
+        kept = {form for form in spellings if len(form) >= _SHORTEST_SECRET}
+        return type(self)(tuple(sorted(kept.union(self.secrets), key=len, reverse=True)))
 
     def raw(self, data: bytes) -> bytes:
         for secret in self.secrets:
@@ -41,7 +51,7 @@ class Redactor:
         return _USER_INFO.sub(lambda match: b"*" * len(match[0]), data)
 
     def text(self, text: str) -> str:
-        return self.raw(text.encode(errors="replace")).decode(errors="replace")
+        return self.raw(readable(text).encode(errors="replace")).decode(errors="replace")
 
     def value(self, value: object, keep: Collection[str] = ()) -> object:
         """Mask every string within JSON data, but for its keys and what lies at the dotted paths in `keep`.

@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from harness.errors import ReproError
 from harness.run import Bench, Cell
 from harness.run.placement import place
 from harness.scenario.expectation import applicability_needs_lock, why_not_applicable
@@ -31,7 +30,7 @@ class Ahead:
             with self._bench.progress.cell("next", None):
                 while cell := self._take():
                     # What fails here fails again, and is told, in its own turn.
-                    with suppress(ReproError, OSError, KeyboardInterrupt):
+                    with suppress(Exception, KeyboardInterrupt):
                         self._prepare(self._bench.with_version(cell()))
         finally:
             self._working.release()

@@ -1,11 +1,14 @@
 """One entry of the cache. It counts as built only while its mark exists, which is written last."""
 
 import json
+import os
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from harness.cache import manifest
 from harness.files import hold_if_free, remove_tree, write_whole
 
 KINDS = ("environments", "images", "models", "sources", "wheels")
@@ -48,6 +51,11 @@ class Entry:
         return str(self._marked().get("label") or self.key)
 
     @property
+    def build_id(self) -> str | None:
+        """Differs for each build. None if an older release built it, and so wrote no manifest."""
+        return self._marked().get("build")
+
+    @property
     def in_use(self) -> bool:
         with hold_if_free(self.hold_file) as unused:
             return not unused
@@ -59,10 +67,17 @@ class Entry:
             return {}
 
     def mark_complete(self, packages: Iterable[str], label: str = "") -> None:
-        write_whole(self._mark, json.dumps({"label": label, "packages": sorted(packages)}))
+        manifest.write_manifest(self.folder)
+        marked = {"label": label, "packages": sorted(packages), "build": os.urandom(8).hex()}
+        write_whole(self._mark, json.dumps(marked))
 
     def mark_used(self) -> None:
-        self._mark.touch()
+        with suppress(FileNotFoundError):  # Another cell has just found it damaged.
+            os.utime(self._mark)
+
+    def mark_damaged(self) -> None:
+        """Whoever opens it next builds it again."""
+        self._mark.unlink(missing_ok=True)
 
     def remove(self) -> None:
         self._mark.unlink(missing_ok=True)

@@ -23,15 +23,17 @@ class PackageCache:
 
     def drop_all_but(self, needed: Collection[str]) -> bool:
         """Remove the packages that are not needed, and say whether there were any."""
-        known = self._read()
-        names = {_name(pin) for pin in known if pin not in needed}
+        names = {_name(pin) for pin in self._read() if pin not in needed}
+        self.drop(names)
+        return bool(names)
+
+    def drop(self, names: Collection[str]) -> None:
         if names:
             # uv removes every version of a name. Environments keep their own links to the files.
             self._uv.run(
                 ["cache", "clean", *sorted(names)], doing="clean the package cache", cwd=self._ledger.parent
             )
-            self._write({pin: whole for pin, whole in known.items() if _name(pin) not in names})
-        return bool(names)
+            self._write({pin: whole for pin, whole in self._read().items() if _name(pin) not in names})
 
     def drop_all(self) -> None:
         """Also remove what the ledger does not know: index pages, and the tools that built an sdist."""

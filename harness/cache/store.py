@@ -1,12 +1,15 @@
 """Get an entry of the cache, building it if need be, and keep it from eviction while it is used."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
 
 import filelock
 
+from harness.cache import manifest
 from harness.cache.budget import Budget, Images
 from harness.cache.entries import KINDS, Entry
 from harness.cache.packages import PackageCache
@@ -15,6 +18,12 @@ from harness.index import DiskFullError, Uv
 from harness.progress import Progress
 
 Build = Callable[[Path], None]
+FindDamage = Callable[[Path], list[str]]
+"""Gives the files in an entry's folder that are missing or changed."""
+Check = Callable[[], str | None]
+"""Says what is damaged, if anything is, and sees to it that the next to use it gets it whole."""
+
+_checks: ContextVar[list[Check] | None] = ContextVar("checks", default=None)
 
 
 class Cache:
@@ -39,11 +48,13 @@ class Cache:
         *,
         label: str = "",
         is_intact: Callable[[Path], bool] = bool,
+        find_damage: FindDamage = manifest.damaged_files,
     ) -> Iterator[Path]:
         """Give the entry's folder.
 
         `packages` are the pins that `build` installs, with their sizes. `is_intact` says whether what
-        the entry relies on outside its folder is still there.
+        the entry relies on outside its folder is still there. `find_damage` is slower, and is left
+        for a cell that has not passed.
         """
         assert kind in KINDS
         entry = Entry(self.root, kind, re.sub(r"[^\w.+-]", "_", key))
@@ -52,12 +63,36 @@ class Cache:
             return entry.is_complete and is_intact(entry.folder)
 
         with hold(entry.hold_file, shared=True):
+            if self._build_lock.is_locked and entry.is_complete:  # What is being built would inherit damage.
+                _check(entry, entry.build_id, find_damage)
             if not is_built():
                 with self._building(unless=is_built):
                     if not is_built():
                         self._build(entry, build, packages, label)
             entry.mark_used()
+            self.add_check(partial(_check, entry, entry.build_id, find_damage))
             yield entry.folder
+
+    @contextmanager
+    def watching(self) -> Iterator[Check]:
+        """Give a check of all that this thread takes from the cache within the context."""
+        checks: list[Check] = []
+        token = _checks.set(checks)
+        try:
+            yield lambda: "; ".join(filter(None, [check() for check in checks])) or None
+        finally:
+            _checks.reset(token)
+
+    def add_check(self, check: Check) -> None:
+        # What a build uses is checked as it is opened, and may be evicted once the build is over.
+        if (checks := _checks.get()) is not None and not self._build_lock.is_locked:
+            checks.append(check)
+
+    def drop_packages(self, names: Collection[str]) -> None:
+        """Have these packages downloaded again. uv's copy of a file is the environment's, damage included."""
+        if names:
+            with self._building():
+                self._packages.drop(names)
 
     def make_room(self, size: float, while_building: float) -> None:
         with self._building():
@@ -110,6 +145,20 @@ class Cache:
             return
         self._packages.record(packages, whole=True)
         self.budget.make_room({})
+
+
+def _check(entry: Entry, build_id: str | None, find_damage: FindDamage) -> str | None:
+    def is_replaced() -> bool:
+        return not entry.is_complete or entry.build_id != build_id
+
+    damaged = [] if is_replaced() else find_damage(entry.folder)
+    if is_replaced():
+        return f"{entry.folder} was found damaged by another cell"
+    if not damaged:
+        return None
+    entry.mark_damaged()
+    others = f", with {len(damaged) - 1} more" * (len(damaged) > 1)
+    return f"{entry.folder / damaged[0]} was missing or changed{others}"
 
 
 def _build_whole(entry: Entry, build: Build, packages: Mapping[str, int], label: str) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from harness.cli import options
-from harness.errors import ExitCode, ReproError, UsageError
+from harness.errors import ExitCode, UsageError
 
 if TYPE_CHECKING:
     from harness.progress import Progress
@@ -112,7 +112,7 @@ def _present(search: "Search", root: Path, progress: "Progress", *, as_json: boo
     try:
         path = store_search(search, root)
         progress.note(f"Matrix: {write_site([root], root / 'site', progress)}")
-    except (OSError, ReproError) as error:
+    except Exception as error:  # The finding stands without them.
         progress.warn(f"The {'matrix' if path else 'search'} cannot be written: {error}")
     make_console(stderr=as_json).print(plain(f"\n{search.summary}".rstrip()))
     if as_json:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from harness import locations
-from harness.catalog import FILE_NAME, find_folders
+from harness.catalog import FILE_NAME, refuse_namesakes
 from harness.cli import options
 from harness.errors import ExitCode, SetupError, UsageError
 
@@ -21,7 +21,7 @@ def list_scenarios(selectors: options.Selectors = None, as_json: options.AsJson 
     """List scenarios, with their targets and variants."""
     from harness.cli.terminal import make_console, make_table, plain, print_error, print_json
 
-    folders, entries = find_folders(selectors or ()), []
+    folders, entries = options.scenario_folders(selectors), []
     for folder in folders:
         try:
             entries.append((None if as_json else _shipped_entry(folder)) or _describe(folder))
@@ -72,7 +72,7 @@ def check(selectors: options.Selectors = None) -> None:
 
     bench = Bench(TerminalProgress())
     code = ExitCode.AS_EXPECTED
-    for folder in find_folders(selectors or ()):
+    for folder in (folders := options.scenario_folders(selectors)):
         try:
             scenario = load_scenario(folder)
             _check_releases(scenario, bench)
@@ -81,6 +81,7 @@ def check(selectors: options.Selectors = None) -> None:
             code = ExitCode.BAD_USAGE
         else:
             make_console().print(plain(f"{scenario.id}: ok"))
+    refuse_namesakes(folders)
     raise typer.Exit(code)
 
 

@@ -64,9 +64,23 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document on
 
 
 def load_scenarios(selectors: Sequence[str] | None) -> list["Scenario"]:
-    from harness.scenario import find_folders, load_scenario
+    from harness.catalog import refuse_namesakes
+    from harness.scenario import load_scenario
 
-    return [load_scenario(folder) for folder in find_folders(selectors or ())]
+    folders = scenario_folders(selectors)
+    refuse_namesakes(folders)
+    return [load_scenario(folder) for folder in folders]
+
+
+def scenario_folders(selectors: Sequence[str] | None) -> list[Path]:
+    """Find them, and warn of what looks like a scenario and is not taken for one."""
+    from harness.catalog import find_folders, passed_over
+    from harness.cli.terminal import print_warning
+
+    folders = find_folders(selectors or ())
+    for warning in passed_over(selectors or (), folders):
+        print_warning(warning)
+    return folders
 
 
 def parse_targets(texts: Sequence[str] | None, bench: "Bench") -> list["Target"]:

@@ -11,7 +11,7 @@ from rich.console import Console
 from harness.cli.progress import say
 from harness.cli.report import write_site
 from harness.cli.terminal import make_console, make_table, plain
-from harness.errors import ExitCode, ReproError
+from harness.errors import ExitCode
 from harness.judge.verdicts import ABOUT_THE_ENGINE
 from harness.progress import Progress
 from harness.results import Result, ResultStore, StoredResult
@@ -62,8 +62,8 @@ def present(
             show_table(console, [stored.result for stored in in_order])
             try:
                 console.print(plain(f"\nMatrix: {write_site([store.root], store.root / 'site', progress)}"))
-            except (OSError, ReproError) as error:
-                progress.warn(f"The matrix cannot be written: {error}")
+            except Exception as error:  # The verdicts stand without it.
+                progress.warn(f"The matrix cannot be written: {str(error) or repr(error)}")
     if not in_order and not git_bisect:
         progress.warn("There are more shards than cells, and this one has none.")
         return ExitCode.AS_EXPECTED

@@ -54,6 +54,9 @@ def run(
     ] = False,
     results: options.Results = options.DEFAULT_RESULTS,
     as_json: options.AsJson = False,
+    no_confirm: Annotated[
+        bool, typer.Option("--no-confirm", help="Do not run a cell again when its verdict is a surprise.")
+    ] = False,
 ) -> None:
     """Run scenarios on pinned releases, store the results and write the matrix."""
     gc.disable()  # What imports make lasts for ever, and searching it for cycles would slow a short run.
@@ -85,6 +88,7 @@ def run(
             image=image,
             base_image=base_image,
             shard=options.parse_shard(shard),
+            no_confirm=no_confirm,
         )
         store = ResultStore(results.absolute(), bench.redactor)
         cluster = None if ray is None else stack.enter_context(join_cluster(ray, bench))

@@ -41,5 +41,9 @@ def print_error(message: str) -> None:
     make_console(stderr=True).print(plain("error: ", "bold red") + plain(message))
 
 
+def print_warning(message: str) -> None:
+    make_console(stderr=True).print(plain("warning: ", "bold yellow") + plain(message))
+
+
 def print_json(document: object) -> None:
     print(json.dumps(document, indent=2))

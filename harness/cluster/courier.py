@@ -16,6 +16,7 @@ from harness.cluster.roster import last_line, only_on
 from harness.cluster.tasks import Errand, Remark, run_errand
 from harness.errors import SetupError
 from harness.results import ResultStore, StoredResult
+from harness.results.namesakes import folder_as_stored
 from harness.run import Bench, Cell
 from harness.run.materials import snapshot_scenario
 
@@ -51,7 +52,7 @@ class Courier:
                 **only_on(node.id),
             ).remote(Errand.of(cell, self._scenario(cell), self._images, earlier))
             try:
-                return self._receive(map(ray.get, stream), notes)
+                return self._receive(cell, map(ray.get, stream), notes)
             except OSError:
                 ray.cancel(stream, force=True)
                 raise
@@ -68,7 +69,7 @@ class Courier:
                 self._scenarios[cell.scenario.folder] = _put(snapshot)
             return self._scenarios[cell.scenario.folder]
 
-    def _receive(self, messages: Iterable[object], notes: Sequence[str]) -> StoredResult:
+    def _receive(self, cell: Cell, messages: Iterable[object], notes: Sequence[str]) -> StoredResult:
         with self._store.draft() as draft:
             last = None
             for last in messages:
@@ -82,7 +83,9 @@ class Courier:
                 return last
             if last.folder is None:
                 raise SetupError(last.result.reason)
-            return draft.finish(last.result.model_copy(update={"notes": [*last.result.notes, *notes]}))
+            folder = folder_as_stored(cell.scenario.folder, self._store.root)
+            known_here = {"notes": [*last.result.notes, *notes], "scenario_folder": folder}
+            return draft.finish(last.result.model_copy(update=known_here))
 
 
 def _put(folder: Path) -> list[Any]:

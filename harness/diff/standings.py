@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from harness.judge.verdicts import ABOUT_THE_ENGINE
 from harness.report.columns import column_of
 from harness.results import Result, StoredResult
+from harness.results.namesakes import scenario_names
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +29,10 @@ class Standing:
 def standings(results: Iterable[StoredResult]) -> list[Standing]:
     """`results` come oldest first. A cell that ran on several kinds of machine stands once for each."""
     by_cell = defaultdict(list)
+    results = list(results)
+    name_of = scenario_names(stored.result for stored in results)
     for stored in results:
-        by_cell[_cell(stored.result)].append(stored)
+        by_cell[name_of(stored.result), _cell(stored.result)].append(stored)
     return [standing for runs in by_cell.values() for standing in _standings_of(runs)]
 
 
@@ -53,7 +56,12 @@ def _stops(stop: Result, ran: Result) -> bool:
 def pair(old: Sequence[Standing], new: Sequence[Standing]) -> list[tuple[Standing | None, Standing | None]]:
     """Match the closest first: on the same machine, then on any, then as `latest` or a branch moves."""
     pairs: list[tuple[Standing | None, Standing | None]] = []
-    keys: tuple[Callable[[Result], object], ...] = (lambda r: (_cell(r), _machine(r)), _cell, _latest)
+    keys: tuple[Callable[[Result], object], ...] = (
+        lambda r: (_cell(r), _machine(r), r.scenario_folder),
+        lambda r: (_cell(r), _machine(r)),
+        _cell,
+        _latest,
+    )
     for key in keys:
         free = defaultdict(list)
         for before in sorted(old, key=lambda standing: standing.last.result.started):

@@ -1,16 +1,19 @@
 """Install a lock into a virtual environment in the cache."""
 
 import json
+import os
 import shutil
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
-from harness.cache import Cache
+from harness.cache import Cache, manifest
+from harness.cache.bytecode import BytecodeCheck, run_on_host
 from harness.digests import digest_value
-from harness.environment import bindings
+from harness.environment import bindings, records
 from harness.environment.commits.wheels import CommitWheels
 from harness.environment.lock import Lock, LockedPackage
 from harness.environment.recipes import Recipes
@@ -81,7 +84,10 @@ class Venvs:
     def open(self, lock: Lock) -> Iterator[Venv]:
         if not any(package.commit for package in lock.packages):
             with self._entry(lock, lambda folder: self._build(lock, Venv(folder)), lock.sizes) as folder:
-                yield Venv(folder)
+                venv = Venv(folder)
+                run_python = partial(run_on_host, venv.python.resolve())
+                self.cache.add_check(BytecodeCheck(venv.bytecode, run_python, self.cache.root / "work"))
+                yield venv
             return
         with (
             self.open(lock.without_commit) as shared,
@@ -102,11 +108,26 @@ class Venvs:
             sizes,
             label=lock.target or "no packages",
             is_intact=lambda folder: Venv(folder).python.exists(),  # The Python that it links to may be gone.
+            find_damage=lambda folder: self._find_damage(lock, Venv(folder)),
         )
+
+    def _find_damage(self, lock: Lock, venv: Venv) -> list[str]:
+        site_packages = next(venv.prefix.glob("lib/*/site-packages"), None)
+        if (venv.folder / manifest.FILE_NAME).exists():
+            damaged = [str(venv.folder / name) for name in manifest.damaged_files(venv.folder)]
+        elif site_packages:
+            damaged = records.unlike_their_records(site_packages, skipped=lock.withheld.files)
+        else:
+            damaged = [str(venv.prefix / "lib")]
+        if site_packages and (changed := list(filter(os.path.lexists, damaged))):
+            self.cache.drop_packages(records.owners(site_packages, changed))
+        return damaged
 
     def _add_commit(self, lock: Lock, shared: Venv, venv: Venv) -> None:
         if lock.build is None:
             raise SetupError(f"A stored lock does not say where {lock.target} is. Name it with --at.")
+        if damaged := self._find_damage(lock, shared):  # The links to it would outlast its repair.
+            raise SetupError(f"{damaged[0]} is missing or changed. Run `repro gc`.")
         with (
             CommitWheels(self.cache, self.uv, self.progress, self.recipes).open(lock.build) as wheel,
             self.progress.task(f"Installing {lock.build}"),
@@ -135,7 +156,7 @@ class Venvs:
             self.uv.run(arguments, doing=f"make an environment with Python {lock.python}", cwd=venv.folder)
             plain = [package for package in lock.installed if package.build_env is None]
             trimmed = [package for package in plain if package.name in lock.withheld.files]
-            self._install_locked(venv, [package for package in plain if package not in trimmed], what)
+            self._install_shared(venv, [package for package in plain if package not in trimmed], what)
             # Past uv's cache, which would keep the files that are removed.
             self._install_locked(venv, trimmed, what, "--no-cache", "--link-mode=copy")
             for pattern in lock.withheld.patterns:
@@ -151,6 +172,13 @@ class Venvs:
         inner = venv.site_packages.relative_to(venv.folder)
         for other in map(Venv, set(venv.folder.parent.iterdir()) - {venv.folder}):
             adopt_package_bytecode(venv.bytecode, venv.site_packages, other.bytecode, other.folder / inner)
+
+    def _install_shared(self, venv: Venv, packages: list[LockedPackage], what: str) -> None:
+        """Install through uv's cache, and again from the index what had been damaged there."""
+        self._install_locked(venv, packages, what)
+        if damaged := records.unlike_their_records(venv.site_packages):
+            self.cache.drop_packages(names := records.owners(venv.site_packages, damaged))
+            self._install_locked(venv, [item for item in packages if item.name in names], what, "--reinstall")
 
     def _install_locked(self, venv: Venv, packages: list[LockedPackage], what: str, *options: str) -> None:
         if packages:

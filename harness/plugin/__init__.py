@@ -4,13 +4,13 @@ Every pytest run in the environment loads this module, so the rest is imported o
 """
 
 import functools
-import re
+import os
 from pathlib import Path
 
 import pytest
 
-_FILE_NAME = "scenario.toml"
-_LOOKS_LIKE_OURS = re.compile(rb"^\s*(format\s*=\s*\d|\[success\]|\[symptom\])", re.MULTILINE)
+from harness.catalog import FILE_NAME, looks_like_ours, misnamed_file
+
 RESULT_PROPERTY = "repro_result"
 ENGINE_MARKERS = {"vllm": "vllm", "sglang": "sglang", "vllm-ascend": "vllm_ascend"}
 _MARKERS = {
@@ -39,6 +39,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     option("--repro-backend", choices=("venv", "docker"), help="As --backend of `repro run`.")
     option("--repro-attempts", metavar="N", type=int, help="Run each cell this often.")
+    option("--repro-no-confirm", action="store_true", help="Do not run a cell again after a surprise.")
     option("--repro-resume", action="store_true", help="Run only cells with no result yet, or an error.")
 
 
@@ -55,16 +56,18 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def pytest_ignore_collect(collection_path: Path) -> bool | None:
     """A scenario's other files are for its own environment, even one that is named like a test."""
-    return (collection_path.name != _FILE_NAME and _is_scenario(collection_path.parent)) or None
+    return (collection_path.name != FILE_NAME and _is_scenario(collection_path.parent)) or None
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
     """Take scenarios/*/, and what the command line names. Copies within stored results are neither."""
-    if file_path.name != _FILE_NAME:
-        return None
     folder, named = file_path.parent, parent.session.isinitpath
     is_sought = folder.parent.name == "scenarios" or named(folder) or named(folder.parent)
-    if not (named(file_path) or (is_sought and _is_scenario(folder))):
+    if file_path.name == FILE_NAME:
+        is_ours = named(file_path) or (is_sought and _is_scenario(folder))
+    else:  # Collecting it says what is wrong with its name.
+        is_ours = (is_sought or named(file_path)) and file_path == _misnamed_file(folder)
+    if not is_ours:
         return None
     from harness.plugin.items import ScenarioFile
 
@@ -73,10 +76,12 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 
 @functools.lru_cache(maxsize=64)
 def _is_scenario(folder: Path) -> bool:
-    """Other tools have files of this name too."""
-    try:
-        return bool(_LOOKS_LIKE_OURS.search((folder / _FILE_NAME).read_bytes()))
-    except FileNotFoundError:
-        return False
-    except OSError:  # Collecting it says why it cannot be read.
-        return (folder / _FILE_NAME).is_file()
+    file = folder / FILE_NAME
+    # Collecting one that cannot be read says why.
+    return looks_like_ours(file) or (os.path.lexists(file) and not os.access(file, os.R_OK))
+
+
+@functools.lru_cache(maxsize=64)
+def _misnamed_file(folder: Path) -> Path | None:
+    file = misnamed_file(folder)
+    return file if file and looks_like_ours(file) else None

@@ -1,9 +1,12 @@
 """The end of a pytest run: write the matrix, and see that a runner with no devices is not green."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
+from harness.catalog import FILE_NAME
+from harness.errors import ReproError
 from harness.plugin import RESULT_PROPERTY
 
 
@@ -16,6 +19,19 @@ class Closing:
         self._config = config
         self._verdicts: set[object] = set()
         self._lines: list[str] = []
+        self._files: dict[str, Path] = {}
+
+    def pytest_runtest_logstart(self, nodeid: str, location: tuple[str, int | None, str]) -> None:
+        if location[0].endswith(FILE_NAME):
+            self._files[nodeid] = self._config.rootpath / location[0]
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport) -> None:
+        if crashitem in self._files:
+            from harness.plugin.items import report_crash
+
+            with suppress(ReproError):  # xdist's own report of the crash then stands.
+                report_crash(self._config, self._files[crashitem], report)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         properties = dict(report.user_properties)
@@ -26,14 +42,13 @@ class Closing:
         if not self._verdicts:
             return
         from harness.cli.report import write_site
-        from harness.errors import ReproError
         from harness.judge.verdicts import ABOUT_THE_ENGINE
         from harness.progress import Progress
 
         root = results_folder(self._config)
         try:
             self._lines.append(f"Matrix: {write_site([root], root / 'site', Progress())}")
-        except (OSError, ReproError) as error:
+        except Exception as error:  # The verdicts stand without it.
             self._lines.append(f"The matrix cannot be written: {error}")
         kind = self._config.getoption("repro_hardware")
         if kind and self._verdicts.isdisjoint(ABOUT_THE_ENGINE):

@@ -11,12 +11,14 @@ from harness.cli.terminal import plain
 from harness.errors import ReproError
 from harness.plugin import ENGINE_MARKERS, RESULT_PROPERTY
 from harness.plugin.running import Running
+from harness.redaction import readable
 from harness.results import StoredResult
 from harness.run import Cell
 from harness.run.schedule import run_order
 from harness.scenario import load_scenario
 
 _RUNNING = pytest.StashKey[Running]()
+_WORKER_DIED = "The pytest worker died while it ran this cell, perhaps for lack of memory. Run it again."
 _SURPRISES = {"reproduced": "A regression", "passed": "An unexpected fix", "other-failure": "A new failure"}
 
 
@@ -29,8 +31,9 @@ class ScenarioFile(pytest.File):
             cells = self.config.stash[_RUNNING].cells_of(load_scenario(self.path.parent))
         except ReproError as error:
             raise self.CollectError(plain(error).plain) from None
-        for cell in cells:
-            yield CellItem.from_parent(self, name=item_name(cell), cell=cell)
+        for cell in cells:  # xdist can send no name that is not UTF-8.
+            name = item_name(cell)
+            yield CellItem.from_parent(self, name=name, nodeid=readable(f"{self.nodeid}::{name}"), cell=cell)
 
 
 def item_name(cell: Cell) -> str:
@@ -59,12 +62,7 @@ class CellItem(pytest.Item):
         except ReproError as error:
             _fail(str(error))
         self._stored, result = stored, stored.result
-        self.user_properties += [
-            ("repro_verdict", result.verdict),
-            ("repro_expected", result.expected or ""),
-            ("repro_emulated", result.emulated),
-            (RESULT_PROPERTY, str(stored.folder or "")),
-        ]
+        self.user_properties += _properties(stored)
         if result.verdict == "error":
             _fail(_account(stored))
         if result.verdict in ("skipped", "not-applicable"):
@@ -114,6 +112,25 @@ class _Hooks:
         if isinstance(item, CellItem) and isinstance(report.longrepr, tuple):
             report.longrepr = str(item.path), 1, report.longrepr[2]
         return report
+
+
+def report_crash(config: pytest.Config, file: Path, report: pytest.TestReport) -> None:
+    """In xdist's controller: make the death of a worker the error of the cell that it was running."""
+    running = Running(config)
+    for cell in running.cells_of(load_scenario(file.parent)):
+        if report.nodeid.endswith(f"::{item_name(cell)}"):
+            stored = running.store_error(cell, _WORKER_DIED)
+            report.when, report.longrepr = "setup", _account(stored)
+            report.user_properties += _properties(stored)
+
+
+def _properties(stored: StoredResult) -> list[tuple[str, object]]:
+    return [
+        ("repro_verdict", stored.result.verdict),
+        ("repro_expected", stored.result.expected or ""),
+        ("repro_emulated", stored.result.emulated),
+        (RESULT_PROPERTY, readable(str(stored.folder or ""))),
+    ]
 
 
 def _headline(stored: StoredResult) -> str:

@@ -1,19 +1,18 @@
 """What the cells of one pytest process share."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from functools import cached_property
 
 import pytest
 
 from harness.cli.progress import TerminalProgress
-from harness.errors import SetupError
 from harness.plugin.closing import results_folder
 from harness.results import ResultStore, StoredResult, read_results
 from harness.run import Bench, Cell, Earlier, run_cell
 from harness.run.expansion import expand_target
+from harness.run.runner import store_error
 from harness.run.schedule import LookAhead
-from harness.run.selection import check_releases
+from harness.run.selection import check_before_run
 from harness.scenario import Scenario
 from harness.versions import Target
 
@@ -27,7 +26,14 @@ class Running:
         option = self._config.getoption
         kind = option("repro_hardware")
         return [
-            Cell(scenario, name, target, attempts=option("repro_attempts"), backend=option("repro_backend"))
+            Cell(
+                scenario,
+                name,
+                target,
+                attempts=option("repro_attempts"),
+                backend=option("repro_backend"),
+                no_confirm=option("repro_no_confirm"),
+            )
             for name, variant in scenario.variants.items()
             if kind is None or (variant.hardware.needs_devices and variant.hardware.kind == kind)
             for target in self._at or scenario.document.versions.targets
@@ -35,8 +41,7 @@ class Running:
 
     def run(self, cell: Cell, coming: Iterable[Cell]) -> StoredResult:
         """Raises UsageError where `repro run` would refuse the cell."""
-        with suppress(SetupError):  # An index out of reach is the cell's own error, when it runs.
-            cell = check_releases(cell, self._bench, from_file=not self._at)
+        cell = check_before_run(cell, self._bench, from_file=not self._at)
         return run_cell(
             cell,
             self._bench,
@@ -44,6 +49,10 @@ class Running:
             earlier=self._earlier,
             on_running=lambda: self._ahead.start(cell, coming),
         )
+
+    def store_error(self, cell: Cell, reason: str) -> StoredResult:
+        cell = check_before_run(cell, self._bench, from_file=not self._at)
+        return store_error(cell, self._bench, self._store, reason)
 
     @cached_property
     def _bench(self) -> Bench:

@@ -39,6 +39,7 @@ class Cell:
         found = (
             _surprise(shown),
             _flaky(shown, runs, column),
+            _unfinished(shown),
             _later_error(shown, runs),
             _stale(shown, scenario, newest),
             _change(shown, runs),
@@ -101,6 +102,12 @@ def _flaky(shown: Run, runs: Sequence[Run], column: Column) -> Flag | None:
     each = ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common())
     word = f"flaky {counts[shown.result.verdict]}/{counts.total()}"
     return Flag("flaky", word, f"Flaky: {each}, in {where}.")
+
+
+def _unfinished(shown: Run) -> Flag | None:
+    if not (shown.result.unfinished and shown.is_about_engine):
+        return None
+    return Flag("unfinished", "unfinished", "Unfinished: a further attempt was due, and gave no verdict.")
 
 
 def _conditions(run: Run) -> tuple[object, ...]:

@@ -16,6 +16,7 @@ from harness.report.scenarios import KeptScenario
 from harness.report.setups import Setup, by_setup
 from harness.report.text import SYMBOLS
 from harness.results import read_results
+from harness.results.namesakes import scenario_names
 from harness.results.searches import Search, read_searches
 
 
@@ -87,9 +88,10 @@ def read_matrix(folders: Sequence[Path]) -> Matrix:
     searches, unread = read_searches(folders)
     runs = [Run.of(stored.result, stored.folder) for stored in reading.results if stored.folder]
     by_scenario = defaultdict(list)
+    name_of = scenario_names(run.result for run in runs)
     for run in runs:
-        by_scenario[run.result.scenario].append(run)
-    scenarios = {name: KeptScenario.of(by_scenario[name]) for name in sorted(by_scenario)}
+        by_scenario[name_of(run.result)].append(run)
+    scenarios = {name: KeptScenario.of(by_scenario[name], name) for name in sorted(by_scenario)}
     named = [
         part for target in {run.result.target for run in runs} for part in column_of(target, "own").parts
     ]

@@ -23,7 +23,9 @@ class Run:
     def of(cls, result: Result, folder: Path) -> Self:
         started = result.started.astimezone(datetime.UTC)
         identity = (started.isoformat(), result.scenario, result.variant, result.target, result.machine.host)
-        return cls(hashlib.sha256(ascii(identity).encode()).hexdigest()[:16], result, folder, started)
+        # It may yet gain attempts, and must then get another page.
+        text = ascii(identity) + f" after {len(result.attempts)}" * result.unfinished
+        return cls(hashlib.sha256(text.encode()).hexdigest()[:16], result, folder, started)
 
     @property
     def page(self) -> str:

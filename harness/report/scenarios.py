@@ -27,6 +27,7 @@ _VERSION = re.compile(r"\d[\w.]*")
 @dataclass(frozen=True, eq=False)
 class KeptScenario:
     id: str
+    """With its folder, if another scenario in the report has the same id."""
     newest: Run
     """Its newest run. A runner that only skips it, perhaps from an old checkout, does not count."""
     emulator: str | None
@@ -35,14 +36,14 @@ class KeptScenario:
     """Empty if the result lacks the file."""
 
     @classmethod
-    def of(cls, runs: Sequence[Run]) -> Self:
+    def of(cls, runs: Sequence[Run], name: str = "") -> Self:
         ran = [run for run in runs if run.result.verdict != "skipped" and run.result.scenario_digest] or runs
         newest, text = ran[-1], ""
         with suppress(OSError):
             kept = read_kept(newest.folder, "scenario", newest.result.scenario, FILE_NAME)
             text = kept.decode(errors="replace")
         emulator = next((run.result.emulator for run in reversed(ran) if run.result.emulator), None)
-        return cls(newest.result.scenario, newest, emulator, text)
+        return cls(name or newest.result.scenario, newest, emulator, text)
 
     @property
     def title(self) -> str:

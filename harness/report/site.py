@@ -66,7 +66,9 @@ def _tables_by_scenario(matrix: Matrix) -> dict[str, list[Table]]:
 
 def _write_scenario(scenario: KeptScenario, tables: list[Table], matrix: Matrix, folder: SiteFolder) -> None:
     rows = [row for table in tables for row in table.rows]
-    searches = [search for search in reversed(matrix.searches) if search.scenario == scenario.id]
+    searches = [
+        search for search in reversed(matrix.searches) if search.scenario == scenario.newest.result.scenario
+    ]
     cells = [cell for row in rows for cell in row.cells.values()]
     key = key_of(
         design(),

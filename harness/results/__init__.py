@@ -1,4 +1,4 @@
-"""Results: one folder for each finished cell, written whole and never changed."""
+"""Results: one folder for each cell, which is whole at every moment."""
 
 from harness.results.model import Attempt, ImageFacts, LockFacts, ModelFacts, Result, StoredResult
 from harness.results.reading import read_results

@@ -55,6 +55,8 @@ class Result(_Facts):
     machine: MachineFacts
     harness: str
     scenario_digest: str | None = None
+    scenario_folder: str | None = None
+    """As seen from the folder that holds the results' folder. It tells apart scenarios with one id."""
     inputs_digest: str | None = None
     """Of the recipes' variables and flags, local and generated models, and which files are executable."""
     backend: str | None = None
@@ -76,11 +78,18 @@ class Result(_Facts):
     stand_ins: list[str] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)
     attempts: list[Attempt] = Field(default_factory=list)
+    unfinished: bool = False
+    """Whether an attempt that was due did not finish. The reason then says so."""
+    cache_checked: bool = False
+    """Whether the cache was searched for damage after each attempt that failed or was a surprise."""
 
     @property
     def deciding_number(self) -> int | None:
         """The number, from 1, of the attempt that gave the verdict."""
-        return deciding_attempt([attempt.verdict for attempt in self.attempts]) + 1 if self.attempts else None
+        verdicts = [attempt.verdict for attempt in self.attempts]
+        if self.verdict in verdicts:
+            return verdicts.index(self.verdict) + 1
+        return deciding_attempt(verdicts) + 1 if verdicts else None
 
     @property
     def deciding(self) -> Attempt | None:

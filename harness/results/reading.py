@@ -1,5 +1,6 @@
 """Read results from any number of folders. They merge by being copied, so any layout will do."""
 
+import datetime
 import io
 import json
 import math
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from harness.redaction import readable
 from harness.results.model import FILE_NAME, FORMAT, LOCK_NAME, Result, StoredResult
 
 _YEARS = range(2000, 3000)
@@ -25,18 +27,19 @@ class Reading:
 
 
 def read_results(roots: Iterable[Path]) -> Reading:
-    results = {}
+    results: dict[tuple[datetime.datetime, str, str, str, str], StoredResult] = {}
     left_out: list[str] = []
     for folder in (folder for root in roots for folder in _result_folders(str(root), left_out)):
         try:
             result = read_result(folder)
         except ValueError as error:
             left_out.append(f"{folder}: {error}")
-        else:  # The same result may have been copied into two of the folders.
-            results[result.started, result.scenario, result.variant, result.target, result.machine.host] = (
-                StoredResult(result, folder)
-            )
-    return Reading([results[key] for key in sorted(results)], list(dict.fromkeys(left_out)))
+            continue
+        # The same result may have been copied into two of the folders, once before its last attempt.
+        key = result.started, result.scenario, result.variant, result.target, result.machine.host
+        if key not in results or len(result.attempts) >= len(results[key].result.attempts):
+            results[key] = StoredResult(result, folder)
+    return Reading([results[key] for key in sorted(results)], list(dict.fromkeys(map(readable, left_out))))
 
 
 def read_result(folder: Path) -> Result:
@@ -81,19 +84,32 @@ def _impossible_key(result: Result) -> str | None:
 
 
 def _result_folders(folder: str, left_out: list[str]) -> Iterator[Path]:
-    if os.access(f"{folder}/{FILE_NAME}", os.F_OK):
-        yield Path(folder)
-        return
+    """A file that only has the name of a result's hides nothing below it."""
     try:
         with os.scandir(folder) as items:
-            is_folder = {item.name: item.is_dir(follow_symlinks=False) for item in items}
+            found = list(items)
     except FileNotFoundError:
         return
     except OSError as error:
         left_out.append(f"{folder}: it cannot be read ({error.strerror})")
         return
-    if is_folder.get("scenario") and ("attempts" in is_folder or LOCK_NAME in is_folder):
-        yield Path(folder)  # A result that has lost its result.json, which reading it will say.
+    inner = {item.name for item in found if item.is_dir(follow_symlinks=False)}
+    files = {item.name for item in found if item.is_file()}
+    parts = inner.intersection(("scenario", "attempts")) | files.intersection((FILE_NAME, LOCK_NAME))
+    if len(parts) > 1 and parts & inner and "cells" not in inner:
+        yield Path(folder)  # Also one that has lost its result.json, which reading it will say.
         return
-    for name in sorted(name for name in is_folder if is_folder[name] and not name.startswith(".")):
+    if FILE_NAME in files and not _is_stray(Path(folder), is_leaf=not inner):
+        yield Path(folder)
+    for name in sorted(name for name in inner if not name.startswith(".")):
         yield from _result_folders(f"{folder}/{name}", left_out)
+
+
+def _is_stray(folder: Path, *, is_leaf: bool) -> bool:
+    """Whether a result.json with no evidence beside it is something else, as the output of `--json` is."""
+    try:
+        with (folder / FILE_NAME).open("rb") as stream:
+            head = stream.read(4096)
+    except OSError:
+        return False
+    return b'"cells":' in head or not (is_leaf or b'"verdict":' in head)

@@ -9,6 +9,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationErro
 
 from harness.files import write_whole
 from harness.judge import Verdict
+from harness.redaction import readable
 
 _FOLDER = "searches"
 
@@ -70,11 +71,12 @@ def read_searches(roots: Iterable[Path]) -> tuple[list[Search], list[str]]:
         try:
             searches[path.name] = Search.model_validate_json(path.read_bytes())
         except (OSError, ValidationError):
-            left_out.append(f"{path}: it is damaged, or needs a newer release of repro")
+            left_out.append(readable(f"{path}: it is damaged, or needs a newer release of repro"))
     return sorted(searches.values(), key=lambda search: search.started), left_out
 
 
 def _search_files(root: Path) -> Iterable[Path]:
     for parent, folders, files in os.walk(root):
         folders[:] = [name for name in folders if name != "cells"]
-        yield from (Path(parent, name) for name in sorted(files) if name.endswith(".search.json"))
+        named = (Path(parent, name) for name in sorted(files) if name.endswith(".search.json"))
+        yield from filter(Path.is_file, named)

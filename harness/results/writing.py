@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +12,7 @@ from harness.environment import Lock
 from harness.errors import UsageError, explain_os_error
 from harness.evidence import Evidence
 from harness.evidence.storage import save_evidence
-from harness.files import owned_folder, remove_tree
+from harness.files import owned_folder, remove_tree, write_whole
 from harness.redaction import Redactor
 from harness.results.model import FILE_NAME, LOCK_NAME, Result, StoredResult, attempt_folder
 from harness.scenario.snapshot import snapshot_files
@@ -36,18 +36,24 @@ _OUR_WORDS = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass
 class Draft:
     """A result that is still being gathered. Everything in it has passed the redactor."""
 
     folder: Path
+    """Out of sight until `finish` is first called."""
     home: Path
     redactor: Redactor
+    stored: StoredResult | None = None
+    """What `finish` last gave."""
 
-    def add_scenario(self, scenario_id: str, snapshot: Path) -> list[str]:
+    def __post_init__(self) -> None:
+        self._staging = self.folder.parent
+
+    def add_scenario(self, scenario_id: str, snapshot: Path, left_out: Collection[Path] = ()) -> list[str]:
         """Keep the scenario as it runs, and give the names of the files that are too large to keep."""
         too_large = []
-        for file in snapshot_files(snapshot):
+        for file in (file for file in snapshot_files(snapshot) if file not in left_out):
             name = file.relative_to(snapshot)
             if file.stat().st_size > _LARGEST_KEPT_FILE:
                 too_large.append(str(name))
@@ -59,26 +65,44 @@ class Draft:
         return too_large
 
     def add_lock(self, lock: Lock, name: str = LOCK_NAME) -> None:
-        (self.folder / name).write_text(lock.text(), encoding="utf-8")
+        write_whole(self.folder / name, lock.text())
 
     def add_attempt(self, number: int, evidence: Evidence) -> None:
-        """Replaces what the attempt had."""
-        remove_tree(folder := attempt_folder(self.folder, number))
-        save_evidence(evidence, folder, self.redactor)
+        """Replaces what the attempt had. If it does not fit, it leaves its space for the result."""
+        self.drop_attempt(number)
+        gathered, folder = self._staging / "attempt", attempt_folder(self.folder, number)
+        try:
+            save_evidence(evidence, gathered, self.redactor)
+            if self.stored:
+                _flush_tree(gathered)
+            folder.parent.mkdir(exist_ok=True)
+            gathered.rename(folder)
+        finally:
+            remove_tree(gathered)
+
+    def drop_attempt(self, number: int) -> None:
+        remove_tree(attempt_folder(self.folder, number))
 
     def finish(self, result: Result) -> StoredResult:
+        """Bring the result into sight. A later call replaces its result.json, in one step."""
         masked = self.redactor.value(result.model_dump(mode="json"), keep=_OUR_WORDS)
         text = json.dumps(masked, indent=2, ensure_ascii=False)
-        (self.folder / FILE_NAME).write_text(text + "\n", encoding="utf-8")
-        for path in (*self.folder.rglob("*"), self.folder):
-            _flush(path)
-        # Only characters that CI artifact stores and every file system accept.
-        label = re.sub(
-            r"[^A-Za-z0-9.+-]+", "_", f"{result.scenario[:60]}_{result.variant[:30]}_{result.target[:80]}"
-        )
-        final = self.home / f"{result.started:%Y%m%dT%H%M%SZ}_{label.strip('_')}_{os.urandom(3).hex()}"
-        self.folder.rename(final)
-        return StoredResult(Result.model_validate_json(text), final)
+        (written := self._staging / FILE_NAME).write_text(text + "\n", encoding="utf-8")
+        _flush(written)
+        written.replace(self.folder / FILE_NAME)
+        if not self.stored:
+            _flush_tree(self.folder)
+            self.folder = self.folder.rename(self.home / _folder_name(result))
+        self.stored = StoredResult(Result.model_validate_json(text), self.folder)
+        return self.stored
+
+
+def _folder_name(result: Result) -> str:
+    """Only characters that CI artifact stores and every file system accept."""
+    label = re.sub(
+        r"[^A-Za-z0-9.+-]+", "_", f"{result.scenario[:60]}_{result.variant[:30]}_{result.target[:80]}"
+    )
+    return f"{result.started:%Y%m%dT%H%M%SZ}_{label.strip('_')}_{os.urandom(3).hex()}"
 
 
 @dataclass(frozen=True)
@@ -106,6 +130,11 @@ class ResultStore:
         with owned_folder(self._cells, ".draft-") as staging:
             (staging / "cell").mkdir()
             yield Draft(staging / "cell", self._cells, self.redactor)
+
+
+def _flush_tree(folder: Path) -> None:
+    for path in (*folder.rglob("*"), folder):
+        _flush(path)
 
 
 def _flush(path: Path) -> None:

@@ -27,7 +27,13 @@ class Cell:
     image: Literal["built", "official"] | None = None
     base_image: str | None = None
     confirm_surprise: bool = True
-    """Whether a cell of one attempt gets a second when the first is a surprise."""
+    """Whether a cell of one attempt gets a second when the first is a surprise. Not in a bisection."""
+    no_confirm: bool = False
+    """The user does without that second attempt."""
+
+    @property
+    def confirms(self) -> bool:
+        return self.confirm_surprise and not self.no_confirm
 
     @property
     def attempts_wanted(self) -> int:

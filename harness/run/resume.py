@@ -1,10 +1,15 @@
 """Find a stored result that running a cell again would only repeat."""
 
+import re
 from collections.abc import Iterable
 
 from harness.judge.verdicts import ABOUT_THE_ENGINE
 from harness.results import Result, StoredResult
 from harness.run.cell import Cell
+
+_SIGNS_OF_DAMAGE = re.compile(
+    "marshal data|EOFError|ImportError|ModuleNotFoundError|SyntaxError|FileNotFoundError|SafetensorError"
+)
 
 
 def _identity(result: Result) -> tuple[object, ...]:
@@ -19,7 +24,15 @@ def _identity(result: Result) -> tuple[object, ...]:
 def repeats(intended: Result, earlier: Result, base_image: str | None = None) -> bool:
     """Whether both are of the same scenario, environment and device, and on the base if one is asked for."""
     is_on_base = base_image is None or earlier.image is None or earlier.image.base == base_image
-    return is_on_base and _identity(intended) == _identity(earlier)
+    return is_on_base and _identity(intended) == _identity(earlier) and not _may_blame_the_cache(earlier)
+
+
+def _may_blame_the_cache(result: Result) -> bool:
+    """Older releases took a damaged cache for a failure of the engine."""
+    return not result.cache_checked and any(
+        _SIGNS_OF_DAMAGE.search(f"{attempt.reason} {attempt.sighting and attempt.sighting.text}")
+        for attempt in result.attempts
+    )
 
 
 class Earlier:
@@ -39,10 +52,13 @@ class Earlier:
     def find(self, intended: Result, attempts: int, cell: Cell | None = None) -> StoredResult | None:
         """`intended` says all that is known before the cell runs. With no `attempts`, it will not run."""
         stored = self._newest.get(_identity(intended))
-        if stored is None or stored.result.verdict == "error" or len(stored.result.attempts) < attempts:
+        if stored is None or stored.result.verdict == "error" or _may_blame_the_cache(stored.result):
+            return None
+        finished = sum(attempt.verdict != "error" for attempt in stored.result.attempts)
+        if finished < attempts:
             return None
         if cell and not repeats(intended, stored.result, cell.base_image):
             return None
-        if cell and cell.confirm_surprise and stored.result.surprise and len(stored.result.attempts) == 1:
-            return None  # A bisection's single run: a surprise takes two.
+        if cell and cell.confirms and stored.result.surprise and finished == 1:
+            return None  # A surprise takes two.
         return stored if attempts or stored.result.verdict == intended.verdict else None

@@ -2,21 +2,25 @@
 
 import datetime
 import time
+import traceback
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import harness
 from harness import emulator
+from harness.cache.store import Check
 from harness.environment import Lock
 from harness.errors import ReproError, SetupError, explain_os_error
 from harness.evidence import Evidence
 from harness.hardware import MachineFacts
 from harness.judge import Verdict, deciding_attempt, is_surprise, judge
+from harness.redaction import readable
 from harness.results import Attempt, LockFacts, ModelFacts, Result, ResultStore, StoredResult
 from harness.results.model import BASELINE_LOCK_NAME
+from harness.results.namesakes import folder_as_stored
 from harness.results.writing import Draft
 from harness.run.attempt import run_attempt
 from harness.run.bench import Bench
@@ -27,7 +31,14 @@ from harness.run.materials import Materials, snapshot_scenario
 from harness.run.placement import Placement, choose_backend, place
 from harness.run.resume import Earlier
 from harness.scenario import expectation
+from harness.scenario.private import describe_left_out, private_files, secrets_in
 from harness.scenario.snapshot import snapshot_digest
+
+_FRAMES_KEPT = 12
+
+
+class _DamagedCacheError(SetupError):
+    """What the cell ran on was damaged, and will be whole when it is next opened."""
 
 
 def run_cell(
@@ -37,23 +48,28 @@ def run_cell(
     *,
     earlier: Earlier | None = None,
     on_running: Callable[[], None] | None = None,
+    on_stored: Callable[[StoredResult], None] | None = None,
 ) -> StoredResult:
     """Run a cell and store its result. A failure on our side is the verdict `error`, never an exception.
 
     If `earlier` has a result that the cell would only repeat, that one is given instead.
-    `on_running` is called once the environment is built.
+    `on_running` is called once the environment is built. Before each attempt but the first, the result is
+    stored as it stands, so that nothing can lose it, and `on_stored` is called with it.
     """
-    run = _CellRun(cell, bench, earlier or Earlier(), on_running)
-    try:
-        with store.draft() as draft:
-            outcome = run.decide(draft, store.root)
-            return (
-                replace(outcome, reused=True) if isinstance(outcome, StoredResult) else draft.finish(outcome)
-            )
-    except OSError as error:
-        return StoredResult(
-            run.result("error", f"The result cannot be stored. {explain_os_error(error)}"), None
-        )
+    run = _CellRun(cell, bench, earlier or Earlier(), on_running, on_stored)
+    return run.store(store, lambda draft: run.decide(draft, store.root))
+
+
+def store_error(cell: Cell, bench: Bench, store: ResultStore, reason: str) -> StoredResult:
+    """Store the result of a cell whose process died before it could do so."""
+    run = _CellRun(cell, bench, Earlier(), None)
+
+    def give_up(draft: Draft) -> Result:
+        with ExitStack() as stack:
+            run.keep_scenario(draft, store.root, stack)
+        return run.result("error", reason)
+
+    return run.store(store, give_up)
 
 
 def intended_result(cell: Cell, bench: Bench, results: Path) -> Result:
@@ -71,28 +87,50 @@ def intended_result(cell: Cell, bench: Bench, results: Path) -> Result:
 
 class _CellRun:
     def __init__(
-        self, cell: Cell, bench: Bench, earlier: Earlier, on_running: Callable[[], None] | None
+        self,
+        cell: Cell,
+        bench: Bench,
+        earlier: Earlier,
+        on_running: Callable[[], None] | None,
+        on_stored: Callable[[StoredResult], None] | None = None,
     ) -> None:
         self.cell = cell
         self.bench = bench
         self.earlier = earlier
         self.on_running = on_running
+        self.on_stored = on_stored
         self.started = datetime.datetime.now(datetime.UTC)
         self.clock = time.monotonic()
         self.lock: Lock | None = None
         self.baseline: Side | None = None
         self.attempts: list[Attempt] = []
+        self.has_evidence = False
         self.stand_ins: set[str] = set()
         self.notes: list[str] = []
         self.facts: dict[str, Any] = {}  # Further fields of the result, as they become known.
 
+    def store(self, store: ResultStore, decide: Callable[[Draft], Result | StoredResult]) -> StoredResult:
+        draft = None
+        try:
+            self.facts["scenario_folder"] = folder_as_stored(self.cell.scenario.folder, store.root)
+            with store.draft() as draft:
+                outcome = decide(draft)
+                if isinstance(outcome, StoredResult):
+                    return replace(outcome, reused=True)
+                return draft.finish(outcome)
+        except Exception as error:
+            reason = f"The result cannot be stored. {self.explain(error)}"
+            if draft and draft.stored:
+                self.bench.progress.warn(f"{self.cell}: {reason} Its earlier attempts are kept.")
+                # What was lost may have overturned the verdict that is kept.
+                if self.result_so_far().verdict == draft.stored.result.verdict:
+                    return draft.stored
+            return StoredResult(self.result("error", reason), None)
+
     def decide(self, draft: Draft, results: Path) -> Result | StoredResult:
         try:
             with ExitStack() as stack:
-                snapshot = snapshot_scenario(self.cell.scenario, self.bench, results, stack)
-                self.facts["scenario_digest"] = snapshot_digest(snapshot)
-                if too_large := draft.add_scenario(self.cell.scenario.id, snapshot):
-                    self.notes.append(f"Too large to keep with the result: {', '.join(too_large)}.")
+                snapshot = self.keep_scenario(draft, results, stack)
                 if idle := self.reason_not_to_run(draft):
                     return self.earlier.find(idle, attempts=0) or idle
                 placement = self.place(draft)
@@ -100,21 +138,73 @@ class _CellRun:
                 self.facts["inputs_digest"] = inputs_digest(self.cell, placement.lock, recipes, snapshot)
                 if stored := self.stored_already():
                     return stored
-                # Models and sources come before the environment: they fail sooner, and cost less when they
-                # do.
+                self.run_on_sound_cache(draft, placement, snapshot)
+        except (Exception, SystemExit) as error:
+            reason = self.explain(error)
+            if not self.attempts and not self.has_evidence:
+                return self.result("error", reason)
+            if self.attempts_due():
+                self.attempts.append(Attempt(verdict="error", reason=reason, seconds=0))
+            else:
+                self.remark(f"After the last attempt: {reason}")
+        return self.result_so_far()
+
+    def explain(self, error: BaseException) -> str:
+        if isinstance(error, ReproError):
+            return str(error)
+        if isinstance(error, OSError):
+            return explain_os_error(error)
+        traceback.clear_frames(error.__traceback__)  # They may hold what has used up the memory.
+        self.notes.append("".join(traceback.format_exception(error, limit=-_FRAMES_KEPT, chain=False)))
+        if isinstance(error, MemoryError):
+            return (
+                "repro ran out of memory (MemoryError). Give it more, or have the steps send and print less."
+            )
+        summary = f"{type(error).__name__}: {error}"[:300]
+        return f"This is a fault in repro itself ({summary}). Please report it, with the result's notes."
+
+    def keep_scenario(self, draft: Draft, results: Path, stack: ExitStack) -> Path:
+        snapshot = snapshot_scenario(self.cell.scenario, self.bench, results, stack)
+        self.facts["scenario_digest"] = snapshot_digest(snapshot)
+        if private := private_files(snapshot):
+            draft.redactor = draft.redactor.knowing(secrets_in(private))
+            self.remark(describe_left_out(private, snapshot))
+        if too_large := draft.add_scenario(readable(self.cell.scenario.id), snapshot, private):
+            self.notes.append(f"Too large to keep with the result: {', '.join(too_large)}.")
+        return snapshot
+
+    def run_on_sound_cache(self, draft: Draft, placement: Placement, snapshot: Path) -> None:
+        """An attempt on a damaged cache does not count, and is made again after the repair."""
+        for is_last in (False, False, True):  # One repair may bring other damage to light.
+            try:
+                self.open_and_run(draft, placement, snapshot)
+            except _DamagedCacheError as damage:
+                if is_last:
+                    raise SetupError(
+                        f"The cache is damaged again after each repair: {damage}. "
+                        "See that its disk is not full, and that no step writes to the environment."
+                    ) from None
+                self.remark(f"The cache was damaged: {damage}. The cell runs again after its repair.")
+            else:
+                return
+
+    def open_and_run(self, draft: Draft, placement: Placement, snapshot: Path) -> None:
+        with ExitStack() as stack, self.bench.cache.watching() as find_damage:
+            try:
+                # Models and sources come first: they fail sooner, and cost less when they do.
                 materials = Materials(self.cell, placement.lock, snapshot, self.bench, stack)
                 side = Side(self.cell, materials, stack.enter_context(placement.open()))
                 if slowdown := self.cell.scenario.document.slowdown:
                     self.baseline = open_baseline(slowdown, side, placement, self.bench, stack)
                     draft.add_lock(self.baseline.materials.lock, BASELINE_LOCK_NAME)
-                self.run_attempts(draft, side)
-        except (ReproError, OSError) as error:
-            reason = explain_os_error(error) if isinstance(error, OSError) else str(error)
-            if not self.attempts:
-                return self.result("error", reason)
-            self.attempts.append(Attempt(verdict="error", reason=reason, seconds=0))
-        deciding = self.attempts[deciding_attempt([attempt.verdict for attempt in self.attempts])]
-        return self.result(deciding.verdict, deciding.reason)
+                self.describe(side)
+            except Exception as error:
+                if damage := find_damage():
+                    raise _DamagedCacheError(damage) from error
+                raise
+            if self.on_running and not self.baseline:  # A build beside it would be measured too.
+                self.on_running()
+            self.run_attempts(draft, side, find_damage)
 
     def stored_already(self) -> StoredResult | None:
         if not self.earlier.has_run(self.cell):
@@ -164,11 +254,11 @@ class _CellRun:
         return lock
 
     def remark(self, note: str | None) -> None:
-        if note:
+        if note and note not in self.notes:
             self.bench.progress.warn(note)
             self.notes.append(note)
 
-    def run_attempts(self, draft: Draft, side: Side) -> None:
+    def describe(self, side: Side) -> None:
         materials, runtime = side.materials, side.runtime
         self.facts |= {
             "models": {
@@ -180,34 +270,64 @@ class _CellRun:
             "isolated": runtime.weakness is None,
         }
         self.remark(runtime.weakness)
-        if self.on_running and not self.baseline:  # A build beside it would be measured too.
-            self.on_running()
-        total = self.cell.attempts_wanted
-        for number in range(1, total + 1):
-            self.attempt("Running the steps" + f", attempt {number} of {total}" * (total > 1), draft, side)
-        if (
-            total == 1
-            and self.cell.confirm_surprise
-            and is_surprise(self.attempts[0].verdict, self.expected())
-        ):
-            self.attempt(f"Running the steps again, as {self.attempts[0].verdict} is a surprise", draft, side)
 
-    def attempt(self, title: str, draft: Draft, side: Side) -> None:
+    def attempts_due(self) -> int:
+        wanted = self.cell.attempts_wanted
+        return (2 if self.needs_confirming() else wanted) - len(self.attempts)
+
+    def needs_confirming(self) -> bool:
+        if self.cell.attempts_wanted > 1 or not self.cell.confirms or not self.attempts:
+            return False
+        return is_surprise(self.attempts[0].verdict, self.expected())
+
+    def run_attempts(self, draft: Draft, side: Side, find_damage: Check) -> None:
+        total = self.cell.attempts_wanted
+        while self.attempts_due():
+            title = "Running the steps" + f", attempt {len(self.attempts) + 1} of {total}" * (total > 1)
+            if self.needs_confirming():
+                title = f"Running the steps again, as {self.attempts[0].verdict} is a surprise"
+            if self.attempts:
+                stored = draft.finish(self.result_so_far())
+                if self.on_stored:
+                    self.on_stored(stored)
+            with self.bench.progress.task(title):
+                attempt = self.attempt(draft, side)
+            is_in_doubt = attempt.verdict != "passed" or is_surprise(attempt.verdict, self.expected())
+            if is_in_doubt and (damage := find_damage()):
+                raise _DamagedCacheError(damage)
+            self.attempts.append(attempt)
+
+    def attempt(self, draft: Draft, side: Side) -> Attempt:
         seconds = []
 
         def keep(evidence: Evidence) -> None:
             draft.add_attempt(len(self.attempts) + 1, evidence)
+            self.has_evidence = True
             self.stand_ins.update(evidence.stand_ins)
             seconds.append(evidence.seconds)
 
-        with self.bench.progress.task(title):
-            if (slowdown := self.cell.scenario.document.slowdown) and self.baseline:
-                judgement = compare(slowdown, side, self.baseline, self.bench, keep)
-            else:
-                with run_attempt(self.cell, side.materials, side.runtime, self.bench) as evidence:
-                    judgement = judge(self.cell.scenario, evidence)
-                    keep(evidence)
-        self.attempts.append(Attempt(**dict(judgement), seconds=round(sum(seconds), 3)))
+        if (slowdown := self.cell.scenario.document.slowdown) and self.baseline:
+            judgement = compare(slowdown, side, self.baseline, self.bench, keep)
+        else:
+            with run_attempt(self.cell, side.materials, side.runtime, self.bench) as evidence:
+                keep(evidence)  # First, so that a fault in judging leaves the logs to look at.
+                judgement = judge(self.cell.scenario, evidence)
+        return Attempt(**dict(judgement), seconds=round(sum(seconds), 3))
+
+    def result_so_far(self) -> Result:
+        """A pass takes every attempt that was asked for, but stands if only its confirmation is lacking."""
+        attempts, wanted = self.attempts, self.cell.attempts_wanted
+        if self.needs_confirming() and (len(attempts) == 1 or attempts[1].verdict == "error"):
+            why = f"was an error. {attempts[1].reason}" if attempts[1:] else "did not finish."
+            reason = f"{_sentence(attempts[0].reason)} Not confirmed: the second attempt {why}"
+            return self.result(attempts[0].verdict, reason, unfinished=True)
+        deciding = attempts[deciding_attempt([attempt.verdict for attempt in attempts])]
+        if len(attempts) >= wanted:
+            return self.result(deciding.verdict, deciding.reason)
+        count = f"Only {sum(item.verdict != 'error' for item in attempts)} of {wanted} attempts finished"
+        if deciding.verdict == "passed":
+            return self.result("error", f"{count}, with no failure so far. Run again.", unfinished=True)
+        return self.result(deciding.verdict, f"{_sentence(deciding.reason)} {count}.", unfinished=True)
 
     def expected(self) -> Verdict | None:
         cell = self.cell
@@ -220,17 +340,20 @@ class _CellRun:
             return None
         return expectation.expected_verdict(cell.scenario, cell.variant, versions)
 
-    def result(self, verdict: Verdict, reason: str) -> Result:
+    def result(self, verdict: Verdict, reason: str, *, unfinished: bool = False) -> Result:
         cell, lock = self.cell, self.lock
-        expected = None if verdict == "not-applicable" else self.expected()
+        expected = None
+        # The fault that is being told may lie in the expectation itself.
+        with suppress(*[Exception] * (verdict == "error")):
+            expected = None if verdict == "not-applicable" else self.expected()
         return Result(
-            scenario=cell.scenario.id,
+            scenario=readable(cell.scenario.id),
             variant=cell.variant,
             target=str(cell.target),
             verdict=verdict,
             expected=expected,
             surprise=is_surprise(verdict, expected),
-            reason=reason,
+            reason=readable(reason),
             emulated=cell.hardware.emulated,
             seconds=round(time.monotonic() - self.clock, 3),
             started=self.started,
@@ -245,7 +368,13 @@ class _CellRun:
             profile=cell.hardware.emulated_profile,
             withheld=lock.withheld.describe() if lock else [],
             stand_ins=sorted(self.stand_ins),
-            notes=self.notes,
+            notes=[*map(readable, self.notes)],
             attempts=self.attempts,
+            unfinished=unfinished,
+            cache_checked=True,
             **self.facts,
         )
+
+
+def _sentence(text: str) -> str:
+    return text if text.endswith(".") else f"{text}."

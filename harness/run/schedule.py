@@ -7,7 +7,6 @@ from collections.abc import Generator, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from harness.errors import ReproError
 from harness.results import ResultStore, StoredResult
 from harness.run.bench import Bench
 from harness.run.cell import Cell
@@ -56,6 +55,8 @@ class _Schedule:
         self._waiting = run_order(cells)[::-1]
         self._ahead = LookAhead(bench, earlier)
         self._lock = threading.Lock()
+        self._unfinished: dict[int, StoredResult] = {}
+        """What is stored so far of the cells that are in a later attempt."""
         self._finished: queue.SimpleQueue[tuple[int, StoredResult] | BaseException] = queue.SimpleQueue()
 
     def run(self, workers: int) -> Finishing:
@@ -69,13 +70,23 @@ class _Schedule:
                 finished = self._finished.get()
                 if isinstance(finished, BaseException):
                     raise finished
+                self._unfinished.pop(finished[0], None)
                 yield finished
-        except BaseException:
+        except BaseException as error:
             self._bench.clock.cancel()
             deadline = self._bench.clock.now() + _CLEAN_UP_PATIENCE
             for thread in filter(threading.Thread.is_alive, threads):
                 thread.join(max(0, deadline - self._bench.clock.now()))
+            if not isinstance(error, GeneratorExit):
+                yield from self._stored_meanwhile().items()
             raise
+
+    def _stored_meanwhile(self) -> dict[int, StoredResult]:
+        stored = dict(self._unfinished)
+        while not self._finished.empty():
+            if not isinstance(finished := self._finished.get(), BaseException):
+                stored[finished[0]] = finished[1]
+        return stored
 
     def _work(self) -> None:
         try:
@@ -86,7 +97,12 @@ class _Schedule:
                 look_ahead = partial(self._look_ahead, cell)
                 with self._bench.progress.cell(f"{number}/{len(self._cells)}", f"{cell}, on {cell.hardware}"):
                     stored = run_cell(
-                        cell, self._bench, self._store, earlier=self._earlier, on_running=look_ahead
+                        cell,
+                        self._bench,
+                        self._store,
+                        earlier=self._earlier,
+                        on_running=look_ahead,
+                        on_stored=partial(self._unfinished.__setitem__, index),
                     )
                 self._finished.put((index, stored))
         except BaseException as error:
@@ -124,10 +140,13 @@ class LookAhead:
         self._begun.add(environment_of(running))
         if measures_speed(running.scenario):
             return  # Our own load must not cross its threshold.
-        cell = next(filter(self._may_need_environment, coming), None)
+        cell = None
+        with suppress(Exception):  # Another cell's fault is not the running one's.
+            cell = next(filter(self._may_need_environment, coming), None)
         if cell and environment_of(cell) not in self._begun:
             self._begun.add(environment_of(cell))
-            threading.Thread(target=self._prepare, args=[cell], daemon=True).start()
+            with suppress(RuntimeError):  # There is no memory for another thread.
+                threading.Thread(target=self._prepare, args=[cell], daemon=True).start()
 
     def _may_need_environment(self, cell: Cell) -> bool:
         if cell.ruled_out or cell.target.follows_latest or self._earlier.has_run(cell):
@@ -141,7 +160,7 @@ class LookAhead:
     def _prepare(self, cell: Cell) -> None:
         """What fails here fails again, and is told, in the cell's own turn."""
         bench = self._bench
-        with bench.progress.cell("next", None), suppress(ReproError, OSError, KeyboardInterrupt):
+        with bench.progress.cell("next", None), suppress(Exception, KeyboardInterrupt):
             placement = place(cell, bench)
             applies = why_not_applicable(cell.scenario, placement.lock.versions) is None
             if applies and bench.cache.budget.has_room_for(placement.lock.sizes):

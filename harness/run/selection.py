@@ -2,7 +2,7 @@
 
 import datetime
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from harness.environment.request import name_of
-from harness.errors import SetupError, UsageError, suggest
+from harness.errors import UsageError, suggest
 from harness.run.bench import Bench
 from harness.run.cell import Cell
 from harness.scenario import Scenario
@@ -29,6 +29,7 @@ class Selection:
     image: Literal["built", "official"] | None = None
     base_image: str | None = None
     shard: tuple[int, int] = (1, 1)
+    no_confirm: bool = False
 
     def __post_init__(self) -> None:
         if self.backend == "venv" and (self.image or self.base_image):
@@ -47,13 +48,16 @@ def select_cells(scenarios: Sequence[Scenario], selection: Selection, bench: Ben
             cell = Cell(scenario, variant, target, selection.as_of, selection.attempts, ruled_out)
             listed.append(
                 replace(
-                    cell, backend=selection.backend, image=selection.image, base_image=selection.base_image
+                    cell,
+                    backend=selection.backend,
+                    image=selection.image,
+                    base_image=selection.base_image,
+                    no_confirm=selection.no_confirm,
                 )
             )
     cells: dict[tuple[object, ...], Cell] = {}
     for cell in take_shard(listed, *selection.shard):
-        with suppress(SetupError):  # An index out of reach is the cell's own error, when it runs.
-            cell = check_releases(cell, bench, from_file=cell.target not in selection.at)
+        cell = check_before_run(cell, bench, from_file=cell.target not in selection.at)
         cells.setdefault((cell.scenario.folder, cell.target, cell.as_of), cell)
     return list(cells.values())
 
@@ -66,6 +70,16 @@ def take_shard(cells: Sequence[Cell], number: int, total: int) -> list[Cell]:
     order = sorted(range(len(cells)), key=lambda index: (str(cells[index].target), cells[index].scenario.id))
     part = order[(number - 1) * len(cells) // total : number * len(cells) // total]
     return [cells[index] for index in sorted(part)]
+
+
+def check_before_run(cell: Cell, bench: Bench, *, from_file: bool) -> Cell:
+    """Only bad input is raised. An index out of reach, or any fault, is the cell's own error when it runs."""
+    try:
+        return check_releases(cell, bench, from_file=from_file)
+    except UsageError:
+        raise
+    except Exception:
+        return cell
 
 
 def check_releases(cell: Cell, bench: Bench, *, from_file: bool = True) -> Cell:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.catalog import passed_over
 from harness.errors import UsageError
 from harness.scenario import find_folders, load_scenario
 from harness.scenario.snapshot import snapshot_digest, snapshot_files, take_snapshot
@@ -59,3 +60,27 @@ def test_a_snapshot_follows_links_and_leaves_out_results_and_clutter(tmp_path):
     (copy / "shared.py").write_text("changed")
     assert snapshot_digest(copy) != before
     assert (tmp_path / "shared.py").read_text() != "changed"
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["Scenario.toml", "scenario.TOML", "scenario.toml.txt", "scenarios.toml", "senario.toml", "bug.toml"],
+)
+@pytest.mark.parametrize("selectors", [["scenarios"], ["scenarios/900-first"], ["900"]], ids=str)
+def test_a_misnamed_file_is_refused_with_the_right_name(name, selectors):
+    Path("scenarios/900-first/scenario.toml").rename(f"scenarios/900-first/{name}")
+    with pytest.raises(UsageError, match=f"{name}: .* exactly scenario.toml"):
+        list(map(load_scenario, find_folders(selectors)))
+
+
+@pytest.mark.parametrize("name", ["scenario.toml.disabled", "scenario.py", "scenarios.md", "notes.txt"])
+def test_a_file_that_is_set_aside_or_something_else_makes_no_scenario(name):
+    Path("scenarios/900-first/scenario.toml").rename(f"scenarios/900-first/{name}")
+    assert [folder.name for folder in find_folders(["scenarios"])] == ["901-second", "901-twin"]
+
+
+def test_scenarios_too_high_or_too_deep_are_named():
+    Path("scenarios/900-first/scenario.toml").rename("scenarios/loose.toml")
+    Path("scenarios/901-twin").rename("scenarios/900-first/deep")
+    too_deep, too_high = passed_over(["scenarios"], find_folders(["scenarios"]))
+    assert ("scenarios/900-first" in too_deep, "loose.toml" in too_high) == (True, True)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +18,15 @@ from harness.backends.docker.contents import Contents, read_contents
 from harness.backends.docker.engine import Engine
 from harness.backends.docker.host_files import certificates, with_link_targets, write_accounts
 from harness.backends.docker.request import Host, calling_user, container_request
+from harness.cache.bytecode import BytecodeCheck
 from harness.environment import Lock
 from harness.environment.lock import LockedPackage
 from harness.environment.recipes import Device
+from harness.files import owned_folder
 from harness.hardware import Device as RealDevice
 from harness.hardware.memory import usable_memory
+
+_PYTHON_PATIENCE = 300
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,17 @@ class DockerRuntime:
         ):
             yield driver
 
+    def run_python(self, cache: Path, arguments: Sequence[str]) -> str:
+        """Run the image's Python with the cache in sight, and give what it printed."""
+        with owned_folder(cache / "work", "python-") as folder:
+            host = Host(calling_user(rootless=self.engine.is_rootless), usable_memory() // 2)
+            job = Job(folder, folder, read_only=[cache])
+            request = container_request(self.image.id, self.contents.python, job, (), host)
+            request |= {"entrypoint": [self.contents.python], "command": list(arguments)}
+            with run_container(self.engine, request) as container:
+                container.wait(_PYTHON_PATIENCE)
+        return container.output()
+
 
 @dataclass(frozen=True)
 class DockerBackend:
@@ -83,11 +98,13 @@ class DockerBackend:
         base = self.base(base_name)
         with self.builder.open(lock, device, base) as (name, folder):
             image = self.engine.fetch_image(name, self.builder.progress)
-            (folder / "bytecode").mkdir(exist_ok=True)
+            (bytecode := folder / "bytecode").mkdir(exist_ok=True)
             facts = ImageFacts(name=name, id=image["Id"], base=base.name, base_id=_digest_or_id(base.image))
-            yield DockerRuntime(
-                self.engine, facts, self._contents(image, device == "ascend"), folder / "bytecode"
-            )
+            runtime = DockerRuntime(self.engine, facts, self._contents(image, device == "ascend"), bytecode)
+            cache = self.builder.cache
+            run_python = partial(runtime.run_python, cache.root)
+            cache.add_check(BytecodeCheck(bytecode, run_python, cache.root / "work"))
+            yield runtime
 
     def official_runtime(self, official: Base) -> DockerRuntime:
         name, image = official.name, official.image

@@ -152,7 +152,8 @@ class Clones:
         url = checkout.as_uri() if checkout else origin.public_url
         with self._lock:
             if url not in self._open:
-                entry = self._cache.entry("sources", f"git-{digest_value(url)}", _initialise, label=url)
+                key = f"git-{digest_value(url)}"  # A clone changes with use, and git checks its own files.
+                entry = self._cache.entry("sources", key, _initialise, label=url, find_damage=lambda _: [])
                 folder = self._held.enter_context(entry) / "clone.git"
                 self._open[url] = Clone(folder, origin, checkout, self._progress)
             return self._open[url]

@@ -1,0 +1,38 @@
+"""Gather the commands."""
+
+from typing import Annotated
+
+import typer
+
+import harness
+from harness.cli import bisect, catalog, diff, intake, lock, machine, one_cell, report, run
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command("run")(run.run)
+app.command("report")(report.report)
+app.command("bisect")(bisect.bisect)
+app.command("diff")(diff.diff)
+app.command("import")(intake.import_report)
+app.command("list")(catalog.list_scenarios)
+app.command("check")(catalog.check)
+app.command("schema")(catalog.schema)
+app.command("lock")(lock.lock)
+app.command("doctor")(machine.doctor)
+app.command("gc")(machine.gc)
+app.command("shell")(one_cell.shell)
+app.command("export")(one_cell.export)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"repro {harness.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version)
+    ] = False,
+) -> None:
+    """Rerun bug reports of vLLM, SGLang and vllm-ascend on pinned releases."""
