@@ -3,8 +3,9 @@
 import itertools
 import json
 import shutil
+import sys
 from contextlib import ExitStack
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
@@ -14,18 +15,22 @@ from harness.environment.images import foundation_template
 from harness.environment.lock import LockedPackage
 from harness.environment.startup import STARTUP_FILE, STARTUP_LINES, build_variables
 from harness.errors import UsageError
+from harness.export.carried import carry_judge
 from harness.export.readme import OutsideModel, write_readme
+from harness.export.replay import CELL_FILE, INSIDE, ExportedCell
 from harness.export.script import write_script
 from harness.files import owned_folder
 from harness.models.store import is_generated, local_folder
 from harness.run.bench import Bench
 from harness.run.cell import Cell
 from harness.run.materials import open_source, plan_cell, snapshot_scenario
-from harness.run.variables import QUIET, emulator_variables, visibility
+from harness.run.variables import driver_steps
 from harness.scenario.expectation import expected_verdict, why_not_applicable
+from harness.scenario.private import leave_out_private, private_files, secrets_in
+from harness.scenario.snapshot import snapshot_files
 
-_INSIDE = PurePosixPath("/repro")
-_RUNTIME, _TOOLKIT, _LOGS = Path(_INSIDE, "emulator"), Path(_INSIDE, "toolkit"), Path("/tmp")
+_RUNTIME, _TOOLKIT, _LOGS = INSIDE / "emulator", INSIDE / "toolkit", Path("/tmp")
+_LARGEST_MASKED_FILE = 16_000_000
 
 
 def export_cell(cell: Cell, bench: Bench, out: Path, results: Path) -> None:
@@ -39,12 +44,7 @@ def export_cell(cell: Cell, bench: Bench, out: Path, results: Path) -> None:
     with ExitStack() as stack:
         snapshot = snapshot_scenario(cell.scenario, bench, results, stack)
         folder = stack.enter_context(owned_folder(out.parent, ".export-")) / "folder"
-        # A link leads to a local model, which is mounted instead.
-        shutil.copytree(
-            snapshot,
-            folder / "scenario",
-            ignore=lambda at, names: [name for name in names if Path(at, name).is_symlink()],
-        )
+        shutil.copytree(snapshot, folder / "scenario", symlinks=True)
         _Export(cell, bench, folder, stack).write()
         folder.rename(out)
 
@@ -55,6 +55,7 @@ class _Export:
         self.bench = bench
         self.folder = folder
         self.stack = stack
+        self.redactor = bench.redactor.knowing(secrets_in(private_files(folder / "scenario")))
         official = bench.images.official(cell.target, cell.device, None)
         self.official = official[0] if official else None
         self.no_lock = official[1].no_lock if official else None
@@ -68,32 +69,76 @@ class _Export:
         cell, versions = self.cell, self.lock.versions
         if outside := why_not_applicable(cell.scenario, versions):
             raise UsageError(f"{cell}: {outside} Pass another --at.")
+        links, copy = self.take_out_links(), self.folder / "scenario"
+        private = [str(file.relative_to(copy)) for file in private_files(copy)]
+        if left_out := leave_out_private(copy):
+            self.bench.progress.warn(left_out)
+        for file in snapshot_files(copy):
+            self.mask(file)
         paths, outside_models = self.add_models()
-        plan = plan_cell(cell, self.lock, self.bench.recipes, paths, self.add_source, itertools.count(8000))
-        variables = {**QUIET, **visibility(cell.hardware, range(cell.hardware.count))}
-        variables |= {} if cell.environment.network else {"HF_HUB_OFFLINE": "1"}
-        variables |= self.bench.recipes.variables(versions, cell.device)
+        withheld = () if self.no_lock else self.bench.lock_request(cell).leave_out
+        ports = itertools.count(8000)
+        plan = plan_cell(cell, self.lock, self.bench.recipes, paths, self.add_source, ports, withheld)
+        driver_steps(plan, {}, cell.hardware, range(cell.hardware.count))  # Raises what the script would.
+        named = [*paths.values(), *(self.add_source(path.name) for path in self.folder.glob("sources/*"))]
         if cell.hardware.emulated:
             for source, inside in ((emulator.RUNTIME, _RUNTIME), (emulator.toolkit(), _TOOLKIT)):
                 shutil.copytree(
                     source, self.folder / inside.name, ignore=shutil.ignore_patterns("__pycache__")
                 )
-            variables |= emulator_variables(cell.hardware, _LOGS, _RUNTIME, _TOOLKIT)
+        carry_judge(self.folder / "judge")
+        expected = expected_verdict(cell.scenario, cell.variant, versions)
+        exported = ExportedCell(
+            plan=plan.model_copy(update={"steps": []}),
+            hardware=cell.hardware,
+            network=bool(cell.environment.network),
+            expected=expected,
+            folders=[str(Path(path).relative_to(INSIDE)) for path in named],
+            links=links,
+            private=private,
+            startup_file=None if self.no_lock else STARTUP_FILE,
+            python=f"{sys.version_info.major}.{sys.version_info.minor}",
+        )
+        variables = self.bench.recipes.variables(versions, cell.device)
         texts = {
             "Dockerfile": self.dockerfile(),
-            "reproduce.py": write_script(plan, cell.scenario.document.symptom, cell.hardware, variables),
-            "README.md": write_readme(
-                cell, expected_verdict(cell.scenario, cell.variant, versions), outside_models
-            ),
+            "reproduce.py": write_script(plan, variables, cell.attempts_wanted),
+            "README.md": write_readme(cell, expected, outside_models, left_out),
+            CELL_FILE: exported.model_dump_json(indent=2),
         }
         if not self.no_lock:
             texts |= {"requirements.txt": self.requirements(), STARTUP_FILE: STARTUP_LINES}
         for name, text in texts.items():
-            (self.folder / name).write_text(masked := self.bench.redactor.text(text), encoding="utf-8")
-            if masked != text:
-                self.bench.progress.warn(
-                    f"What looks like a credential is masked with * in {name}. Put back what the steps need."
-                )
+            (self.folder / name).write_text(text, encoding="utf-8", errors="replace")
+            self.mask(self.folder / name)
+        if slowdown := cell.scenario.document.slowdown:
+            self.bench.progress.warn(
+                "The folder holds one release, so it prints the slowdown's measure and cannot judge it. "
+                f"Export the baseline too, with --at '{slowdown.baseline}'."
+            )
+
+    def take_out_links(self) -> dict[str, str]:
+        """A link leads to a local model, which is mounted instead. Give those of this cell, by their path."""
+        scenario, copy = self.cell.scenario, self.folder / "scenario"
+        models = scenario.variants[self.cell.variant].all_models
+        names = {(scenario.folder / source).resolve(): name for name, source in models.items()}
+        links = {}
+        for link in [path for path in copy.rglob("*") if path.is_symlink()]:
+            if name := names.get(link.resolve()):
+                links[str(link.relative_to(copy))] = f"models/{name}"
+            link.unlink()
+        return links
+
+    def mask(self, file: Path) -> None:
+        """Only in text: in other files, stars would be damage."""
+        if file.stat().st_size > _LARGEST_MASKED_FILE or b"\0" in (data := file.read_bytes()):
+            return
+        if (masked := self.redactor.raw(data)) != data:
+            file.write_bytes(masked)
+            self.bench.progress.warn(
+                f"What looks like a credential is masked with * in {file.relative_to(self.folder)}. "
+                "Put back what the steps need."
+            )
 
     def add_models(self) -> tuple[dict[str, str], dict[str, OutsideModel]]:
         """Generated models are small, and travel in the folder."""
@@ -101,17 +146,17 @@ class _Export:
         scenario = self.cell.scenario
         variant = scenario.variants[self.cell.variant]
         for name, source in variant.all_models.items():
-            paths[name] = str(_INSIDE / "models" / name)
+            paths[name] = str(INSIDE / "models" / name)
             if is_generated(source):
                 opened = self.bench.models.open(source, scenario.folder, variant.said_by(name))
                 model = self.stack.enter_context(opened)
                 shutil.copytree(model.path, self.folder / "models" / name)
             else:
                 local = local_folder(source, scenario.folder)
-                outside[paths[name]] = OutsideModel(str(local or source), is_local=local is not None)
+                outside[paths[name]] = OutsideModel(local.name if local else source, is_local=bool(local))
                 if local:
                     self.bench.progress.warn(
-                        f"The model {local} is not copied. Send it too, and mend its path in README.md."
+                        f"The model {local} is not copied. Send it too, to lie beside the folder."
                     )
         return paths, outside
 
@@ -119,7 +164,7 @@ class _Export:
         copy = self.folder / "sources" / canonicalize_name(name)
         if not copy.exists():
             shutil.copytree(open_source(name, self.lock, self.bench, self.stack), copy, symlinks=True)
-        return str(_INSIDE / copy.relative_to(self.folder))
+        return str(INSIDE / copy.relative_to(self.folder))
 
     def requirements(self) -> str:
         """The lock, with what is built from sources/ and what is withheld as comments."""

@@ -14,6 +14,27 @@ _EXPECTATIONS = {
     "passed": "This release is not expected to have the bug.",
     "other-failure": "This release is expected to fail, but not with this bug.",
 }
+_SLOWDOWN = """\
+A slowdown is judged against its baseline, and this folder holds one release. After a healthy run, the script
+prints the measure and ends with `error`. Compare the number with that of an export of the baseline.
+
+"""
+_VERDICTS = """\
+The script prints every log and answer, and then its verdict and the reason.
+
+| Exit code | Verdict | Meaning |
+|---|---|---|
+| 0 | `passed` | Every step ran, and what a healthy release does holds |
+| 1 | `reproduced` | The bug's symptom holds |
+| 2 | `other-failure` | The engine failed, but not with this bug |
+| 3 | `error` | Something other than the engine failed. This says nothing about the bug |
+
+## Without Docker
+
+Activate an environment that has the engine, and run `python reproduce.py`. Models go under models/.
+judge/ holds the code that runs and judges the steps, and its libraries. The engine sees none of it.
+If those libraries do not fit your Python, `python reproduce.py --prepare` fetches others into judge/.
+"""
 
 
 @dataclass(frozen=True)
@@ -21,11 +42,14 @@ class OutsideModel:
     """A model that is not in the folder."""
 
     source: str
+    """Its name on the Hub, or that of its local folder."""
     is_local: bool
 
 
-def write_readme(cell: Cell, expected: Expected, models: Mapping[str, OutsideModel]) -> str:
-    """`models` are by their path within the container."""
+def write_readme(
+    cell: Cell, expected: Expected, models: Mapping[str, OutsideModel], left_out: str | None
+) -> str:
+    """`models` are by their path within the container. `left_out` tells of files that are not there."""
     document = cell.scenario.document
     symptom = document.symptom
     signs = {"exception": symptom.exception, "message": symptom.message, "function": symptom.function}
@@ -46,8 +70,9 @@ def write_readme(cell: Cell, expected: Expected, models: Mapping[str, OutsideMod
         )
         + emulation * cell.hardware.emulated
         + "## Run\n\n"
+        + (_block("text", [left_out]) if left_out else "")
         + _block("sh", list(_commands(cell, models)))
-        + "The steps are at the end of reproduce.py.\n\n"
+        + "The steps are in reproduce.py, and the checks in scenario/scenario.toml.\n\n"
         + f"## What to expect\n\n{_EXPECTATIONS[expected]} Where the bug is, this holds:\n\n"
         + _block(
             "text",
@@ -56,9 +81,8 @@ def write_readme(cell: Cell, expected: Expected, models: Mapping[str, OutsideMod
         )
         + "On a healthy release, this holds instead:\n\n"
         + _block("text", [condition.source for condition in document.success.when])
-        + "The script prints every log and answer. It exits with 1 if it finds the traceback or the log "
-        "line, with 2 if a step fails without it, and otherwise with 0. "
-        "The conditions on answers are left to you.\n"
+        + _SLOWDOWN * bool(document.slowdown)
+        + _VERDICTS
     )
 
 
@@ -83,7 +107,7 @@ def _commands(cell: Cell, models: Mapping[str, OutsideModel]) -> Iterator[str]:
         command = f" bash -c {shlex.quote(setup + 'python /repro/reproduce.py')}"
     for inside, model in models.items():
         if model.is_local:
-            words.append(shlex.quote(f"--volume={model.source}:{inside}:ro"))
+            words.append('--volume="$PWD"' + shlex.quote(f"/../{model.source}:{inside}:ro"))
         else:
             repo, _, revision = model.source.partition("@")
             folder = f"../{repo.replace('/', '--')}"

@@ -17,5 +17,7 @@ RUN {{ package.command }}
 COPY {{ bindings }} {{ prefix }}/lib/python{{ python }}/site-packages/{{ bindings }}
 {% endif %}
 COPY . ./
+# This fetches nothing, unless the judge's libraries do not fit this Python. It writes only to judge/.
+RUN ["python", "/repro/reproduce.py", "--prepare"]
 WORKDIR /repro/scenario
 CMD ["python", "/repro/reproduce.py"]

@@ -35,7 +35,31 @@ def test_an_exported_folder_agrees_with_the_harness(project, base, api, fault, c
     exit_code, output = run_exported(project, base, api, folder)
 
     assert exit_code == code, output
-    assert ("The symptom shows in the logs." in output) == (project.run(folder).verdicts == ["reproduced"])
+    assert f"== {project.run(folder).cell['verdict']}: " in output
+    assert "not the folder's image" not in output
+
+
+def test_the_judge_and_the_environment_under_test_see_nothing_of_each_other(project, base, api):
+    project.index.publish("pydantic==0.1")
+    look = (
+        "import importlib.util as u, pydantic; assert pydantic.VERSION == '0.1' and not u.find_spec('jinja2')"
+    )
+    text = script_scenario(f'python -c "{look}"', table("versions", reported="pydantic==0.1"))
+
+    exit_code, output = run_exported(project, base, api, project.scenario("apart", text))
+
+    assert exit_code == 0, output
+
+
+def test_a_release_with_no_lock_is_judged_in_its_official_image(project, base, api):
+    project.index.publish("sglang==0.4.5")
+    parts = table("versions", reported="sglang==0.4.5"), table("variants.one", hardware={"kind": "cuda"})
+    folder = project.scenario("official", script_scenario("echo BUG", *parts))
+
+    exit_code, output = run_exported(project, base, api, folder)
+
+    assert (exit_code, "== reproduced: " in output) == (1, True), output
+    assert not (project.folder / "out/requirements.txt").exists()
 
 
 def test_an_emulated_cell_has_the_same_files_and_programs_in_an_image_and_in_an_export(project, base, api):

@@ -4,10 +4,9 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
-import pytest
-
+from tests.support import REPOSITORY
+from tests.support.exported import run_script
 from tests.support.machine import processes_with
 from tests.support.project import PATIENCE
 from tests.support.scenarios import (
@@ -80,13 +79,8 @@ def test_a_shell_on_a_terminal_takes_ctrl_c_and_leaves_nothing_behind(project):
 
 
 def run_exported(project, text):
-    folder = project.scenario("one", text)
-    assert project.repro("export", folder, "--out=out").code == 0
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    script = [sys.executable, "-I", "../reproduce.py"]
-    return subprocess.run(
-        script, cwd=project.folder / "out/scenario", env={"PATH": path}, capture_output=True, text=True
-    )
+    assert project.repro("export", project.scenario("one", text), "--out=out").code == 0
+    return run_script(project.folder / "out")
 
 
 def test_users_text_stays_text_in_an_export(project):
@@ -97,16 +91,6 @@ def test_users_text_stays_text_in_an_export(project):
 
     assert (done.returncode, f"script | {nasty}\n" in done.stdout) == (0, True)
     assert "````text\n```\n" in (project.folder / "out/README.md").read_text()
-
-
-@pytest.mark.parametrize(
-    ("raised", "code"), [("AttributeError('no config')", 1), ("AttributeError('other')", 2)]
-)
-def test_an_exported_script_tells_the_symptom_from_another_failure(project, raised, code):
-    symptom = table("symptom", exception="AttributeError", message="no config", function="<module>")
-    text = scenario_text(step(run=f'python -c "raise {raised}"'), symptom, success("true"))
-
-    assert run_exported(project, text).returncode == code
 
 
 def test_an_export_of_a_real_variant_says_how_to_pass_devices_and_model(project):
@@ -120,6 +104,7 @@ def test_an_export_of_a_real_variant_says_how_to_pass_devices_and_model(project)
     assert sorted(path.name for path in out.iterdir()) == [
         "Dockerfile",
         "README.md",
+        "judge",
         "repro_matrix.pth",
         "reproduce.py",
         "requirements.txt",
@@ -142,7 +127,7 @@ def test_an_export_never_overwrites(project):
 def test_an_exported_script_leaves_measures_and_stops_as_the_steps_do(project):
     text = scenario_text(
         serve("trickle", port=8731),
-        chat(background=True, leave_after=0.5),
+        chat(leave_after=0.2),
         step(id="size", memory="server"),
         step(stop="server"),
         serve(id="second", port=8731),
@@ -166,11 +151,42 @@ def test_gc_leaves_a_folder_named_packages_that_is_not_ours(project):
     assert (project.cache / "packages/thesis.txt").read_text() == "mine"
 
 
-def test_an_export_says_what_it_masked_and_what_it_left_behind(project, tmp_path):
+def test_an_export_holds_no_credential_and_no_path_of_this_machine(project, tmp_path):
     (model := tmp_path / "weights").mkdir()
-    text = script_scenario("echo redis://user:word@127.0.0.1/", table("variants.one", model=str(model)))
+    project.variables["HF_TOKEN"] = "hf_not_a_real_one"
+    text = script_scenario(
+        "echo redis://user:pw4x@127.0.0.1/", table("variants.one", model="../../../weights")
+    )
+    files = {"start.sh": "TOKEN=hf_not_a_real_one x some_other_secret", ".env": "KEY=some_other_secret"}
 
-    warnings = " ".join(project.repro("export", project.scenario("one", text)).err.split())
+    warnings = " ".join(project.repro("export", project.scenario("one", text, files)).err.split())
 
-    assert "masked with * in reproduce.py" in warnings
-    assert "is not copied" in warnings
+    assert all(words in warnings for words in ("masked with * in reproduce.py", "is not copied", ".env"))
+    paths = map(str, (model.parent, REPOSITORY, sys.prefix))
+    private = [*map(str.encode, ["user:pw4x", "hf_not_a_real_one", "some_other_secret", *paths])]
+    written = [path for path in (project.folder / "reproduce-one").rglob("*") if path.is_file()]
+    assert [path for path in written if any(map(path.read_bytes().__contains__, private))] == []
+
+
+def test_a_step_that_misses_a_file_with_credentials_gives_no_verdict(project):
+    folder = project.scenario("one", script_scenario(". ./.env"), {".env": "KEY=some_secret"})
+    assert project.repro("export", folder, "--out=out").code == 0
+
+    done = run_script(project.folder / "out")
+
+    assert (done.returncode, "The steps name .env" in done.stdout) == (3, True)
+
+
+def test_an_export_finds_its_models_wherever_it_is_and_never_blames_the_engine_for_a_missing_one(project):
+    text = script_scenario(
+        "cat {{ model }}/config.json weights/config.json", table("variants.one", model="./weights")
+    )
+    folder = project.scenario("one", text, {"weights/config.json": "{}"})
+    assert project.repro("export", folder, "--out=an export").code == 0
+    out = project.folder / "an export"
+
+    missing = run_script(out)
+    shutil.copytree(folder / "weights", out / "models/model")
+
+    assert (missing.returncode, "models/model is missing" in missing.stdout) == (3, True)
+    assert run_script(out).returncode == 0
