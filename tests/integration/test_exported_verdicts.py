@@ -43,6 +43,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
         if self.path == "/hang":
             time.sleep(3600)
         self.wfile.write(b"HTTP/1.0 " + ANSWERS.get(self.path, b"200 OK\r\n\r\n{}"))
+        if self.path == "/die":
+            os._exit(1)
         if self.path == "/error-event":
             threading.Timer(0.05, log_failure).start()
 
@@ -83,6 +85,7 @@ CASES = {
     "redirect": ("other-failure", asking("/redirect")),
     "error-event": ("reproduced", asking("/error-event")),
     "half-event": ("other-failure", asking("/half-event", healthy="not chat.failed")),
+    "dies-after-answer": ("other-failure", asking("/die")),
     "when-only": ("reproduced", asking("/metrics", when("chat.metrics.waiting == 3"))),
     "unflushed-print": ("reproduced", asking("/print", table("symptom", log="^NaN"))),
     "hang": ("reproduced", asking("/hang", when("'do_GET' in chat.stacks"), timeout=0.2)),
