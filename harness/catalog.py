@@ -2,7 +2,6 @@
 
 import difflib
 import os
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -10,7 +9,6 @@ from harness import locations
 from harness.errors import UsageError, suggest
 
 FILE_NAME = "scenario.toml"
-_LOOKS_LIKE_OURS = re.compile(rb"^\s*(format\s*=\s*\d|\[success\]|\[symptom\])", re.MULTILINE)
 _SET_ASIDE = (
     ".bak",
     ".orig",
@@ -74,14 +72,6 @@ def passed_over(selectors: Sequence[str], taken: Sequence[Path]) -> Iterator[str
                 yield f"The scenarios in {path} are left out, as they lie a level too deep. Name that folder."
 
 
-def looks_like_ours(file: Path) -> bool:
-    """Other tools have files called scenario.toml too."""
-    try:
-        return file.is_file() and _LOOKS_LIKE_OURS.search(_head(file)) is not None
-    except OSError:
-        return False
-
-
 def _select(selector: str) -> list[Path]:
     path = Path(selector)
     if os.path.isfile(selector):  # noqa: PTH113 - Path.is_file raises on a name that is too long.
@@ -132,12 +122,14 @@ def _has_nearly_the_name(name: str) -> bool:
 
 
 def _holds_a_scenario(file: Path) -> bool:
-    return file.suffix.lower() == ".toml" and looks_like_ours(file) and b"[[steps]]" in _head(file)
-
-
-def _head(file: Path) -> bytes:
-    with file.open("rb") as stream:
-        return stream.read(1_000_000).replace(b"\0", b"")  # As UTF-16 has them.
+    if file.suffix.lower() != ".toml" or not os.path.isfile(file):  # noqa: PTH113
+        return False
+    try:
+        with file.open("rb") as stream:
+            text = stream.read(1_000_000)
+    except OSError:
+        return False
+    return b"[[steps]]" in text and (b"[success]" in text or b"[symptom]" in text)
 
 
 def _number(scenario_id: str) -> int | None:

@@ -4,13 +4,13 @@ Every pytest run in the environment loads this module, so the rest is imported o
 """
 
 import functools
-import os
+import re
 from pathlib import Path
 
 import pytest
 
-from harness.catalog import FILE_NAME, looks_like_ours, misnamed_file
-
+FILE_NAME = "scenario.toml"
+_LOOKS_LIKE_OURS = re.compile(rb"^\s*(format\s*=\s*\d|\[success\]|\[symptom\])", re.MULTILINE)
 RESULT_PROPERTY = "repro_result"
 ENGINE_MARKERS = {"vllm": "vllm", "sglang": "sglang", "vllm-ascend": "vllm_ascend"}
 _MARKERS = {
@@ -66,7 +66,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
     if file_path.name == FILE_NAME:
         is_ours = named(file_path) or (is_sought and _is_scenario(folder))
     else:  # Collecting it says what is wrong with its name.
-        is_ours = (is_sought or named(file_path)) and file_path == _misnamed_file(folder)
+        is_ours = (is_sought or named(file_path)) and _is_misnamed(file_path)
     if not is_ours:
         return None
     from harness.plugin.items import ScenarioFile
@@ -76,12 +76,23 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 
 @functools.lru_cache(maxsize=64)
 def _is_scenario(folder: Path) -> bool:
-    file = folder / FILE_NAME
-    # Collecting one that cannot be read says why.
-    return looks_like_ours(file) or (os.path.lexists(file) and not os.access(file, os.R_OK))
+    return _looks_like_ours(folder / FILE_NAME)
 
 
-@functools.lru_cache(maxsize=64)
-def _misnamed_file(folder: Path) -> Path | None:
-    file = misnamed_file(folder)
-    return file if file and looks_like_ours(file) else None
+def _is_misnamed(file: Path) -> bool:
+    if not (re.search("toml|scenario", file.name.lower()) and _looks_like_ours(file)):
+        return False
+    from harness.catalog import misnamed_file
+
+    return file == misnamed_file(file.parent)
+
+
+def _looks_like_ours(file: Path) -> bool:
+    """Other tools have files of such names too."""
+    try:
+        with file.open("rb") as stream:
+            return bool(_LOOKS_LIKE_OURS.search(stream.read(1_000_000).replace(b"\0", b"")))  # Or UTF-16.
+    except FileNotFoundError:
+        return False
+    except OSError:  # Collecting it says why it cannot be read.
+        return file.is_file()

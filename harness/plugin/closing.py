@@ -5,9 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.catalog import FILE_NAME
-from harness.errors import ReproError
-from harness.plugin import RESULT_PROPERTY
+from harness.plugin import FILE_NAME, RESULT_PROPERTY
 
 
 def results_folder(config: pytest.Config) -> Path:
@@ -28,6 +26,7 @@ class Closing:
     @pytest.hookimpl(optionalhook=True)
     def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport) -> None:
         if crashitem in self._files:
+            from harness.errors import ReproError
             from harness.plugin.items import report_crash
 
             with suppress(ReproError):  # xdist's own report of the crash then stands.
