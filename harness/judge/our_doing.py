@@ -1,6 +1,7 @@
 """Failures that look like the engine's, and whose traceback shows that they are ours."""
 
 import re
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from packaging.utils import canonicalize_name
@@ -16,6 +17,22 @@ _NOT_FOUND = re.compile(
     r"|cannot import name '(?P<member>\w+)' from '(?P<parent>[\w.]+)'"
     r"|No package metadata was found for (?P<package>[\w.-]+)"
 )
+# How Python, packaging tools and engines say that a package is absent.
+_ABSENT = (
+    r"NAME['\"`]?(?: (?!but\b|and\b)[\w<>=]+(?:\.\w+)*){0,7}? "
+    r"(?:is not|isn't|not|must be|needs to be) installed",
+    r"NAME['\"`]?(?:[<>=]=?[\w.]+)?(?: (?:python )?(?:package|module|library|distribution))?(?: is| was)? "
+    r"(?:not found|missing|required|(?:not |un)available(?! (?:for|on|with|in|when)\b))",
+    r"NAME(?:[<>=]=?[\w.]+)?' distribution was not found",
+    r"\b(?:install|requires?|needs?|(?:not|n't|to) (?:import|find)|metadata was found for|no module named)"
+    r"(?: (?:the|package|module|-[\w-]+))* ['\"`]?NAME(?! (?:attention|backend|sampl|kernel))",
+)
+_ASSERTED = r"\bassert .*(?:(?:has|is)_|find_spec\(.)NAME"
+_PASSING_REMARK = re.compile(
+    r"\b(?:debug|info|\w*warn(?:ing)?|fall(?:ing|s)? ?back|instead)\b", re.IGNORECASE
+)
+_ADVICE = re.compile(r"\s|$|See |https?:|(?:Exiting|Aborting|Shutting down)\b")
+_LONGEST_MESSAGE = 2000
 _INSTALLED_PATH = re.compile(r"/site-packages/([^\s'\"]+)")
 # What Python, PyTorch and the loader say when an engine reaches past the emulator for a real device.
 _NO_DEVICE = re.compile(
@@ -44,7 +61,39 @@ def find_our_doing(logs: Logs, plan: Plan) -> tuple[str, Sighting] | None:
             f"({', '.join(plan.withheld)}). See docs/environments.md on recipes."
         )
         return reason, sight(*found)
+    return None if logs.first_traceback() else _last_words(logs, plan)
+
+
+def _last_words(logs: Logs, plan: Plan) -> tuple[str, Sighting] | None:
+    """An engine may ask for a package and exit, with no traceback."""
+    for step in plan.steps:
+        if not step.helper and (tail := logs.tail(step.id)):
+            said = next((line for line in reversed(tail.text.split("\n")) if not _ADVICE.match(line)), "")
+            if not _PASSING_REMARK.search(said) and (reason := _absence(said[:_LONGEST_MESSAGE], plan)):
+                return reason, tail
     return None
+
+
+def _absence(text: str, plan: Plan, phrases: Sequence[str] = _ABSENT) -> str | None:
+    """The reason, if the text says that a package is absent which we did not install."""
+    for name in (*plan.withheld, *plan.withheld_modules):
+        spelled = "[-_.]".join(map(re.escape, re.split(r"[-_.]", name)))
+        if re.search(spelled, text, re.IGNORECASE):
+            word = rf"(?<![a-z0-9/.-]){spelled}(?:_available|_installed)?(?![\w/-])"
+            if any(re.search(phrase.replace("NAME", word), text, re.IGNORECASE) for phrase in phrases):
+                return _left_out(name) if name in plan.withheld else _not_installed(name)
+    return None
+
+
+def _left_out(name: str) -> str:
+    return f"The engine needs {name}, which a recipe leaves out. See docs/environments.md on recipes."
+
+
+def _not_installed(name: str) -> str:
+    return (
+        f"The engine needs {name}, which an emulated cell does not install. "
+        "Run on a real device, or see docs/environments.md on what is withheld."
+    )
 
 
 def _missing_package(traceback: Traceback) -> str | None:
@@ -56,12 +105,15 @@ def _reason(traceback: Traceback, plan: Plan) -> str | None:
     # A package is known by the module of its own name.
     module = _NO_MODULE.match(traceback.message) if traceback.matches("ModuleNotFoundError") else None
     if module and (name := canonicalize_name(module[1])) in plan.withheld:
-        return f"The engine needs {name}, which a recipe leaves out. See docs/environments.md on recipes."
+        return _left_out(name)
     if missed := _withheld_module(traceback, plan) or _withheld_file(traceback, plan):
-        return (
-            f"The engine needs {missed}, which an emulated cell does not install. "
-            "Run on a real device, or see docs/environments.md on what is withheld."
-        )
+        return _not_installed(missed)
+    if traceback.matches("PackageNotFoundError") and (reason := _absence(traceback.message, plan, ["NAME"])):
+        return reason
+    if traceback.matches("AssertionError") and (reason := _absence(traceback.text, plan, [_ASSERTED])):
+        return reason
+    if not module and (reason := _absence(traceback.message[:_LONGEST_MESSAGE], plan)):
+        return reason
     if plan.emulated and _NO_DEVICE.search(traceback.message):
         return f"The emulator lacks what this needs: {headline(traceback)}. See docs/emulator.md."
     return None

@@ -23,14 +23,25 @@ _UNUSED_FOLDERS = ("original", "onnx", "openvino", "coreml", "runs")
 def fetch(source: str, receipts: Path, progress: Progress) -> Path:
     """Give the snapshot's folder, whose name is its commit. `source` is `org/name` or `org/name@revision`."""
     receipt = receipts / f"{quote(source, safe='')}.json"
+    earlier, sizes = None, {}
     with suppress(OSError, ValueError, KeyError):
         known = json.loads(receipt.read_bytes())
-        if all(Path(known["snapshot"], name).exists() for name in known["files"]):
-            return Path(known["snapshot"])
+        earlier, sizes = Path(known["snapshot"]), known.get("sizes", {})
+        if all(_is_whole(earlier / name, sizes.get(name)) for name in known["files"]):
+            return earlier
     with progress.task(f"Downloading the model {source}"):
         snapshot, files = _download(source, progress)
-    write_whole(receipt, json.dumps({"snapshot": str(snapshot), "files": files}))
+    if snapshot == earlier and not all(_is_whole(snapshot / name, size) for name, size in sizes.items()):
+        raise SetupError(
+            f"A file in {snapshot} is damaged, and the Hub cannot be reached. Check the network."
+        )
+    sizes = {name: (snapshot / name).stat().st_size for name in files}
+    write_whole(receipt, json.dumps({"snapshot": str(snapshot), "files": files, "sizes": sizes}))
     return snapshot
+
+
+def _is_whole(file: Path, size: int | None) -> bool:
+    return file.exists() and size in (None, file.stat().st_size)
 
 
 def wanted_files(names: list[str]) -> list[str]:
@@ -57,14 +68,16 @@ def _download(source: str, progress: Progress) -> tuple[Path, list[str]]:
     folder = Path(constants.HF_HUB_CACHE).absolute() / "--".join(["models", *repo.split("/")])
     try:
         info = huggingface_hub.model_info(repo, revision=revision or None, files_metadata=True, timeout=60)
-        sizes = {file.rfilename: file.size or 0 for file in info.siblings or ()}
+        sizes = {file.rfilename: file.size for file in info.siblings or ()}
         snapshot, files = folder / "snapshots" / str(info.sha), wanted_files(list(sizes))
         if not files:
             raise SetupError(f"The model {source} has no files that an engine can load. Name another.")
-        _check_space(folder, sum(sizes[name] for name in files if not (snapshot / name).exists()), source)
+        lacking = [name for name in files if not _is_whole(snapshot / name, sizes[name])]
+        _check_space(folder, sum(sizes[name] or 0 for name in lacking), source)
         with _reporting_size(folder, progress):
-            for name in files:
-                huggingface_hub.hf_hub_download(repo, name, revision=info.sha)
+            for name in lacking:
+                is_cut = (snapshot / name).exists()
+                huggingface_hub.hf_hub_download(repo, name, revision=info.sha, force_download=is_cut)
     except SetupError:
         raise
     except Exception as error:  # The client's HTTP library, and so its errors, differ by release.

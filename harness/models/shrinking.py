@@ -27,7 +27,8 @@ _AT_MOST = {
     **dict.fromkeys(("max_position_embeddings", "n_positions", "seq_length"), _LONGEST_CONTEXT),
     "max_window_layers": _LAYERS,
 }
-_LEFT_OUT = ("quantization_config", "compression_config", "auto_map", "_name_or_path", "dtype")
+_QUANTISATION = ("quantization_config", "compression_config", "quantization", "quantize_config")
+_LEFT_OUT = (*_QUANTISATION, "auto_map", "_name_or_path", "dtype")
 
 
 def shrink(config: object) -> Config:
@@ -68,6 +69,20 @@ def shrink(config: object) -> Config:
         "eos_token_id": END_ID,
         "torch_dtype": "float16",
     }
+
+
+def quantisation(config: Mapping[str, Any]) -> str | None:
+    """The key, at any depth, that says that the weights are quantised. A tiny model's never are."""
+    for key, value in config.items():
+        if (key in _QUANTISATION and value) or _is_narrow_type(key, value):
+            return key
+        if isinstance(value, dict) and (inner := quantisation(value)):
+            return f"{key}.{inner}"
+    return None
+
+
+def _is_narrow_type(key: str, value: object) -> bool:
+    return key in ("dtype", "torch_dtype") and re.search(r"(float|fp|int)[48]", str(value)) is not None
 
 
 def remote_class(config: Mapping[str, Any]) -> str | None:

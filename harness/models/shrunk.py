@@ -8,6 +8,8 @@ from harness.models.shrinking import Config
 from harness.models.tiny_architectures import Shapes
 
 _LLAMA_LIKE = ("LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM")
+# Engines choose their code by these files beside a config: quantisation, and the modules of an embedder.
+_SIDE_FILES = ("*quant*_config.json", "quant_model_description*.json", "modules.json")
 _CONFIG_CLASS = """\
 from transformers import PretrainedConfig
 
@@ -25,6 +27,23 @@ def read_config(file: Path) -> Config:
         raise ValueError(f"{file}: {error.strerror}. Put the model's config.json there.") from None
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{file} cannot be shrunk: {error}. Use a built-in tiny model.") from None
+
+
+def lost_in_shrinking(file: Path) -> str | None:
+    """What the config's model has, and the tiny one lacks, that decides which code an engine runs."""
+    if key := shrinking.quantisation(json.loads(file.read_bytes())):
+        return f"its `{key}`"
+    beside = (path for pattern in _SIDE_FILES for path in sorted(file.parent.glob(pattern)))
+    return next((f"the file {path.name}" for path in beside if not _is_a_models_config(path)), None)
+
+
+def _is_a_models_config(file: Path) -> bool:
+    """A scenario may hold the configs of several variants, under any names."""
+    try:
+        read_config(file)
+    except ValueError:
+        return False
+    return True
 
 
 def has_weights(config: Config) -> bool:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from harness.digests import digest_files, digest_value
 from harness.errors import SetupError, suggest
-from harness.models import hub, shrunk, speaking, tiny
+from harness.models import hub, shrunk, speaking, tiny, unlinking
 from harness.progress import Progress
 
 if TYPE_CHECKING:
@@ -27,7 +27,9 @@ class Model:
     path: Path
     revision: str | None
     root: Path
-    """The folder that holds all its files; on the Hub, `path` has only links."""
+    """The folder that holds `path`."""
+    linked: tuple[Path, ...] = ()
+    """The folders that links within `path` lead to."""
 
 
 def check_model(source: str, scenario_folder: Path) -> None:
@@ -60,7 +62,13 @@ class Models:
             ) as entry:
                 yield Model(source, entry / "model", revision, entry)
         elif source.startswith(_SHRUNK):
-            config = shrunk.read_config(scenario_folder / source.removeprefix(_SHRUNK))
+            file = scenario_folder / source.removeprefix(_SHRUNK)
+            config = shrunk.read_config(file)
+            if lost := shrunk.lost_in_shrinking(file):
+                raise SetupError(
+                    f"The model {source} would lose {lost} when it is shrunk, and the engine would run other "
+                    "code. Name the real model, or remove that if the bug does not depend on it."
+                )
             revision = digest_value(
                 [config, digest_files(here, [*here.glob("tiny*.py"), here / "shrunk.py"])]
             )
@@ -80,10 +88,21 @@ class Models:
                 raise SetupError(
                     f"The model's folder {folder} does not exist. Put the model there, or name a Hub id."
                 )
-            yield Model(source, folder, None, folder)
+            if unlinking.is_snapshot(folder):
+                yield from self._unlinked(source, folder, None)
+            else:
+                yield Model(source, folder, None, folder)
         else:
             snapshot = hub.fetch(source, self.cache.root / "hub", self.progress)
-            yield Model(source, snapshot, snapshot.name, snapshot.parents[2])
+            yield from self._unlinked(source, snapshot, snapshot.name)
+
+    def _unlinked(self, source: str, snapshot: Path, revision: str | None) -> Iterator[Model]:
+        files = unlinking.list_files(snapshot)
+        inner = Path(*snapshot.parts[-3:])  # Some engines tell a model's family by its path.
+        with self.cache.entry(
+            "models", f"hub-{digest_value(files)}", lambda entry: unlinking.copy_files(files, entry / inner)
+        ) as entry:
+            yield Model(source, entry / inner, revision, entry, linked=(snapshot.parents[1],))
 
 
 def _generate(name: str, entry: Path) -> None:

@@ -48,7 +48,8 @@ class Materials:
 
     @property
     def folders(self) -> list[Path]:
-        return [*(model.root for model in self.models.values()), *self.sources.values()]
+        models = (folder for model in self.models.values() for folder in (model.root, *model.linked))
+        return [*models, *self.sources.values()]
 
     def plan(self, cell: Cell, ports: Iterator[int], spell: Callable[[Path], str] = str) -> Plan:
         models = {name: spell(model.path) for name, model in self.models.items()}

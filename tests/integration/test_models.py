@@ -1,5 +1,7 @@
 """Models are fetched before the sandbox starts, and one that cannot be had is an error."""
 
+import json
+
 from tests.support.hub import MODEL_FILES
 from tests.support.scenarios import script_scenario, table
 
@@ -43,3 +45,22 @@ def test_a_hub_out_of_reach_is_an_error(project):
     cell = project.run_text(listing("org/model")).cell
     assert cell["verdict"] == "error"
     assert "the Hub cannot be reached" in cell["reason"]
+
+
+def test_a_hub_models_files_lie_within_its_folder_and_a_cut_one_is_fetched_again(project):
+    project.hub.publish("org/model", {**MODEL_FILES, "1_Pooling/config.json": '{"mean": true}'})
+    command = "find {{ model }} -type l; cat {{ model }}/1_Pooling/config.json"
+    text = script_scenario(command, table("variants.only", model="org/model"))
+    assert project.run_text(text).cell.log() == '{"mean": true}'
+    (pooling,) = (project.root / "hf").rglob("1_Pooling/config.json")
+    pooling.resolve().write_text("{")
+    project.scenario("901-by-path", text.replace("org/model", str(pooling.parents[1])))
+    assert [cell.log() for cell in project.run("scenarios").cells] == ['{"mean": true}'] * 2
+
+
+def test_a_config_that_would_lose_its_quantisation_is_an_error(project):
+    sizes = {"hidden_size": 128, "num_attention_heads": 2, "num_hidden_layers": 2}
+    config = json.dumps({"model_type": "llama", **sizes, "quantization_config": {"bits": 3}})
+    cell = project.run_text(listing("tiny:./config.json"), files={"config.json": config}).cell
+    assert cell["verdict"] == "error"
+    assert "would lose its `quantization_config`" in cell["reason"]

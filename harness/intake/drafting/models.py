@@ -38,7 +38,7 @@ def tiny_model(findings: Findings, lookups: Lookups, families: Sequence[Family],
     problem = lookups.hub_problem
     if lookups.config is not None:
         try:
-            return _from_config(shrinking.shrink(lookups.config), findings, notes)
+            return _from_config(lookups.config, findings, notes)
         except ValueError as error:
             problem = str(error)
     family = family_of(findings.hub_id or "", families)
@@ -53,7 +53,10 @@ def tiny_model(findings: Findings, lookups: Lookups, families: Sequence[Family],
     return TinyModel(f"tiny:{name}", {"--trust-remote-code": ""} if name == "deepseek-v2" else {})
 
 
-def _from_config(config: shrinking.Config, findings: Findings, notes: Notes) -> TinyModel:
+def _from_config(original: object, findings: Findings, notes: Notes) -> TinyModel:
+    config = shrinking.shrink(original)
+    if isinstance(original, dict) and (key := shrinking.quantisation(original)):
+        notes.say("model", f"The tiny model is not quantised: it lacks {quote(key)}.", _EMULATED)
     notes.say("model", f"{_CONFIG} is the config of {findings.hub_id}, shrunk to two small layers.")
     flags = {"--trust-remote-code": ""} if shrinking.remote_class(config) else {}
     if not shrunk.has_weights(config):
