@@ -7,11 +7,15 @@ from __future__ import annotations
 
 import fcntl
 import os
+import time
 from contextlib import suppress
+
+from .redirected import Redirected
 
 _F_SETPIPE_SZ = 1031
 _PIPE_SIZE = 1 << 20
 _LARGEST_TOTAL = 4_000_000_000  # A server that loops must not fill the disk.
+_LAST_WORDS = (b"Traceback (most recent", b"Fatal Python error", b"terminate called", b"Shutting down")
 
 
 class LogsLost(Exception):
@@ -22,8 +26,11 @@ class Logs:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._files: dict[int, tuple[str, int]] = {}  # By the pipe that feeds each.
+        self._followed: dict[str, tuple[Redirected, int]] = {}
         self._muted: set[str] = set()
         self.sizes: dict[str, int] = {}
+        self.last_words: dict[str, float] = {}
+        """When each log last had what a dying process prints."""
 
     @property
     def pipes(self) -> list[int]:
@@ -40,6 +47,14 @@ class Logs:
         self._files[pipe] = name, file
         self.sizes[name] = 0
         return inlet
+
+    def follow_files(self, step_id: str) -> Redirected:
+        """Give an open log what its step prints into files, too."""
+        name = f"{step_id}.log"
+        redirected = Redirected(os.path.join(os.path.dirname(self._folder), f"followed-{step_id}"))
+        file = os.open(os.path.join(self._folder, name), os.O_WRONLY | os.O_APPEND)
+        self._followed[name] = redirected, file
+        return redirected
 
     def mute(self, step_id: str) -> None:
         """Drop what a step prints from now on."""
@@ -59,8 +74,14 @@ class Logs:
                 os.close(file)
             elif name not in self._muted:
                 self._write(name, file, data)
+        for name, (redirected, file) in self._followed.items():
+            for data in redirected.read():
+                if name not in self._muted:
+                    self._write(name, file, data)
 
     def _write(self, name: str, file: int, data: bytes) -> None:
+        if any(words in data for words in _LAST_WORDS):
+            self.last_words[name] = time.monotonic()
         try:
             while data:
                 written = os.write(file, data)

@@ -11,6 +11,7 @@ from . import isolation, kills
 from .events import Events
 from .logs import Logs
 from .processes import Processes
+from .redirected import write_observed_scripts
 from .steps import run_steps
 from .watch import Watch
 
@@ -25,6 +26,7 @@ def main(job_file: str) -> None:
     kills_before = kills.count_kills() if job["isolation"].get("in_container") else None
     try:
         if job["shell"] is None:
+            write_observed_scripts(job["steps"])
             run_steps(Watch(processes, Events(job["events"], logs), job["stacks"]), job["steps"])
         else:
             from .shell import run_shell

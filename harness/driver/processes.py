@@ -15,6 +15,9 @@ from .trees import descendants
 _HOST = 0  # Standard input. The host closes it to stop us, and so does the host's death.
 _TICK = 0.05
 _KILL_PATIENCE = 30  # A process in a device call may take a while to notice SIGKILL.
+# C's stdout would keep its lines back, since a pipe is no terminal.
+_STDBUF = "/usr/bin/stdbuf"
+_SHELL = [_STDBUF, "-oL", "/bin/sh"] if os.access(_STDBUF, os.X_OK) else ["/bin/sh"]
 
 
 class Stopped(BaseException):
@@ -41,14 +44,15 @@ class Processes:
                 resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
                 self._users_file_limit = soft
 
-    def start(self, step_id: str, command: str, env: dict[str, str]) -> int:
+    def start(self, step_id: str, command: str, env: dict[str, str], *, follow_files: bool = False) -> int:
         inlet = self.logs.open(step_id)
+        redirected = self.logs.follow_files(step_id) if follow_files else None
         limited = [f'ulimit -Sn {self._users_file_limit} && exec /bin/sh -c "$0" sh']
         try:
             pid = os.posix_spawn(
-                "/bin/sh",
-                ["sh", "-c", *limited * bool(self._users_file_limit), command],
-                env,
+                _SHELL[0],
+                [*_SHELL, "-c", *([*limited, command] if self._users_file_limit else [command, "sh"])],
+                {**env, **redirected.variables} if redirected else env,
                 file_actions=[
                     (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
                     (os.POSIX_SPAWN_DUP2, inlet, 1),
@@ -63,6 +67,8 @@ class Processes:
         finally:
             os.close(inlet)
         self._exit_codes[pid] = None
+        if redirected:
+            redirected.leader = pid
         return pid
 
     def exit_code(self, pid: int) -> int | None:

@@ -93,6 +93,7 @@ def driver_steps(
     for step in plan.steps:
         dumped = step.model_dump()
         if isinstance(step, PlannedServe | PlannedRun):
+            dumped["command"] = step.observed_command or step.command
             dumped["env"] = {**variables, **step_variables(step, hardware, devices)}
         steps.append(dumped)
     return steps

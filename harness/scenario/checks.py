@@ -6,11 +6,13 @@ from collections.abc import Iterator
 
 from harness.errors import UsageError, suggest
 from harness.expressions import Expression, ExpressionError, Shape, template_references
+from harness.expressions.shapes import shape_of_values
 from harness.models import check_model
 from harness.scenario.format import Scenario
 from harness.scenario.launch import Launch
 from harness.scenario.planning import RESERVED_NAMES, STEP_FUNCTIONS, Facts, installed_among, make_plan
 from harness.scenario.steps import RequestStep, RunStep, ServeStep, evidence_shape
+from harness.scenario.symptom_checks import symptom_problems
 from harness.versions import Range, Target
 
 _ENGINES = ("vllm", "sglang")  # One may be installed as a dependency of the target.
@@ -26,7 +28,8 @@ Problem = tuple[str, str]
 
 def check_scenario(scenario: Scenario) -> None:
     """Raise UsageError for the first problem."""
-    for check in (_step_ids, _variants, _ranges, _template_names, _conditions, _bodies, _pasted_characters):
+    checks = (_step_ids, _variants, _ranges, _template_names, _conditions, _bodies, _pasted_characters)
+    for check in (*checks, symptom_problems):
         for key, message in check(scenario):
             raise UsageError(f"{scenario.file}: {key}: {message}")
     for variant in scenario.variants:
@@ -108,9 +111,14 @@ def _conditions(scenario: Scenario) -> Iterator[Problem]:
 
 
 def _template_shapes(scenario: Scenario) -> dict[str, Shape]:
+    tables = [variant.vars for variant in scenario.variants.values()]
+    own = {
+        name: shape_of_values([item[name] for item in tables if name in item]) for name in _all_vars(scenario)
+    }
     steps = zip(scenario.step_ids, scenario.document.steps, strict=True)
     return {
-        "vars": dict.fromkeys(_all_vars(scenario)),
+        **own,
+        "vars": own,
         "models": {role: {} for variant in scenario.variants.values() for role in variant.models},
         "ports": {step_id: {} for step_id, step in steps if isinstance(step, ServeStep)},
     }
@@ -139,6 +147,7 @@ def _pasted_characters(scenario: Scenario) -> Iterator[Problem]:
     """Web pages and word processors bring these in. A command would then fail, or a symptom never match."""
     symptom = scenario.document.symptom
     texts = {f"symptom.{key}": getattr(symptom, key) or "" for key in ("exception", "message", "function")}
+    texts["symptom.log"] = symptom.log.pattern if symptom.log else ""
     for number, step in enumerate(scenario.document.steps):
         if isinstance(step, ServeStep | RunStep):  # Within quotes, they may be a prompt's.
             texts[f"steps[{number}].{step.kind}"] = _QUOTED.sub("", getattr(step, step.kind))

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, PlainValidator
 
 from harness.expressions import Expression, ExpressionError
 from harness.models.speaking import parse_speech
+from harness.scenario.pasted_symptoms import as_pattern, understand_pattern
 
 _EXPRESSION_WORDS = frozenset({"and", "or", "not", "in", "is", "if", "else", "true", "false", "none"})
 
@@ -34,9 +35,11 @@ def _pattern(value: object) -> re.Pattern[str]:
     if not isinstance(value, str):
         raise ValueError("must be a regular expression in quotes")
     try:
-        pattern = re.compile(value, re.MULTILINE)
+        pattern = re.compile(understand_pattern(value), re.MULTILINE)
     except re.error as error:
-        raise ValueError(f"is not a regular expression: {error}") from None
+        raise ValueError(
+            f"is not a regular expression: {error}. For this very text, write '''{as_pattern(value)}'''"
+        ) from None
     if pattern.search(""):
         raise ValueError("matches an empty log. Name text that only this bug prints")
     return pattern

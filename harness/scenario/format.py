@@ -1,5 +1,6 @@
 """Scenario format 1. docs/scenario-format.md is its manual."""
 
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +24,7 @@ from harness.scenario.fields import (
     Variables,
     Words,
 )
+from harness.scenario.pasted_symptoms import understand
 from harness.scenario.steps import Step
 from harness.tomlfile import Table
 from harness.versions import RangeField, Target, TargetField
@@ -149,6 +151,11 @@ class Symptom(Table):
     log: Pattern | None = None
     when: list[Condition] = Field(default_factory=list)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _understand_pasted(cls, data: object) -> object:
+        return understand(data) if isinstance(data, dict) else data
+
     @property
     def names_traceback(self) -> bool:
         return any((self.exception, self.message, self.function))
@@ -242,7 +249,7 @@ class Scenario:
 
     @property
     def id(self) -> str:
-        return self.folder.name
+        return os.fsencode(self.folder.name).decode(errors="backslashreplace")
 
     @property
     def file(self) -> Path:

@@ -18,6 +18,12 @@ class _PlannedProcess(_Planned):
     timeout: float
     env: dict[str, str] = Field(default_factory=dict)
     devices: list[int] | None = None
+    observed_command: str | None = None
+    """What runs in place of `command`, if that would hide output."""
+    observed_scripts: dict[str, str] = Field(default_factory=dict)
+    """The same for the shell scripts that it runs: their text, by path."""
+    follow_files: bool = False
+    """Whether the log gets what the step's processes print into files."""
 
 
 class PlannedServe(_PlannedProcess):

@@ -14,6 +14,7 @@ from harness.errors import UsageError, suggest
 from harness.expressions import ExpressionError, render, render_text
 from harness.scenario.format import Scenario
 from harness.scenario.launch import Launch, Launcher
+from harness.scenario.observing import observe, wanted_of
 from harness.scenario.plan import (
     Plan,
     PlannedMemory,
@@ -182,7 +183,17 @@ class _Planner:
         with self.key("serve" if isinstance(step, ServeStep) else "run"):
             self.launcher.settle(*marked, self.scenario.folder)
         command, env = self.command_and_variables(step)
-        return {"command": command, "env": env, "devices": devices, "helper": step.helper}
+        wanted = wanted_of(self.scenario, self.number, command)
+        observed = observe(command, wanted, self.scenario.folder)
+        return {
+            "command": command,
+            "env": env,
+            "devices": devices,
+            "helper": step.helper,
+            "observed_command": None if observed.command == command else observed.command,
+            "observed_scripts": observed.scripts,
+            "follow_files": wanted.stderr,
+        }
 
     def command_and_variables(self, step: ServeStep | RunStep) -> tuple[str, dict[str, str]]:
         command = (

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Self
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from harness.errors import suggest
-from harness.expressions import Shape
+from harness.expressions.shapes import NUMBER, TEXT, TRUTH, AnyKeys, Shape
 from harness.scenario.fields import Condition, Data, Identifier, Number, Ready, Variables, Words
 from harness.tomlfile import Table
 
@@ -97,13 +97,17 @@ class StopStep(_Step):
 _TABLES = (ServeStep, RunStep, RequestStep, WaitStep, MemoryStep, StopStep)
 _KINDS = {step.kind: step.__name__ for step in _TABLES}
 _LOAD_EVIDENCE = ("responses", "failed", "failed_share", "latency", "first_token", "seconds", "stacks")
-_TIMES: Shape = {key: {} for key in ("min", "mean", "p50", "p90", "p95", "p99", "max")}
+_TIMES: Shape = dict.fromkeys(("min", "mean", "p50", "p90", "p95", "p99", "max"), NUMBER)
 _INNER_SHAPES: dict[str, Shape] = {
+    **dict.fromkeys(("status", "exit_code", "seconds", "bytes", "first_token_seconds"), NUMBER),
+    **dict.fromkeys(("failed_share", "mb", "processes"), NUMBER),
+    **dict.fromkeys(("ready", "alive", "timed_out", "left", "cut", "failed", "truncated", "done"), TRUTH),
+    **dict.fromkeys(("log", "stacks", "text", "content", "reasoning", "finish_reason"), TEXT),
     "json": None,
-    "metrics": None,
+    "metrics": AnyKeys(NUMBER),
     "events": [None],
-    "tool_calls": [{"name": {}, "arguments": {}}],
-    "samples": [{"name": {}, "labels": None, "value": {}}],
+    "tool_calls": [{"name": TEXT, "arguments": TEXT}],
+    "samples": [{"name": TEXT, "labels": AnyKeys(TEXT), "value": NUMBER}],
     "latency": _TIMES,
     "first_token": _TIMES,
 }
@@ -140,7 +144,7 @@ def evidence_shape(step: Step) -> dict[str, Shape]:
     if not isinstance(step, RequestStep) or step.count is None:
         return _shape(*step.evidence)
     response = _shape(*(key for key in step.evidence if key != "stacks"))
-    return {**_shape(*_LOAD_EVIDENCE), "responses": [response]}
+    return {**_shape(*_LOAD_EVIDENCE), "failed": NUMBER, "responses": [response]}
 
 
 def _shape(*keys: str) -> dict[str, Shape]:

@@ -21,6 +21,7 @@ from harness.intake.finding.requests import Request
 from harness.intake.knowledge import Knowledge
 from harness.intake.lookups import Lookups
 from harness.scenario.format import FILE_NAME
+from harness.scenario.symptom_checks import plain_part
 from harness.versions import Target
 
 _MOST_EMULATED_GUESS = 8
@@ -172,7 +173,7 @@ def _symptom(findings: Findings, notes: Notes) -> dict[str, str]:
         )
     keys = {
         "exception": found.exception,
-        "message": found.message,
+        "message": plain_part(found.message or ""),
         "function": found.function,
         "log": found.log,
     }
