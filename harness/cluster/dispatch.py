@@ -128,8 +128,8 @@ class Dispatch:
         node.taken -= demand
         if isinstance(outcome, StoredResult):
             yield ticket.index, outcome
-        elif isinstance(outcome, SetupError | OSError):
-            why = explain_os_error(outcome) if isinstance(outcome, OSError) else str(outcome)
+        elif isinstance(outcome, Exception):
+            why = explain_os_error(outcome) if isinstance(outcome, OSError) else str(outcome) or repr(outcome)
             ticket.failed_on.append(node)
             ticket.failures.append(f"No result came back from the node {node.name}: {why.rstrip('.')}.")
             self._bench.progress.warn(f"{ticket.cell}: {ticket.failures[-1]}")

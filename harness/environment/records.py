@@ -14,7 +14,7 @@ def unlike_their_records(site_packages: Path, *, skipped: Collection[str] = ()) 
     sizes = defaultdict(set)  # Two packages may bring the same file.
     for package, path, size in _rows(site_packages):
         if package not in skipped and not path.endswith(".pyc"):
-            sizes[path].add(size)
+            sizes[path].add("" if ".dist-info/" in path else size)  # Tools that repair a wheel edit these.
     return [path for path, allowed in sizes.items() if not _has_size(path, allowed)]
 
 

@@ -85,6 +85,7 @@ class Venvs:
         if not any(package.commit for package in lock.packages):
             with self._entry(lock, lambda folder: self._build(lock, Venv(folder)), lock.sizes) as folder:
                 venv = Venv(folder)
+                venv.bytecode.mkdir(exist_ok=True)  # No manifest lists it.
                 run_python = partial(run_on_host, venv.python.resolve())
                 self.cache.add_check(BytecodeCheck(venv.bytecode, run_python, self.cache.root / "work"))
                 yield venv

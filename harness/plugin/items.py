@@ -81,7 +81,7 @@ class CellItem(pytest.Item):
             _fail(_account(stored))  # Reached with --runxfail.
 
     def reportinfo(self) -> tuple[Path, int, str]:
-        return self.path, 0, str(self.cell)
+        return Path(readable(str(self.path))), 0, str(self.cell)
 
     def _coming(self) -> Iterator[Cell]:
         if hasattr(self.config, "workerinput"):  # An xdist worker knows only its next item.
@@ -109,8 +109,10 @@ class _Hooks:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         """A skip is the scenario's, not this file's."""
         report = yield
+        if isinstance(item, CellItem):
+            report.keywords = {readable(word): value for word, value in report.keywords.items()}
         if isinstance(item, CellItem) and isinstance(report.longrepr, tuple):
-            report.longrepr = str(item.path), 1, report.longrepr[2]
+            report.longrepr = readable(str(item.path)), 1, report.longrepr[2]
         return report
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from harness.backends import Runtime
 from harness.errors import ReproError, SetupError
 from harness.evidence import Evidence
-from harness.expressions import ExpressionError
+from harness.expressions import ExpressionError, patience
 from harness.judge import Judgement, judge
 from harness.judge.slowdown import judge_rounds, measured
 from harness.run.attempt import run_attempt
@@ -53,7 +53,10 @@ def compare(
         number = len(values) + 1
         for side in (target, baseline) if number % 2 else (baseline, target):
             bench.progress.note(f"Round {number}: {side.cell.target}")
-            with run_attempt(side.cell, side.materials, side.runtime, bench) as evidence:
+            with (
+                run_attempt(side.cell, side.materials, side.runtime, bench) as evidence,
+                patience(check=bench.clock.check),
+            ):
                 judgement = _measure(slowdown, side, evidence, values if side is target else baseline_values)
                 if side is target or judgement.verdict != "passed":
                     keep(evidence)

@@ -15,6 +15,7 @@ from harness.cache.store import Check
 from harness.environment import Lock
 from harness.errors import ReproError, SetupError, explain_os_error
 from harness.evidence import Evidence
+from harness.expressions import patience
 from harness.hardware import MachineFacts
 from harness.judge import Verdict, deciding_attempt, is_surprise, judge
 from harness.redaction import readable
@@ -311,7 +312,8 @@ class _CellRun:
         else:
             with run_attempt(self.cell, side.materials, side.runtime, self.bench) as evidence:
                 keep(evidence)  # First, so that a fault in judging leaves the logs to look at.
-                judgement = judge(self.cell.scenario, evidence)
+                with patience(check=self.bench.clock.check):
+                    judgement = judge(self.cell.scenario, evidence)
         return Attempt(**dict(judgement), seconds=round(sum(seconds), 3))
 
     def result_so_far(self) -> Result:

@@ -69,3 +69,16 @@ def test_gc_keeps_an_image_that_a_run_with_another_cache_has_opened(project, bas
         project.repro("gc")
 
     assert image["id"] in image_ids(api)
+
+
+def test_cut_bytecode_is_removed_and_gives_no_verdict(project, base):
+    project.index.publish("engine==1.0")
+    text, where = script_scenario("python -c 'import engine'"), ("--at=engine==1.0", "--base-image", base)
+    assert project.run_text(text, *where).verdicts == ["passed"]
+    (file,) = project.cache.glob("images/*/bytecode/**/engine.*.pyc")
+    os.truncate(file, 30)
+
+    cell = project.run_text(text, *where).cell
+
+    assert cell["verdict"] == "passed"
+    assert any(f"{file.name} was cut short" in note for note in cell.result["notes"])

@@ -1,5 +1,7 @@
 """A damaged cache is repaired, and gives no verdict."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.support.scenarios import scenario_text, step, success, table
@@ -26,6 +28,12 @@ def cut(file):
         stream.truncate(max(file.stat().st_size - 9, 1))
 
 
+def lose_with_manifest(file):
+    """As in an environment that an older release built."""
+    file.unlink()
+    (file.parents[5] / "manifest.json").unlink()
+
+
 def overwrite(file):
     file.write_bytes(file.read_bytes().replace(b"sound", b"wrong"))
 
@@ -42,9 +50,9 @@ def warm(module_project):
     ("pattern", "damage"),
     [
         ("environments/*/bytecode/**/parts/one.*.pyc", cut),
-        ("environments/*/venv/lib/*/site-packages/parts/one.py", lambda file: file.unlink()),
+        ("environments/*/venv/lib/*/site-packages/parts/one.py", lose_with_manifest),
         ("environments/*/venv/lib/*/site-packages/parts/one.py", overwrite),
-        ("sources/*/tree/notes.txt", cut),
+        ("sources/*/tree/notes.txt", Path.unlink),
         ("models/*/llama/config.json", cut),
     ],
     ids=["bytecode", "missing", "changed", "source", "model"],
