@@ -55,9 +55,11 @@ def wanted_of(scenario: Scenario, number: int, command: str) -> Wanted:
     # A check that takes the log for one value, as in `job.log | int > 3`, needs it as the command leaves it.
     counts = r"|\.count" * bool(re.search(r"\bcat\b", command))
     as_value = re.compile(
-        rf"(?<!in )\b{step_id}\.log *(\||[=!]=|is match|\.(r?strip|split|starts|ends){counts})"
+        rf"(?<!in )\b{step_id}\.log *"
+        rf"(\|(?! *(lower|upper))|[=!]=|is match|\.(r?strip|split|starts|ends){counts})"
     )
-    is_value = any(as_value.search(check.source) for check in document.expressions.values())
+    sources = (check.source for check in document.expressions.values())
+    is_value = isinstance(step, RunStep) and any(map(as_value.search, sources))
     data_files = (getattr(item, key, None) for item in document.steps for key in ("body", "result"))
     return Wanted(
         stdout=is_engine and not is_value,

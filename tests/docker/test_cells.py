@@ -88,6 +88,15 @@ def test_a_cell_has_loopback_only_and_cannot_change_its_model(project, base, tmp
     assert {path.stat().st_uid for path in cell.folder.rglob("*")} == {os.getuid()}
 
 
+def test_redirected_output_is_seen_and_a_hub_model_has_no_links(project, base):
+    project.hub.publish("org/model")
+    ask = "python -c 'import os; print(os.path.islink(\"{{ model }}/config.json\"))'"
+    command = f"{ask} > f 2>&1; {ask} | cat > g; cat {{{{ model }}}}/config.json"
+    text = script_scenario(command, table("variants.one", model="org/model"))
+    log = project.run_text(text, "--base-image", base).cell.log()
+    assert (log.count("False\n"), log.count("{}")) == (2, 1)
+
+
 def test_the_emulator_runs_in_an_image(project, base):
     variant = table("variants.emulated", hardware={"kind": "cuda", "count": 2, "emulated": True})
     command = "python -c 'import repro_emulator.journal as journal; journal.lacks(\"a kernel\")'"

@@ -10,7 +10,10 @@ import sysconfig
 import tarfile
 from pathlib import Path
 
-_TOOLS = ("sh", "bash", "cat", "cp", "env", "id", "ln", "ls", "mkdir", "sleep", "touch", "true", "uname")
+_TOOLS = (
+    *("sh", "bash", "cat", "cp", "env", "id", "ln", "ls", "mkdir", "sleep", "touch", "true", "uname"),
+    *("mkfifo", "mktemp", "rm", "tee"),
+)
 # What manylinux wheels may take from the system.
 _SYSTEM_LIBRARIES = (
     "libstdc++.so.6",
