@@ -16,10 +16,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.measuring import REPRO, describe_machine, holds
+from benchmarks.measuring import REFERENCE, REPRO, check_out_reference, describe_machine, holds
 from tests.support import REPOSITORY
 
-REFERENCE = "34df396"
 SMOKE = "scenarios/100-vllm-smoke/scenario.toml"
 OUR_COMMAND = "{{ serve_command('vllm') }}"
 EAGER_COMMAND = f"{OUR_COMMAND} --enforce-eager"
@@ -96,15 +95,6 @@ def _memory(pid: int) -> int:
     with suppress(OSError, IndexError):
         return int(Path(f"/proc/{pid}/smaps_rollup").read_text().split("\nPss:")[1].split()[0]) * 1024
     return 0
-
-
-def check_out_reference(folder: Path) -> Path:
-    archive = subprocess.run(["git", "archive", REFERENCE], cwd=REPOSITORY, capture_output=True)
-    if archive.returncode:
-        sys.exit(f"This clone lacks commit {REFERENCE}. Run `git fetch --unshallow`.")
-    folder.mkdir()
-    subprocess.run(["tar", "--extract", "--directory", folder], input=archive.stdout, check=True)
-    return folder
 
 
 def main() -> int:

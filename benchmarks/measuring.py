@@ -11,8 +11,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.support import REPOSITORY
 from tests.support.project import Project
 
+REFERENCE = "34df396"
 REPRO = (sys.executable, "-m", "harness")
 
 
@@ -32,6 +34,20 @@ class Measurement:
 def temporary_project() -> Iterator[Project]:
     with tempfile.TemporaryDirectory(prefix="benchmark-") as root, Project(Path(root)) as project:
         yield project
+
+
+def check_out_reference(folder: Path) -> Path:
+    archive = subprocess.run(["git", "archive", REFERENCE], cwd=REPOSITORY, capture_output=True)
+    if archive.returncode:
+        sys.exit(f"This clone lacks commit {REFERENCE}. Run `git fetch --unshallow`.")
+    folder.mkdir()
+    subprocess.run(["tar", "--extract", "--directory", folder], input=archive.stdout, check=True)
+    return folder
+
+
+def command_in(tree: Path) -> list[str | Path]:
+    """`repro`, from the checkout at `tree`."""
+    return ["env", f"PYTHONPATH={tree}", *REPRO]
 
 
 def measure(command: Sequence[str | Path], project: Project, *, code: int = 0) -> Measurement:

@@ -1,14 +1,26 @@
-"""A warm cell against its commands run bare: `python -m benchmarks.overhead`."""
+"""A warm cell against its commands run bare, and against the last release: `python -m benchmarks.overhead`."""
 
 import argparse
 import sys
 from pathlib import Path
 
-from benchmarks.measuring import REPRO, describe_machine, holds, measure, median, temporary_project
+from benchmarks.measuring import (
+    REFERENCE,
+    check_out_reference,
+    command_in,
+    describe_machine,
+    holds,
+    measure,
+    median,
+    temporary_project,
+)
+from harness.driver.serving import GRACE
+from tests.support import REPOSITORY
 from tests.support.project import Project
 from tests.support.scenarios import chat_scenario, table
 
 ROUNDS = 9
+NOISE = 1.1
 BARE = """
 import http.client, socket, subprocess, sys, time
 
@@ -52,15 +64,26 @@ def main() -> int:
         project.index.publish("engine==1.0")
         text = chat_scenario("none", table("versions", reported="engine==1.0"))
         folder = project.scenario("900-chat", text)
-        command = [*REPRO, "run", folder]
-        measure(command, project)
+        reference = check_out_reference(project.root / "reference")
+        command, earlier = ([*command_in(tree), "run", folder] for tree in (REPOSITORY, reference))
+        for each in (command, earlier):
+            measure(each, project)
         bare_command = [project.environments[0] / "venv/bin/python", "-c", BARE, folder / "server.py"]
-        pairs = [(measure(bare_command, project), measure(command, project)) for _ in range(ROUNDS)]
+        rounds = [
+            [measure(each, project) for each in (bare_command, earlier, command)] for _ in range(ROUNDS)
+        ]
         docker_holds = base_image is None or docker_against_venv(project, command, base_image)
-    bare, cell = map(median, zip(*pairs, strict=True))
-    print(f"Start a server, send a request  {bare}\nThe same through `repro run`    {cell}")
-    added = cell.seconds - bare.seconds
-    return int(not holds(f"a warm cell adds at most 1 s: {added:.2f} s", added <= 1) or not docker_holds)
+    bare, before, cell = map(median, zip(*rounds, strict=True))
+    print(f"Start a server, send a request  {bare}")
+    print(f"Through `repro run` at {REFERENCE}  {before}\nThrough `repro run` now         {cell}")
+    added, ratio = cell.seconds - GRACE - bare.seconds, (cell.seconds - GRACE) / before.seconds
+    claims = [
+        holds(f"besides its grace of {GRACE} s, a warm cell adds at most 1 s: {added:.2f} s", added <= 1),
+        holds(
+            f"and takes as long as at {REFERENCE}, within a tenth: {ratio:.2f} of the time", ratio <= NOISE
+        ),
+    ]
+    return int(not all(claims) or not docker_holds)
 
 
 if __name__ == "__main__":

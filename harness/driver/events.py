@@ -21,6 +21,10 @@ class Events:
         """Say that something failed that is not the engine's."""
         self._write({"fault": message, "time": time.monotonic(), "logs": self._logs.sizes})
 
+    def pulse(self) -> None:
+        """Say that the cell's processes are computing."""
+        self._write({"pulse": True})
+
     def end(self) -> None:
         """Mark where the evidence ends, before teardown prints anything."""
         self._write({"end": True, "time": time.monotonic(), "logs": self._logs.sizes})

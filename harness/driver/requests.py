@@ -69,6 +69,7 @@ class Request:
         self._end()
         responses = batch.records()
         watch.events.step(step["id"], responses=responses, ended=now)
+        watch.last_action = now
         watch.saw_trouble = watch.saw_trouble or any(map(_is_trouble, responses))
         if not is_done:
             watch.note_hang(step)  # First: hanging up may free the server.
@@ -81,4 +82,6 @@ class Request:
 
 def _is_trouble(response: dict[str, object]) -> bool:
     status = response["status"]
-    return not isinstance(status, int) or status >= 400 or bool(response["problem"] or response["timed_out"])
+    if not isinstance(status, int) or status >= 400 or response["problem"] or response["timed_out"]:
+        return True
+    return "event-stream" in str(response["content_type"]) and '"error"' in str(response["text"])[-2000:]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 
 from .client import Batch, is_listening
@@ -22,6 +23,9 @@ class Server:
         self.pid = pid
         self.started = time.monotonic()
         self.was_ready = False
+        self.ready_at = math.inf
+        self.members: list[int] = []
+        """Its processes when it became ready."""
         self.has_died = False
         self._wake = wake
         self._probe: Batch | None = None

@@ -16,6 +16,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .watch import Step, Watch
 
+GRACE = 0.5  # After the last action, for a crash that gives no sign before it comes.
+GRACE_FOR_THE_DYING = 3.0  # After a sign of one. Engines take a while to shut down.
 _LAST_PROBE = 50.0  # A healthy server may be busy, or the host may be.
 _LAST_PROBE_AFTER_TROUBLE = 10.0
 _LAST_PROBE_AFTER_DEATH = 0.3
@@ -44,7 +46,8 @@ def serve(watch: Watch, steps: list[Step]) -> None:
         now = time.monotonic()
         for server in waiting:
             if not server.has_died and server.answers():
-                server.was_ready = True
+                server.was_ready, server.ready_at, watch.last_action = True, now, now
+                server.members = descendants(server.pid, with_session=True)
                 watch.events.step(server.step["id"], ready=True, ended=now)
         waiting = [server for server in waiting if not server.was_ready]
         late = [server for server in waiting if now > server.started + server.step["timeout"]]
@@ -107,6 +110,7 @@ def _named(watch: Watch, step: Step) -> Server:
 
 def look_at(watch: Watch, servers: list[Server]) -> None:
     """Find out which of them still answer, and let the logs catch up with any failure."""
+    _give_grace(watch, servers)
     started = time.monotonic()
     silent = [server for server in servers if server.was_ready]
     while silent := [server for server in silent if not server.has_died and not server.answers()]:
@@ -128,6 +132,22 @@ def look_at(watch: Watch, servers: list[Server]) -> None:
     for server in servers:
         alive = server.was_ready and not server.has_died and server not in silent
         watch.events.step(server.step["id"], alive=alive)
+
+
+def _give_grace(watch: Watch, servers: list[Server]) -> None:
+    """A server that has answered may still die of it. Time that `wait` steps took counts."""
+    latest = time.monotonic() + GRACE + GRACE_FOR_THE_DYING
+    while not watch.is_ending and watch.processes.reap():
+        ends = [watch.last_action + GRACE]
+        for server in (server for server in servers if not server.has_died):
+            last_words = watch.processes.logs.last_words.get(f"{server.step['id']}.log", 0)
+            if last_words > server.ready_at:
+                ends.append(last_words + GRACE_FOR_THE_DYING)
+            if not all(map(is_running, server.members)):
+                ends.append(watch.last_action + GRACE_FOR_THE_DYING)
+        if (left := min(max(ends), latest) - time.monotonic()) <= 0:
+            return
+        watch.pause(left)
 
 
 def _settle(watch: Watch) -> None:

@@ -11,6 +11,7 @@ from . import serving
 from .logs import LogsLost
 from .processes import Stopped
 from .requests import Request
+from .trees import cpu_ticks, descendants
 from .watch import StepsEnded
 
 TYPE_CHECKING = False
@@ -18,10 +19,29 @@ if TYPE_CHECKING:
     from .watch import Step, Watch
 
 _LARGEST_RESULT = 16_000_000
+_SECONDS_OF_A_PULSE = 0.5
+_TICKS_OF_WORK = 5  # A tenth of a core.
+
+
+class _Pulse:
+    """After a traceback, tells the host whether the cell still works, or hangs."""
+
+    def __init__(self, watch: Watch) -> None:
+        self._watch = watch
+        self._due = 0.0
+        self._ticks = 0
+
+    def __call__(self) -> None:
+        if self._watch.processes.logs.last_words and time.monotonic() >= self._due:
+            self._due = time.monotonic() + _SECONDS_OF_A_PULSE
+            before, self._ticks = self._ticks, cpu_ticks(descendants(os.getpid()))
+            if self._ticks >= before + _TICKS_OF_WORK:
+                self._watch.events.pulse()
 
 
 def run_steps(watch: Watch, steps: list[Step]) -> None:
     requests: list[Request] = []
+    watch.chores.append(_Pulse(watch))
     try:
         with suppress(StepsEnded):
             _run_all(watch, steps, requests)
@@ -51,6 +71,8 @@ def _run_all(watch: Watch, steps: list[Step], requests: list[Request]) -> None:
             else:
                 facts = actions[step["kind"]](watch, step)
                 watch.events.step(step["id"], **{"ended": time.monotonic(), **facts})
+                if step["kind"] == "run":
+                    watch.last_action = time.monotonic()
     for request in requests:
         request.wait()
 

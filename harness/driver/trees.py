@@ -31,6 +31,15 @@ def is_running(pid: int) -> bool:
         return False
 
 
+def cpu_ticks(pids: list[int]) -> int:
+    """The hundredths of a second that they have computed, with the children that they have waited for."""
+    ticks = 0
+    for pid in pids:
+        with suppress(OSError):
+            ticks += sum(map(int, _fields(str(pid))[11:15]))
+    return ticks
+
+
 def memory_bytes(pid: int) -> int | None:
     """Pages that processes share are divided among them, where the kernel can tell. None if it has ended."""
     for file, keys in (("smaps_rollup", _SHARES), ("status", _TOTALS)):
@@ -43,6 +52,10 @@ def memory_bytes(pid: int) -> int | None:
 
 def _status(pid: str) -> tuple[bytes, bytes, bytes, bytes]:
     """State, parent, group and session."""
-    with open(f"/proc/{pid}/stat", "rb") as stream:
-        fields = stream.read().rpartition(b")")[2].split()
+    fields = _fields(pid)
     return fields[0], fields[1], fields[2], fields[3]
+
+
+def _fields(pid: str) -> list[bytes]:
+    with open(f"/proc/{pid}/stat", "rb") as stream:
+        return stream.read().rpartition(b")")[2].split()

@@ -40,6 +40,8 @@ class Watch:
         """Those that no step has stopped."""
         self.cutoff = math.inf
         self.saw_trouble = False
+        self.last_action = 0.0
+        """When the last step ended that could have set off a crash."""
         self.chores: list[Callable[[], None]] = []
         """Done after every pause."""
         self._stacks_file = stacks_file
@@ -93,7 +95,9 @@ class Watch:
 
     def start(self, step: Step) -> int:
         try:
-            return self.processes.start(step["id"], step["command"], step["env"])
+            return self.processes.start(
+                step["id"], step["command"], step["env"], follow_files=step["follow_files"]
+            )
         except OSError as error:
             self.fail(f"The step {step['id']!r} cannot be started: {error}.")
 

@@ -7,13 +7,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-_COLOUR_CODE = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
+from harness.expressions import tick
+
+_COLOUR_CODE = re.compile(r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|\(B)")
 _PIECE = 1 << 20
 
 
 def plain_text(text: str) -> str:
-    """Text as a person reads it: no colour codes, and one kind of line end."""
+    """Text as a person reads it: no colour codes, and no carriage return before a newline."""
     return _COLOUR_CODE.sub("", text).replace("\r\n", "\n")
+
+
+def by_lines(text: str) -> str:
+    """Plain text as patterns see it: a progress bar's carriage return ends a line too. Offsets are kept."""
+    return text.replace("\r", "\n")
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,7 @@ class Log:
             while piece := stream.read(max(0, min(_PIECE, self.size - stream.tell()))):
                 if not piece.endswith(b"\n"):
                     piece += stream.readline(min(_PIECE, self.size - stream.tell()))
+                tick()
                 yield piece
 
     def texts(self, start: int = 0) -> Iterator[str]:

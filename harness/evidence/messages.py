@@ -1,47 +1,71 @@
 """What the model said in an answer of the OpenAI API, the same whether it was streamed or not."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from io import StringIO
 from typing import Any
 
+_PART_KEYS = ("content", "reasoning_content", "reasoning")
+_CALL_KEYS = ("name", "arguments")
 
-def message_fields(bodies: Sequence[object]) -> dict[str, object]:
-    """`bodies` are a stream's events, or the one JSON body. With no first choice in any, there is nothing."""
-    choices = [choice for body in bodies for choice in _tables(body, "choices") if not choice.get("index")]
-    if not choices:
-        return {}
-    parts = [_table(choice, "delta") or _table(choice, "message") for choice in choices]
-    reasons = [choice["finish_reason"] for choice in choices if choice.get("finish_reason") is not None]
-    return {
-        "content": _joined(choices, "text") + _joined(parts, "content"),
-        "reasoning": _joined(parts, "reasoning_content") or _joined(parts, "reasoning"),
-        "tool_calls": _tool_calls(choices),
-        "finish_reason": reasons[-1] if reasons else None,
-    }
+
+class Message:
+    """The first choice, gathered from a stream's events or from the one JSON body."""
+
+    def __init__(self) -> None:
+        self._texts: dict[str, StringIO] = defaultdict(StringIO)
+        self._deltas: dict[str, dict[str, StringIO]] = defaultdict(lambda: defaultdict(StringIO))
+        self._whole_calls: list[dict[str, StringIO]] = []
+        self._finish_reason: object = None
+        self._has_choice = False
+
+    def add(self, body: object) -> None:
+        for choice in _tables(body, "choices"):
+            if choice.get("index"):
+                continue
+            self._has_choice = True
+            _append(self._texts, choice, ("text",))
+            _append(self._texts, _table(choice, "delta") or _table(choice, "message"), _PART_KEYS)
+            if choice.get("finish_reason") is not None:
+                self._finish_reason = choice["finish_reason"]
+            # The deltas of one call share an index. Whole calls stand alone, whatever index they carry.
+            for call in _tables(choice.get("delta"), "tool_calls"):
+                _append(self._deltas[str(call.get("index"))], _table(call, "function"), _CALL_KEYS)
+            for call in _tables(choice.get("message"), "tool_calls"):
+                self._whole_calls.append(defaultdict(StringIO))
+                _append(self._whole_calls[-1], _table(call, "function"), _CALL_KEYS)
+
+    def fields(self) -> dict[str, object]:
+        """With no first choice, there is nothing."""
+        if not self._has_choice:
+            return {}
+        texts = {key: self._texts[key].getvalue() for key in ("text", *_PART_KEYS)}
+        calls = (*self._deltas.values(), *self._whole_calls)
+        return {
+            "content": texts["text"] + texts["content"],
+            "reasoning": texts["reasoning_content"] or texts["reasoning"],
+            "tool_calls": [{key: call[key].getvalue() for key in _CALL_KEYS} for call in calls],
+            "finish_reason": self._finish_reason,
+        }
+
+
+def message_fields(body: object) -> dict[str, object]:
+    message = Message()
+    message.add(body)
+    return message.fields()
 
 
 def carries_output(body: object) -> bool:
     """Whether an event has any of the model's text. An event that only names the role has none."""
-    fields = message_fields([body])
+    fields = message_fields(body)
     native = isinstance(body, Mapping) and body.get("text")  # SGLang's and vLLM's own /generate.
     return bool(native or any(fields.get(key) for key in ("content", "reasoning", "tool_calls")))
 
 
-def _tool_calls(choices: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:
-    """The deltas of one call share an index. Whole calls stand alone, whatever index they carry."""
-    deltas: dict[str, list[Mapping[str, Any]]] = {}
-    whole = []
-    for choice in choices:
-        for call in _tables(choice.get("delta"), "tool_calls"):
-            deltas.setdefault(str(call.get("index")), []).append(_table(call, "function"))
-        whole += [[_table(call, "function")] for call in _tables(choice.get("message"), "tool_calls")]
-    return [
-        {"name": _joined(pieces, "name"), "arguments": _joined(pieces, "arguments")}
-        for pieces in (*deltas.values(), *whole)
-    ]
-
-
-def _joined(parts: Sequence[Mapping[str, Any]], key: str) -> str:
-    return "".join(part[key] for part in parts if isinstance(part.get(key), str))
+def _append(texts: dict[str, StringIO], part: Mapping[str, Any], keys: Sequence[str]) -> None:
+    for key in keys:
+        if isinstance(part.get(key), str):
+            texts[key].write(part[key])
 
 
 def _table(parent: Mapping[str, Any], key: str) -> Mapping[str, Any]:

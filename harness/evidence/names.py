@@ -6,8 +6,9 @@ from packaging.version import Version
 
 from harness.evidence.answers import parse_result, response_fields
 from harness.evidence.loads import load_fields
+from harness.evidence.logs import Log, by_lines
 from harness.evidence.model import Evidence, StepRecord
-from harness.expressions import MISSING, UNKNOWN, Expression
+from harness.expressions import MISSING, UNKNOWN, Expression, ExpressionError, Lines
 from harness.scenario import installed_among
 from harness.scenario.plan import (
     PlannedMemory,
@@ -17,6 +18,8 @@ from harness.scenario.plan import (
     PlannedStep,
     PlannedStop,
 )
+
+LARGEST_WHOLE_LOG = 256_000_000
 
 
 def expression_names(evidence: Evidence, conditions: Iterable[Expression]) -> dict[str, object]:
@@ -30,7 +33,7 @@ def expression_names(evidence: Evidence, conditions: Iterable[Expression]) -> di
     }
     for step in plan.steps:
         record = evidence.steps.get(step.id)
-        log = evidence.logs[step.id].text() if step.id in read and step.id in evidence.logs else ""
+        log = _whole(step.id, evidence.logs[step.id]) if step.id in read and step.id in evidence.logs else ""
         if record is None or record.ended is None:
             names[step.id] = UNKNOWN
         else:
@@ -44,6 +47,15 @@ def logs_read_by(condition: Expression) -> set[str]:
     return {name for name, key in condition.references if key in ("log", None)}
 
 
+def _whole(step: str, log: Log) -> Lines:
+    if log.size > LARGEST_WHOLE_LOG:
+        raise ExpressionError(
+            f"it reads the log of {step!r}, which is over {LARGEST_WHOLE_LOG // 10**6} MB. "
+            "Use the symptom's key `log`, which takes any size, or make the step print less."
+        )
+    return Lines(by_lines(log.text()))
+
+
 def _fields(step: PlannedStep, record: StepRecord, seconds: float, log: str) -> dict[str, object]:
     if isinstance(step, PlannedServe):
         seen = {} if record.alive is None else {"alive": record.alive, "exit_code": record.exit_code}
@@ -52,7 +64,7 @@ def _fields(step: PlannedStep, record: StepRecord, seconds: float, log: str) -> 
         ending = {"exit_code": record.exit_code, "timed_out": record.timed_out}
         return {**ending, "log": log, "seconds": seconds, **parse_result(record.result)}
     if isinstance(step, PlannedRequest):
-        responses = [response_fields(response) for response in record.responses]
+        responses = [response_fields(response, step.path) for response in record.responses]
         return responses[0] if step.count is None else {**load_fields(responses), "seconds": seconds}
     if isinstance(step, PlannedMemory) and record.memory is not None:
         return {"mb": round(record.memory / 1e6, 3), "processes": record.processes}

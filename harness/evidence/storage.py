@@ -14,7 +14,9 @@ _OWN_WORDS = ("plan.steps.id", "plan.steps.kind", "plan.left_out", "plan.package
 def save_evidence(evidence: Evidence, folder: Path, redactor: Redactor) -> None:
     folder.mkdir(parents=True)
     masked = redactor.value(evidence.model_dump(), keep=_OWN_WORDS)
-    (folder / FILE_NAME).write_text(json.dumps(masked, indent=1) + "\n")
+    with (folder / FILE_NAME).open("w", encoding="ascii") as file:
+        json.dump(masked, file, indent=1)  # Piece by piece: answers may be 100 MB.
+        file.write("\n")
     for step, log in evidence.logs.items():
         with (folder / f"{step}.log").open("wb") as stream:
             stream.writelines(map(redactor.raw, log.pieces()))

@@ -2,7 +2,7 @@
 
 import enum
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Final
 
@@ -28,7 +28,38 @@ class Absent:
     problem: str
 
 
-_SHORT = reprlib.Repr()
+class Lines(str):
+    """A log, in which `^` and `$` match at each line."""
+
+    __slots__ = ()
+
+
+class LazyList:
+    """A list that is too large to make unless a check reads it."""
+
+    def __init__(self, items: Callable[[], Iterator[object]]) -> None:
+        self._items = items
+
+    def __iter__(self) -> Iterator[object]:
+        return self._items()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, list | LazyList) and [*self] == [*other]
+
+    def __repr__(self) -> str:
+        return repr([*self])
+
+
+class _Short(reprlib.Repr):
+    def repr1(self, x: Any, level: int) -> str:
+        if isinstance(x, LazyList):
+            return "[...]"
+        if isinstance(x, Mapping):
+            return self.repr_dict(dict(x), level)
+        return self.repr_str(x, level) if isinstance(x, str) else super().repr1(x, level)
+
+
+_SHORT = _Short()
 _SHORT.maxlevel = 3
 _SHORT.maxstring = _SHORT.maxother = 80
 _SHORT_LIMIT = 160
@@ -54,7 +85,7 @@ def admit(value: object, path: str) -> object:
         return Absent(f"{path} is missing")
     if callable(value):
         raise Undecided(f"{path} is a function: call it")
-    return list(value) if isinstance(value, tuple) else value
+    return list(value) if isinstance(value, tuple | LazyList) else value
 
 
 def join_path(path: str, key: object) -> str:
@@ -91,7 +122,7 @@ def need_text(value: object) -> str:
 
 
 def need_list(value: object) -> list[Any]:
-    if not isinstance(value, list | tuple):
+    if not isinstance(value, list | tuple | LazyList):
         raise Undecided(f"expected a list, not {short(value)}")
     return list(value)
 

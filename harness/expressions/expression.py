@@ -8,7 +8,7 @@ from jinja2 import nodes
 from harness.expressions import syntax
 from harness.expressions.errors import ExpressionError, Undecided, no_such
 from harness.expressions.evaluator import Evaluator
-from harness.expressions.shapes import Shape, shape_of
+from harness.expressions.shapes import Shape, required_values, shape_of
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,15 @@ class Expression:
         object.__setattr__(self, "references", frozenset(syntax.references(tree)))
 
     def check_keys(self, shapes: Mapping[str, Shape]) -> None:
-        """Raise ExpressionError if it reads a key that data of these shapes cannot have."""
+        """Raise ExpressionError if data of these shapes cannot have a key, or be compared as it is."""
         try:
             shape_of(self._tree, shapes)
         except ExpressionError as error:
             raise ExpressionError(f"in {self.source.strip()!r}: {error}") from None
+
+    def required_values(self) -> list[tuple[str, str, object]]:
+        """Each name, key and value of a `name.key == value` without which it cannot hold."""
+        return list(required_values(self._tree))
 
     def evaluate(self, names: Mapping[str, object]) -> Outcome:
         """Whether the expression holds. Missing data, or data of the wrong shape, makes it unknown."""

@@ -56,6 +56,10 @@ def _items(value: object) -> list[list[object]]:
     return [[key, item] for key, item in value.items()]
 
 
+def _plain(value: object) -> object:
+    return dict(value) if isinstance(value, Mapping) else need_list(value)
+
+
 def _format(value: object, /, *args: object, **kwargs: object) -> str:
     if _WIDE_FIELD.search(need_text(value)):
         raise Undecided("a field of format is too wide")
@@ -82,7 +86,7 @@ FILTERS: Mapping[str, Callable[..., object]] = {
     "replace": _replace,
     "string": to_text,
     # Jinja's own escapes for HTML and sorts keys, which changes what a server is sent.
-    "tojson": lambda value, indent=None: json.dumps(value, indent=indent, ensure_ascii=False),
+    "tojson": lambda value, indent=None: json.dumps(value, indent=indent, ensure_ascii=False, default=_plain),
     "trim": lambda value, chars=None: need_text(value).strip(chars),
     "upper": lambda value: need_text(value).upper(),
     "wordcount": lambda value: len(re.findall(r"\w+", need_text(value))),

@@ -5,26 +5,27 @@ from collections.abc import Callable, Mapping
 
 from jinja2.tests import TESTS as JINJA_TESTS
 
-from harness.expressions.data import Absent, need_number, need_text, present
+from harness.expressions.data import Absent, Lines, need_number, need_text, present
 from harness.expressions.errors import Undecided, no_such
+from harness.expressions.patience import find
 
 
-def compile_pattern(pattern: object, ignorecase: bool = False) -> re.Pattern[str]:
+def compile_pattern(pattern: object, ignorecase: bool = False, by_line: bool = False) -> re.Pattern[str]:
     text = need_text(pattern)
     if "\b" in text:
         raise Undecided(r"in a string, \b is a backspace; write \\b for a word boundary")
     try:
-        return re.compile(text, re.IGNORECASE if ignorecase else 0)
+        return re.compile(text, re.IGNORECASE * bool(ignorecase) | re.MULTILINE * by_line)
     except re.error as error:
         raise Undecided(f"bad regular expression {text!r}: {error}") from None
 
 
 def _search(value: object, pattern: object, ignorecase: bool = False) -> bool:
-    return compile_pattern(pattern, ignorecase).search(need_text(value)) is not None
+    return find(compile_pattern(pattern, ignorecase, isinstance(value, Lines)), need_text(value)) is not None
 
 
 def _match(value: object, pattern: object, ignorecase: bool = False) -> bool:
-    return compile_pattern(pattern, ignorecase).match(need_text(value)) is not None
+    return find(compile_pattern(pattern, ignorecase), need_text(value), anchored=True) is not None
 
 
 _SOUND_IN_JINJA = (

@@ -7,7 +7,7 @@ compare, and return generators, which are true even when empty.
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from harness.expressions.data import Absent, follow, need_list, need_number, present, to_text
+from harness.expressions.data import Absent, LazyList, follow, need_list, need_number, present, to_text
 from harness.expressions.errors import Undecided, Unseen
 from harness.expressions.predicates import apply_test
 
@@ -99,7 +99,7 @@ def sort(
 def _hashable(value: object) -> object:
     if isinstance(value, Mapping):
         return frozenset((key, _hashable(item)) for key, item in value.items())
-    return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else value
+    return tuple(map(_hashable, value)) if isinstance(value, list | tuple | LazyList) else value
 
 
 def unique(items: object, case_sensitive: bool = True, attribute: Attribute = None) -> list[object]:
@@ -110,8 +110,9 @@ def unique(items: object, case_sensitive: bool = True, attribute: Attribute = No
 
 
 def total(items: object, attribute: Attribute = None, start: Any = 0) -> object:
-    check = need_list if isinstance(start, list) else need_number
-    return sum(map(check, _column(items, attribute)), start)
+    if isinstance(start, list):  # Adding lists one by one is quadratic.
+        return [*start, *(item for part in _column(items, attribute) for item in need_list(part))]
+    return sum(map(need_number, _column(items, attribute)), start)
 
 
 def join(items: object, d: str = "", attribute: Attribute = None) -> str:

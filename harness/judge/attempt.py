@@ -1,38 +1,56 @@
 """Decide the verdict of one attempt. docs/verdicts.md gives the rules."""
 
+from contextlib import suppress
+
 from harness.evidence import Evidence, Fault
 from harness.evidence.names import logs_read_by
-from harness.expressions import Expression, ExpressionError
-from harness.judge.checks import Examination
-from harness.judge.health import first_mishap
+from harness.expressions import Expression, ExpressionError, OutOfPatience, patience
+from harness.judge.checks import Examination, SymptomFinding
+from harness.judge.health import first_mishap, has_failed
 from harness.judge.logs import Logs, headline, sight
+from harness.judge.near_matches import find_near_match
 from harness.judge.our_doing import find_our_doing
+from harness.judge.unstarted import find_unstarted
 from harness.judge.verdicts import Check, Judgement, Sighting
 from harness.scenario import Scenario
 
+_SECONDS = 60
+_SECONDS_FOR_EACH_MB = 1
+_SUCCESS_HELD_TOO = (
+    "But `success` held too. If a healthy release does the same, "
+    "add a `when` to the symptom that tells them apart."
+)
+
 
 def judge(scenario: Scenario, evidence: Evidence) -> Judgement:
+    answers = sum(len(item.text) for record in evidence.steps.values() for item in record.responses)
+    megabytes = (answers + sum(log.size for log in evidence.logs.values())) / 1e6
     try:
-        if not evidence.faults:
-            return _judge_sound_run(scenario, evidence)
-        if not any(fault.certain for fault in evidence.faults):
-            judgement = _judge_sound_run(scenario, evidence)
-            if judgement.verdict == "passed":  # Then the shortage hit something else.
-                return judgement
-        return _judge_up_to(min(evidence.faults, key=lambda fault: fault.time), scenario, evidence)
+        with patience(_SECONDS + _SECONDS_FOR_EACH_MB * megabytes):
+            return _judge(scenario, evidence)
     except ExpressionError as error:
-        return Judgement(
-            verdict="error", reason=f"{scenario.file.name} has a check that cannot be used: {error}"
-        )
+        reason = f"{scenario.file.name} has a check that cannot be used: {error}"
+    except OutOfPatience as error:
+        reason = str(error)
+    return Judgement(verdict="error", reason=reason)
+
+
+def _judge(scenario: Scenario, evidence: Evidence) -> Judgement:
+    if not evidence.faults:
+        return _judge_sound_run(scenario, evidence)
+    if not any(fault.certain for fault in evidence.faults):
+        judgement = _judge_sound_run(scenario, evidence)
+        if judgement.verdict == "passed":  # Then the shortage hit something else.
+            return judgement
+    return _judge_up_to(min(evidence.faults, key=lambda fault: fault.time), scenario, evidence)
 
 
 def _judge_up_to(fault: Fault, scenario: Scenario, evidence: Evidence) -> Judgement:
     earlier = evidence.before(fault)
-    symptom = Examination(scenario, earlier).symptom()
+    examination = Examination(scenario, earlier)
+    symptom = examination.symptom()
     if symptom.holds and not _rests_on_silence(scenario, earlier):
-        return Judgement(
-            verdict="reproduced", reason=symptom.summary, checks=symptom.checks, sighting=symptom.sighting
-        )
+        return _judge_symptom(examination, symptom)
     mishap = first_mishap(evidence)
     return Judgement(
         verdict="error", reason=fault.message, sighting=Logs(evidence).tail(mishap[0]) if mishap else None
@@ -54,18 +72,15 @@ def _judge_sound_run(scenario: Scenario, evidence: Evidence) -> Judgement:
     examination = Examination(scenario, evidence)
     symptom = examination.symptom()
     if symptom.holds:
-        # A symptom of answers alone cannot tell our failure from the bug.
-        if symptom.sighting is None and (ours := find_our_doing(examination.logs, evidence.plan)):
-            return Judgement(verdict="error", reason=ours[0], checks=symptom.checks, sighting=ours[1])
-        return Judgement(
-            verdict="reproduced", reason=symptom.summary, checks=symptom.checks, sighting=symptom.sighting
-        )
+        return _judge_symptom(examination, symptom)
+    if unstarted := find_unstarted(evidence):
+        return Judgement(verdict="error", reason=unstarted[0], checks=symptom.checks, sighting=unstarted[1])
     if evidence.stopped_early:
         reason = (
             "The cell was stopped for a symptom that the whole log does not bear out. Tighten the symptom."
         )
         return Judgement(verdict="error", reason=reason, checks=symptom.checks)
-    success = [examination.check("success", condition) for condition in scenario.document.success.when]
+    success = examination.success()
     checks = [*symptom.checks, *success]
     step, mishap = first_mishap(evidence) or (None, None)
     for part in (symptom.checks, [] if mishap else success):
@@ -76,16 +91,41 @@ def _judge_sound_run(scenario: Scenario, evidence: Evidence) -> Judgement:
             )
             return Judgement(verdict="error", reason=reason, checks=checks)
     failure = mishap or next((_explain(check) for check in success if not check.holds), None)
-    if failure is None:
+    near = find_near_match(examination.logs, scenario.document.symptom, symptom.checks)
+    if failure is None and near is None:
+        processes = [step for step in evidence.plan.steps if step.kind in ("serve", "run")]
+        if scenario.document.symptom.shows_in_logs and all(step.helper for step in processes):
+            reason = "A helper's log is not searched for the symptom. Take `helper` off the engine's step."
+            return Judgement(verdict="error", reason=reason, checks=checks)
         return Judgement(
             verdict="passed", reason="Every step ran, and every success check holds.", checks=checks
         )
     if ours := find_our_doing(examination.logs, evidence.plan):
         return Judgement(verdict="error", reason=ours[0], checks=checks, sighting=ours[1])
-    cause, sighting = _likeliest_cause(examination.logs, step)
+    cause, sighting = _likeliest_cause(examination.logs, step) if failure else ("", None)
+    reason = " ".join(filter(None, [failure, cause, near and near[0]]))
     return Judgement(
-        verdict="other-failure", reason=f"{failure} {cause}".strip(), checks=checks, sighting=sighting
+        verdict="other-failure", reason=reason, checks=checks, sighting=near[1] if near else sighting
     )
+
+
+def _judge_symptom(examination: Examination, symptom: SymptomFinding) -> Judgement:
+    evidence, checks, reason = examination.evidence, symptom.checks, symptom.summary
+    # A symptom of answers alone cannot tell our failure from the bug.
+    if symptom.sighting is None and (
+        ours := find_unstarted(evidence) or find_our_doing(examination.logs, evidence.plan)
+    ):
+        return Judgement(verdict="error", reason=ours[0], checks=checks, sighting=ours[1])
+    success: list[Check] = []
+    if not any(map(has_failed, evidence.steps.values())):
+        with suppress(ExpressionError, OutOfPatience):  # The verdict does not need these checks.
+            success = examination.success()
+    truths = {check.holds for check in success}
+    if truths == {True}:
+        checks, reason = [*checks, *success], f"{reason.rstrip('.')}. {_SUCCESS_HELD_TOO}"
+    elif None in truths and False not in truths and evidence.stopped_early:
+        reason = f"{reason.rstrip('.')}. The cell was stopped before `success` could be checked."
+    return Judgement(verdict="reproduced", reason=reason, checks=checks, sighting=symptom.sighting)
 
 
 def _hinges_on_unkept_text(checks: list[Check], evidence: Evidence) -> str | None:

@@ -44,6 +44,9 @@ class Examination:
             problem=outcome.problem,
         )
 
+    def success(self) -> list[Check]:
+        return [self.check("success", condition) for condition in self.document.success.when]
+
     def symptom(self) -> SymptomFinding:
         symptom = self.document.symptom
         checks, sightings, summaries = [], [], []

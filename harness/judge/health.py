@@ -1,6 +1,7 @@
 """What went wrong with the steps themselves, whatever a scenario's checks say."""
 
 from harness.evidence import Evidence, Response, StepRecord
+from harness.evidence.streams import is_stream, read_stream
 from harness.scenario.plan import PlannedRequest, PlannedRun, PlannedServe, PlannedStep
 
 
@@ -17,6 +18,17 @@ def first_mishap(evidence: Evidence) -> tuple[str, str] | None:
 def dead_servers(evidence: Evidence) -> list[str]:
     vital = (step.id for step in evidence.plan.steps if not step.may_fail)
     return [step for step in vital if step in evidence.steps and evidence.steps[step].died is not None]
+
+
+def has_failed(record: StepRecord) -> bool:
+    """Whether a step has visibly gone wrong, at a glance. One that is still going has not."""
+    is_unanswered = any(
+        (item.status or 0) >= 500
+        or not (item.is_whole or item.left)
+        or (is_stream(item) and '"error"' in item.text[-2000:])
+        for item in record.responses
+    )
+    return is_unanswered or record.timed_out or record.died is not None or bool(record.exit_code)
 
 
 def _time(record: StepRecord | None) -> float:
@@ -41,10 +53,10 @@ def _mishap(step: PlannedStep, record: StepRecord | None) -> str | None:
             f"The script {step.id!r} exited with code {record.exit_code}." if record.exit_code != 0 else None
         )
     if isinstance(step, PlannedRequest) and (
-        failed := [item for item in record.responses if not (item.is_whole or item.left)]
+        failed := [why for item in record.responses if (why := _why_unanswered(item, step))]
     ):
         which = f"{len(failed)} of the {step.count} requests of" if step.count else "The request"
-        return f"{which} {step.id!r} {_why_unanswered(failed[0], step.timeout)}."
+        return f"{which} {step.id!r} {failed[0]}."
     return None
 
 
@@ -57,9 +69,15 @@ def _server_mishap(step: PlannedServe, record: StepRecord) -> str | None:
     return None if record.alive else f"The server {step.id!r} no longer answers."
 
 
-def _why_unanswered(response: Response, timeout: float) -> str:
-    if response.timed_out:
-        return f"got no whole answer within {timeout:g} s"
-    return (
-        f"got {'no answer' if response.status is None else 'an answer that broke off'} ({response.problem})"
-    )
+def _why_unanswered(response: Response, step: PlannedRequest) -> str | None:
+    if response.timed_out and not response.left:
+        return f"got no whole answer within {step.timeout:g} s"
+    if not (response.is_whole or response.left):
+        what = "no answer" if response.status is None else "an answer that broke off"
+        return f"got {what} ({response.problem})"
+    if not is_stream(response):
+        return None
+    stream = read_stream(response, step.path)
+    if stream.error:
+        return f"got a stream with an error event ({stream.error})"
+    return stream.break_off and f"got a stream that broke off ({stream.break_off})"

@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 
 from harness.evidence import Evidence, Log
+from harness.evidence.logs import by_lines
+from harness.expressions import find
 from harness.judge.verdicts import Sighting
 from harness.tracebacks import Scanner, Traceback
 
@@ -30,16 +32,17 @@ class Logs:
 
     def first_match(self, pattern: re.Pattern[str]) -> Sighting | None:
         for step, log in self._engine.items():
-            for text, lines_before, first, last in _windows(log):
+            for plain, lines_before, first, last in _windows(log):
                 # What a window's own edges would satisfy (^, $, a look-around) is left to its neighbour.
-                match = pattern.search(text, 0 if first else _WINDOW // 16)
-                if match and (last or match.start() < len(text) - _WINDOW // 8):
-                    start = text.rfind("\n", 0, match.start()) + 1
-                    end = text.find("\n", max(match.end() - 1, start))
-                    shown = text[max(start, match.start() - 200) : end if end >= 0 else None]
-                    line = lines_before + text.count("\n", 0, start) + 1
-                    return Sighting(step=step, line=line, text=shown[:_LONGEST_SIGHTING])
+                span = find(pattern, text := by_lines(plain), 0 if first else _WINDOW // 16)
+                if span and (last or span[0] < len(text) - _WINDOW // 8):
+                    return sight_span(step, plain, span, lines_before)
         return None
+
+    def windows(self) -> Iterator[tuple[str, str, int]]:
+        """Give a step, a stretch of its log that overlaps the one before, and the lines before that."""
+        for step, log in self._engine.items():
+            yield from ((step, text, lines_before) for text, lines_before, _, _ in _windows(log))
 
     def tail(self, step: str) -> Sighting | None:
         if step not in self._all:
@@ -54,6 +57,16 @@ class Logs:
 
 def sight(step: str, traceback: Traceback) -> Sighting:
     return Sighting(step=step, line=traceback.line, text=traceback.text[-_LONGEST_SIGHTING:])
+
+
+def sight_span(step: str, plain: str, span: tuple[int, ...], lines_before: int) -> Sighting:
+    """The lines in which a span of a log's text lies."""
+    text = by_lines(plain)
+    start = text.rfind("\n", 0, span[0]) + 1
+    end = text.find("\n", max(span[1] - 1, start))
+    shown = text[max(start, span[0] - 200) : end if end >= 0 else None]
+    line = lines_before + plain.count("\n", 0, start) + 1
+    return Sighting(step=step, line=line, text=shown[:_LONGEST_SIGHTING])
 
 
 def headline(traceback: Traceback) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from harness.evidence import Evidence
 from harness.evidence.names import expression_names
-from harness.expressions import ExpressionError
+from harness.expressions import ExpressionError, OutOfPatience, patience
 from harness.judge.verdicts import Check, Comparison, Judgement
 from harness.scenario.format import Slowdown
 
@@ -17,7 +17,11 @@ _EMULATED = " The device is emulated: this is the host's CPU, and says nothing a
 
 def measured(slowdown: Slowdown, evidence: Evidence) -> float:
     """Raises ExpressionError unless the measure is a number that has a ratio to others."""
-    value = slowdown.measure.value(expression_names(evidence, [slowdown.measure]))
+    try:
+        with patience():
+            value = slowdown.measure.value(expression_names(evidence, [slowdown.measure]))
+    except OutOfPatience as error:
+        raise ExpressionError(str(error)) from None
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < 1e300:
         raise ExpressionError(f"{slowdown.measure.source} is {value!r:.80}, not a number above 0")
     return float(value)

@@ -4,6 +4,8 @@ import codecs
 from collections import defaultdict
 
 from harness.evidence import plain_text
+from harness.evidence.logs import by_lines
+from harness.expressions import OutOfPatience, find
 from harness.scenario import Symptom
 from harness.tracebacks import Scanner, Traceback
 
@@ -57,10 +59,12 @@ class SymptomWatch:
 
     def _search(self, log: _Log, end: int) -> None:
         pattern = self._symptom.log
-        # Starting at 1 keeps ^ and \A from matching where the window happens to begin.
-        if (
-            self._lacks_pattern
-            and pattern
-            and pattern.search(plain_text(log.recent[:end]), int(not log.from_start))
-        ):
-            self._lacks_pattern = False
+        if not (self._lacks_pattern and pattern and end):
+            return
+        try:
+            # Starting at 1 keeps ^ and \A from matching where the window happens to begin.
+            self._lacks_pattern = not find(
+                pattern, by_lines(plain_text(log.recent[:end])), not log.from_start
+            )
+        except OutOfPatience:  # The judge will say so.
+            self._can_stop = False

@@ -1,18 +1,23 @@
 """Stay with a running driver: show progress, watch for shortages, and stop it once the verdict is certain."""
 
+import math
 import shutil
 import time
 from collections.abc import Mapping
 
 from harness.backends import Driver, Job
-from harness.evidence import Evidence, plain_text
+from harness.evidence import Evidence, StepRecord, plain_text
+from harness.expressions import patience
 from harness.judge import SymptomWatch
+from harness.judge.health import has_failed
 from harness.progress import Progress
 from harness.run.recorder import Recorder
 from harness.scenario import Plan, Symptom
 from harness.timing import Clock
 
 _TICK = 0.1
+_IDLE_AFTER_SYMPTOM = 2
+_MOST_AFTER_SYMPTOM = 120
 _A_BACKLOG = 1_000_000
 _FULL_BELOW = 256_000
 _MEMORY_KILL = (
@@ -30,28 +35,33 @@ def follow(
     clock: Clock,
 ) -> Evidence:
     watch = SymptomWatch(symptom)
+    aftermath = _Aftermath(recorder)
     narrator = _Narrator(plan, progress)
     engine_steps = {step.id for step in plan.steps if not step.helper}
     # The last moment at which no shortage had been seen. What came after it may be the shortage's doing.
     sound = time.monotonic(), recorder.log_sizes()
     ended = stopped_early = behind = False
-    while not ended:
-        clock.check()
-        ended = driver.wait(0 if behind else _TICK)
-        now = time.monotonic(), recorder.log_sizes()
-        gained = recorder.update()
-        behind = any(len(data) > _A_BACKLOG for data in gained.values())
-        kills = driver.memory_kills()
-        if shortage := _MEMORY_KILL if kills else _full_disk(job):
-            recorder.add_fault(shortage, *sound, certain=False)
-        elif kills is not None:
-            sound = now
-        narrator.tell(recorder.steps, gained)
-        for step in engine_steps.intersection(gained):
-            watch.feed(step, gained[step])
-        if not recorder.saw_end and (watch.holds or any(fault.certain for fault in recorder.faults)):
-            stopped_early = True
-            driver.stop()
+    with patience(check=clock.check):
+        while not ended:
+            clock.check()
+            ended = driver.wait(0 if behind else _TICK)
+            now = time.monotonic(), recorder.log_sizes()
+            gained = recorder.update()
+            behind = any(len(data) > _A_BACKLOG for data in gained.values())
+            kills = driver.memory_kills()
+            if shortage := _MEMORY_KILL if kills else _full_disk(job):
+                recorder.add_fault(shortage, *sound, certain=False)
+            elif kills is not None:
+                sound = now
+            narrator.tell(recorder.steps, gained)
+            for step in engine_steps.intersection(gained):
+                watch.feed(step, gained[step])
+            is_decided = any(fault.certain for fault in recorder.faults) or (
+                watch.holds and aftermath.is_over()
+            )
+            if is_decided and not recorder.saw_end:
+                stopped_early = True
+                driver.stop()
     if not recorder.saw_end:
         words = driver.last_words() or "it was killed"
         recorder.add_fault(f"The driver ended before the cell did: {words}. Run again.", *sound)
@@ -63,6 +73,24 @@ def _full_disk(job: Job) -> str | None:
         if folder.exists() and shutil.disk_usage(folder).free < _FULL_BELOW:
             return f"The disk that holds {folder.parent} is full. Free some space, or move {setting}."
     return None
+
+
+class _Aftermath:
+    """A healthy engine may print the symptom and carry on. The result must say so. A hang is cut short."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._signs = -1
+        self._idle_at = self._latest = math.inf
+        self._has_failed = False
+
+    def is_over(self) -> bool:
+        now = time.monotonic()
+        self._latest = min(self._latest, now + _MOST_AFTER_SYMPTOM)
+        if self._signs != self._recorder.signs_of_life:
+            self._signs, self._idle_at = self._recorder.signs_of_life, now + _IDLE_AFTER_SYMPTOM
+            self._has_failed = any(has_failed(StepRecord(**facts)) for facts in self._recorder.steps.values())
+        return self._has_failed or now > min(self._idle_at, self._latest)
 
 
 class _Narrator:

@@ -21,7 +21,7 @@ class _GrowingFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.position = 0
-        self._partial_line = b""
+        self._scanned = 0
 
     def read(self, most: int = -1) -> bytes:
         """What was added since the last call."""
@@ -35,10 +35,16 @@ class _GrowingFile:
         return added
 
     def read_json_lines(self) -> Iterator[dict[str, Any]]:
-        *lines, self._partial_line = (self._partial_line + self.read()).split(b"\n")
-        for line in lines:
-            with suppress(ValueError):  # A line cut by a full disk, which is reported as such.
-                yield json.loads(line)
+        """The whole lines that were added. One may hold 100 MB of answers, so it is read once it ends."""
+        with suppress(FileNotFoundError), self.path.open("rb") as stream:
+            stream.seek(self._scanned)
+            while piece := stream.readline(_LARGEST_READ):
+                self._scanned = stream.tell()
+                if piece.endswith(b"\n"):
+                    stream.seek(self.position)
+                    size, self.position = self._scanned - self.position, self._scanned
+                    with suppress(ValueError):  # A line cut by a full disk, which is reported as such.
+                        yield json.loads(stream.read(size).decode())
 
 
 class Recorder:
@@ -52,6 +58,8 @@ class Recorder:
         self._end: dict[str, Any] | None = None
         self.steps: dict[str, dict[str, Any]] = defaultdict(dict)
         self.faults: list[Fault] = []
+        self.signs_of_life = 0
+        """Grows while steps start and end, or the cell's processes compute."""
 
     @property
     def saw_end(self) -> bool:
@@ -63,13 +71,14 @@ class Recorder:
     def update(self) -> dict[str, bytes]:
         """Catch up, and give what each log has gained."""
         for event in self._events.read_json_lines():
+            self.signs_of_life += 1
             if "step" in event:
                 self.steps[event.pop("step")] |= event | {
                     key: event[key] - self._began for key in _TIMES if key in event
                 }
             elif "fault" in event:
                 self.add_fault(event["fault"], event["time"], _by_step(event["logs"]))
-            else:
+            elif "end" in event:
                 self._end = event
         for entry in self._journal.read_json_lines():
             if "stand_in" in entry:

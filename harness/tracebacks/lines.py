@@ -10,6 +10,8 @@ _MAX_LINE = 2 * _KEPT_AT_EACH_END + len(_GAP)
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|\(B)")
 # Up to the end of tqdm's "[00:01<00:02,  1.50it/s]".
 _PROGRESS_BAR = re.compile(r".{0,400}?\d[^\[\]]{0,12} \[[\d:]{5,9}[<,][^\[\]]{0,40}(?:/s|s/)[^\[\]]{0,200}\]")
+# Any other bar, where an exception or a header is glued to it.
+_PERCENTAGE = re.compile(r"[^:]{0,200}?\d%(?=[\w.]{0,200}(?:Error|Exception)\b|Traceback |  File )")
 
 
 def clip(line: str) -> str:
@@ -51,6 +53,6 @@ def pieces(line: str) -> Iterator[tuple[str, bool]]:
     if first or not rest:
         yield first.rstrip(), False
     for piece in rest:
-        bar = _PROGRESS_BAR.match(piece)
+        bar = _PROGRESS_BAR.match(piece) or _PERCENTAGE.match(piece)
         if text := piece[bar.end() if bar else 0 :].rstrip():
             yield text, True

@@ -51,9 +51,15 @@ class Traceback:
         """Whether all that is given holds, however the lines of interleaved processes are shared out."""
         if not Raised(self.exception, self.message).matches(exception, message):
             return False
-        if function is None or any(frame.function == function for frame in self.frames):
+        if function is None or any(_is_named(frame.function, function) for frame in self.frames):
             return True
         return any(
-            function in group.functions and all(owner.matches(exception, message) for owner in group.owners)
+            any(_is_named(name, function) for name in group.functions)
+            and all(owner.matches(exception, message) for owner in group.owners)
             for group in self.contested
         )
+
+
+def _is_named(printed: str, function: str) -> bool:
+    """Cython prints a frame's module and class before its name."""
+    return function in (printed, printed.rpartition(".")[2])

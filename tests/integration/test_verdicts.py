@@ -32,6 +32,60 @@ def test_what_the_server_does_decides_the_verdict(project):
         assert reason in cells[name]["reason"], name
 
 
+def test_a_death_that_follows_the_last_answer_is_no_pass(project):
+    faults = {"late-bug": "reproduced"} | dict.fromkeys(
+        ["late-death", "slow-death", "lost-worker"], "other-failure"
+    )
+    cells = project.run_each({name: chat_scenario(name, expecting(faults[name])) for name in faults})
+    assert {name: cell["verdict"] for name, cell in cells.items()} == faults
+
+
+def test_a_symptom_that_a_healthy_server_printed_is_told_from_one_that_stopped_it(project):
+    faults = ["handled", "bug-at-start", "bug"]
+    cells = project.run_each({name: chat_scenario(name, expecting("reproduced")) for name in faults})
+    said = {
+        name: (
+            cell["verdict"],
+            "`success` held too" in cell["reason"],
+            "was stopped before" in cell["reason"],
+        )
+        for name, cell in cells.items()
+    }
+    assert said == {
+        "handled": ("reproduced", True, False),
+        "bug-at-start": ("reproduced", False, True),
+        "bug": ("reproduced", False, False),
+    }
+
+
+def test_a_command_that_never_starts_is_our_error_whatever_the_symptom(project):
+    commands = {
+        "pyhton x.py": "error",
+        "pyhton x.py | cat; exit 1": "error",
+        "python absent.py": "error",
+        "python -m absent.server": "error",
+        "python broken.py": "error",
+        "./broken.py": "error",
+        "cd absent && python x.py": "error",
+        "env A=1 pyhton x.py": "error",
+        "bash inner.sh": "error",
+        "echo 'unclosed": "error",
+        "probe || true; exit 1": "reproduced",
+        "python engine.py": "reproduced",
+    }
+    files = {
+        "broken.py": "def (:\n",
+        "inner.sh": "pyhton x.py\n",
+        "engine.py": "import os, sys; os.system('absent-compiler'); sys.exit(1)",
+    }
+    checks = table("symptom", when=["job.exit_code != 0"]), success("job.exit_code == 0")
+    for number, command in enumerate(commands):
+        text = scenario_text(expecting("reproduced"), step(id="job", run=command), *checks)
+        project.scenario(f"{number:02}", text, files)
+    cells = sorted(project.run("scenarios").cells, key=lambda cell: cell["scenario"])
+    assert dict(zip(commands, (cell["verdict"] for cell in cells), strict=True)) == commands
+
+
 def test_a_matrix_shows_the_bug_its_fix_and_where_it_does_not_apply(project):
     for version in ("0.9", "1.0", "1.1", "2.0"):
         project.index.publish(f"engine=={version}")

@@ -26,9 +26,15 @@ FAULTS = {
     "hang": "never answers",
     "die": "exits with code 1 on the first request",
     "quit": "answers, and then exits with code 0",
+    "late-bug": "answers, and a moment later logs that AttributeError and exits",
+    "late-death": "answers, and a moment later exits without a word",
+    "slow-death": "answers, logs another error, and goes on answering for a while before it exits",
+    "lost-worker": "answers, loses a child process, and goes on answering for a while before it exits",
+    "handled": "logs that AttributeError, computes for a while, and then answers every request",
     "cut-stream": "hangs up in the middle of a stream",
     "endless": "streams for ever, as fast as it can",
     "trickle": "streams for ever, slowly",
+    "long-stream": "streams 200,000 tokens, which is 11 MB",
     "gigabyte": "answers with a gigabyte",
     "not-json": "answers 200 with bytes that are not text",
     "every-fourth": "answers every fourth request with 500",
@@ -57,6 +63,7 @@ STREAM = "text/event-stream"
 ODD_ANSWERS = {
     "endless": lambda: (STREAM, itertools.repeat(delta("a" * 100_000))),
     "trickle": lambda: (STREAM, trickle()),
+    "long-stream": lambda: (STREAM, [delta("a" * 6) * 100] * 2000 + [b"data: [DONE]\n\n"]),
     "gigabyte": lambda: ("application/json", itertools.repeat(b" " * 10**6, 1000)),
     "not-json": lambda: ("application/json", [b"\xff\x00<html>"]),
 }
@@ -115,6 +122,14 @@ class Handler(BaseHTTPRequestHandler):
         if json.loads(raw).get("stream"):
             return self.stream()
         self.send(200, {"choices": [{"message": {"content": "" if fault == "empty" else "Apple"}}]})
+        if fault == "late-bug":
+            threading.Timer(0.1, lambda: (log_failure(fault), os._exit(1))).start()
+        if fault == "slow-death":
+            log_failure("other-message")
+        if fault == "lost-worker":
+            worker.kill()
+        if fault in ("late-death", "slow-death", "lost-worker"):
+            threading.Timer(0.1 if fault == "late-death" else 1.2, os._exit, [1]).start()
         if fault == "quit":
             self.server.socket.close()
             os._exit(0)
@@ -170,4 +185,10 @@ if __name__ == "__main__":
     if options.fault == "bug-at-start":
         log_failure("bug")
         threading.Event().wait()
+    if options.fault == "handled":
+        log_failure("bug")
+        until = time.monotonic() + 2.5
+        while time.monotonic() < until:
+            pass
+    worker = subprocess.Popen(["sleep", "3600"]) if options.fault == "lost-worker" else None
     Server(("127.0.0.1", options.port), Handler).serve_forever()

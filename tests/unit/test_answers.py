@@ -46,6 +46,53 @@ def test_the_last_event_needs_no_blank_line_unless_the_stream_was_cut():
     assert fields("data: 1\n\ndata: [DONE]\n", timed_out=True)["done"] is False
 
 
+TOKEN = 'data: {"choices": [{"delta": {"content": "a"}}]}\n\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "path", "cut"),
+    [
+        (TOKEN + "data: [DONE]\n\n", "", False),
+        (TOKEN + "data: [DONE]", "", False),
+        (TOKEN + "data: [DONE]\n\n: ping", "", False),
+        (TOKEN, "", True),
+        (TOKEN + TOKEN[:30], "", True),
+        (TOKEN + "data: [DO", "", True),
+        ('data: {"text": "a", "meta_info": {}}\n\n', "/generate", True),
+        ("", "/v1/chat/completions?a=1", True),
+        ('event: a\ndata: {"type": "response.created"}\n\n', "", True),
+        ('data: {"type": "response.created"}\n\ndata: {"type": "response.completed"}\n\n', "", False),
+        ('data: {"type": "message_start"}\n\ndata: {"type": "message_stop"}\n\n', "/v1/messages", False),
+        ('data: {"n": 1}\n\n', "/events", False),
+        ('data: {"n": 1}\n', "/events", False),
+        ('data: {"n": 1}\n\ndata: {"n"', "/events", True),
+        ('data: {"n": 1}\n\nda', "/events", True),
+    ],
+)
+def test_a_stream_that_ends_too_soon_is_cut_and_has_failed(text, path, cut):
+    seen = response_fields(Response(status=200, text=text, content_type="text/event-stream"), path)
+    assert (seen["cut"], seen["failed"]) == (cut, cut)
+
+
+def test_a_stream_that_we_left_is_not_cut():
+    seen = fields(TOKEN + TOKEN[:30], left=True)
+    assert (seen["cut"], seen["failed"], seen["content"]) == (False, False, "a")
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "chat.events[0] == {'n': [1]} and chat.events[0] is mapping and chat.events[1:] == [{'n': [2]}]",
+        """chat.events | tojson == '[{"n": [1]}, {"n": [2]}]' and '[2]' in chat | tojson""",
+        "chat.events | sum(attribute='n', start=[]) == [1, 2] and chat.events | unique | length == 2",
+        "chat.events[0] | items == [['n', [1]]] and 'n' in chat.events[0] and '[1]' in chat.events | string",
+    ],
+)
+def test_events_act_as_plain_data(condition):
+    chat = fields('data: {"n": [1]}\n\ndata: {"n": [2]}\n\n')
+    assert Expression(condition).evaluate({"chat": chat}).holds
+
+
 def stream(*choices, **more):
     text = "".join(f"data: {json.dumps({'choices': [choice]})}\n\n" for choice in choices)
     return fields(text, **more)

@@ -1,13 +1,18 @@
 """Tracebacks from the real `traceback` module, decorated and interleaved as in an engine's log."""
 
 import linecache
+import re
 import traceback
 from dataclasses import dataclass
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harness.evidence import StepRecord, plain_text
+from harness.judge import judge
 from harness.tracebacks import Scanner, find_tracebacks
+from tests.support.evidence import load_text, make_evidence
+from tests.support.scenarios import scenario_text, step, success, table
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 
@@ -191,3 +196,35 @@ def test_text_is_what_python_printed(crash, prefix):
     lines = crash.lines()
     (found,) = find_tracebacks("\n".join(decorate(lines, prefix, flat=False)))
     assert found.text == "\n".join(lines)
+
+
+def mistreat(random, lines):
+    """Colour a process's lines, glue bars to them, and lose some from either end."""
+    if random.random() < 0.4:
+        lines = [re.sub(r"\w+", lambda word: f"\x1b[1;35m{word[0]}\x1b[0m", line) for line in lines]
+    bars = ["", "", "", "", "\rFetching 45%", "\r3/4 shards ", NOISE[-1]]
+    lines = [random.choice(bars) + line for line in lines] if random.random() < 0.4 else lines
+    start, end = sorted(random.choices(range(len(lines) + 1), k=2))
+    return random.choice([lines, lines, lines[start:], lines[:end], lines[:start] + lines[end:]])
+
+
+@settings(seeded, max_examples=400)
+@given(st.lists(st.tuples(st.sampled_from(PREFIXES), crashes), min_size=1, max_size=4), crashes, randoms)
+def test_a_cell_never_passes_with_the_symptom_in_its_log_nor_reproduces_without(
+    tmp_path_factory, writers, stranger, random
+):
+    wanted = random.choice([stranger, *(crash for _, crash in writers)])
+    exception, message, function = random.choice(sorted(wanted.symptoms()))
+    outputs = [decorate(crash.lines(), prefix, random.random() < 0.2) for prefix, crash in writers]
+    log = interleave(random, [mistreat(random, lines) for lines in outputs])
+    log = random.choice([log, log, log[: random.randint(0, len(log))]])
+    symptom = table("symptom", exception=exception, message=message, function=function)
+    text = scenario_text(step(id="job", run="true"), symptom, success("job.exit_code == 0"))
+    (folder := tmp_path_factory.getbasetemp() / "generated").mkdir(exist_ok=True)
+    scenario = load_text(folder, text)
+    record = StepRecord(started=0, ended=1, exit_code=0)
+
+    verdict = judge(scenario, make_evidence(scenario, {"job": record}, {"job": log})).verdict
+
+    is_there = exception in plain_text(log) and message in plain_text(log)
+    assert verdict in (("reproduced", "other-failure") if is_there else ("passed",))

@@ -8,6 +8,7 @@ from tests.support.evidence import load_text, make_evidence, request, server, tr
 from tests.support.scenarios import SYMPTOM, chat, scenario_text, serve, step, success, table
 
 BUG = traceback_text()
+OTHER = traceback_text("KeyError", "'layer'", "load")
 HEALTHY = {"server": server(), "chat": request(), "script": StepRecord(started=4, ended=5, exit_code=0)}
 DEAD = server(died=2.5, exit_code=1, alive=False)
 BY_STATUS = table("symptom", when=["chat.status == 500"])
@@ -59,6 +60,88 @@ def test_an_absent_symptom_never_holds(judged):
 )
 def test_a_near_miss_is_another_failure(judged, log):
     assert judged(logs={"server": log}, chat=request(500)).verdict == "other-failure"
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        traceback_text(function="other"),
+        BUG.splitlines()[-1],
+        BUG.replace("AttributeError: ", "AttributeErrorINFO another process\n: "),
+        "".join(one + other for one, other in zip(BUG.splitlines(True), OTHER.splitlines(True), strict=True)),
+        "".join(OTHER.splitlines(True)[:3]) + "INFO idle\n" * 500 + BUG,
+    ],
+    ids=["another function", "no frames", "torn", "interleaved", "after an unfinished one"],
+)
+def test_a_near_match_is_never_a_pass(judged, log):
+    judgement = judged(logs={"server": log})
+    assert judgement.verdict == "other-failure"
+    assert "A near match of the symptom is at line" in judgement.reason
+
+
+@pytest.mark.parametrize(
+    ("symptom", "log", "verdict"),
+    [
+        (SYMPTOM, OTHER + traceback_text(exception="TypeError"), "passed"),
+        (SYMPTOM, traceback_text(message="another"), "passed"),
+        (SYMPTOM + "when = ['chat.status == 500']", BUG, "passed"),
+        (SYMPTOM + "when = ['chat.json.error.code == 500']", BUG, "other-failure"),
+        (table("symptom", exception="KeyError", function="step"), OTHER, "passed"),
+        (
+            table("symptom", exception="KeyError", function="load"),
+            OTHER.splitlines(True)[0] + OTHER,
+            "other-failure",
+        ),
+        (table("symptom", exception="KeyError"), "KeyError: 1\n", "other-failure"),
+        (table("symptom", exception="KeyError"), "INFO we no longer raise KeyError\n", "passed"),
+        (table("symptom", message="too long"), "WARNING the prompt is too long\n", "passed"),
+        (table("symptom", message="too long"), "ValueError: too long\n", "other-failure"),
+    ],
+)
+def test_what_is_near_depends_on_the_symptoms_keys(judged, symptom, log, verdict):
+    assert judged(symptom, logs={"server": log}).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    "symptom", [{"log": "^ERROR: NaN$"}, {"when": ["server.log is search('^ERROR: NaN$')"]}]
+)
+def test_a_carriage_return_ends_a_line(judged, symptom):
+    assert (
+        judged(table("symptom", **symptom), logs={"server": "a\n\r50%\rERROR: NaN\r60%"}).verdict
+        == "reproduced"
+    )
+    assert (
+        judged(table("symptom", **symptom), logs={"server": "a\n\r50% ERROR: NaN\r60%"}).verdict == "passed"
+    )
+
+
+def test_a_traceback_is_found_behind_any_progress_bar(judged):
+    log = BUG.replace("AttributeError", "\rDownloading 45%AttributeError")
+    assert judged(logs={"server": log}).verdict == "reproduced"
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ('data: {"error": {"code": 500}}\n\ndata: [DONE]\n\n', "an error event"),
+        ("event: error\ndata: overloaded\n\ndata: [DONE]\n\n", "an error event"),
+        ('data: {"type": "response.failed"}\n\n', "an error event"),
+        ('data: {"n": 1}\n\n', "its end marker never came"),
+    ],
+)
+def test_a_stream_that_failed_is_no_whole_answer(judged, text, said):
+    judgement = judged(chat=request(text=text))
+    assert (judgement.verdict, said in judgement.reason) == ("other-failure", True)
+
+
+def test_a_symptom_that_no_log_could_show_is_an_error(judged):
+    assert judged(keys={"server": {"helper": True}, "script": {"helper": True}}).verdict == "error"
+
+
+def test_a_check_cannot_read_a_log_that_is_too_large_to_hold(judged, monkeypatch):
+    monkeypatch.setattr("harness.evidence.names.LARGEST_WHOLE_LOG", 10)
+    judgement = judged(when="'a' in server.log", logs={"server": "a" * 11})
+    assert (judgement.verdict, "Use the symptom's key `log`" in judgement.reason) == ("error", True)
 
 
 def test_a_traceback_in_the_log_of_a_helper_is_not_the_symptom(judged):
