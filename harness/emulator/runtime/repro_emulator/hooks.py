@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -17,6 +18,18 @@ Action = Callable[[ModuleType], None]
 def kept_sources(package: str) -> list[str]:
     """The folders in which a build from source has kept the package's C++ bindings."""
     return [*filter(os.path.isdir, (f"{folder}/repro_bindings/{package}" for folder in sys.path))]
+
+
+def put_off_full_collection() -> None:
+    """An engine imports 6,000 modules, and walking all their objects again and again takes an eighth of that.
+
+    Thawing leaves every object in the oldest generation, and restarts the count towards a full collection.
+    Once imports stop, it comes as usual. What the engine has frozen must stay so.
+    """
+    if gc.isenabled() and gc.get_count()[2] > 0 and not gc.get_freeze_count():
+        gc.collect(1)
+        gc.freeze()
+        gc.unfreeze()
 
 
 class ImportHooks:
@@ -50,6 +63,7 @@ class ImportHooks:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
+        put_off_full_collection()
         replacement = self._replacement(name)
         if replacement:
             loader: Any = _StandInLoader(self._action(replacement))

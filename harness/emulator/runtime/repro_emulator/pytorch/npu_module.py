@@ -185,6 +185,10 @@ class _Statistics(dict[str, int]):
     def __missing__(self, name: str) -> NoReturn:
         journal.lacks(f"the NPU allocator's statistic {name}")
 
+    def get(self, name: str, default: Any = None) -> Any:
+        """A real device has them all, so the default would be a wrong answer."""
+        return self[name]
+
 
 @_member
 def mem_get_info(device: Any = None) -> tuple[int, int]:
