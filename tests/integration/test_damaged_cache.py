@@ -47,22 +47,26 @@ def warm(module_project):
 
 
 @pytest.mark.parametrize(
-    ("pattern", "damage"),
+    "damages",
     [
-        ("environments/*/bytecode/**/parts/one.*.pyc", cut),
-        ("environments/*/venv/lib/*/site-packages/parts/one.py", lose_with_manifest),
-        ("environments/*/venv/lib/*/site-packages/parts/one.py", overwrite),
-        ("sources/*/tree/notes.txt", Path.unlink),
-        ("models/*/llama/config.json", cut),
+        {
+            "environments/*/bytecode/**/parts/one.*.pyc": cut,
+            "sources/*/tree/notes.txt": Path.unlink,
+            "models/*/llama/config.json": cut,
+        },
+        {"environments/*/venv/lib/*/site-packages/parts/one.py": lose_with_manifest},
+        {"environments/*/venv/lib/*/site-packages/parts/one.py": overwrite},
     ],
-    ids=["bytecode", "missing", "changed", "source", "model"],
+    ids=["bytecode, source and model", "missing", "changed"],
 )
-def test_damage_is_repaired_and_the_cell_runs_again(warm, pattern, damage):
-    (file,) = warm.cache.glob(pattern)
-    damage(file)
+def test_damage_is_repaired_and_the_cell_runs_again(warm, damages):
+    files = [next(warm.cache.glob(pattern)) for pattern in damages]
+    for file, damage in zip(files, damages.values(), strict=True):
+        damage(file)
     cell = warm.run_text(scenario(COMMAND)).cell
     assert (cell["verdict"], len(cell.result["attempts"])) == ("passed", 1)
-    assert any("The cache was damaged" in note for note in cell.result["notes"])
+    (note,) = (note for note in cell.result["notes"] if "The cache was damaged" in note)
+    assert all(file.name in note for file in files)
 
 
 def test_a_failure_on_a_sound_cache_stands_and_damage_that_returns_is_an_error(warm):

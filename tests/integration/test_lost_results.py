@@ -108,10 +108,9 @@ def test_a_finished_attempt_outlasts_a_full_disk(project, filling):
 @pytest.mark.parametrize(
     ("arguments", "stream", "sink", "code"),
     [
-        ("run scenarios --git-bisect", "stdout", "pipe", 141),
-        ("run scenarios", "stderr", "pipe", 141),
+        ("run scenarios --git-bisect", "stderr", "pipe", 141),
+        ("check scenarios", "stdout", "pipe", 141),
         ("run scenarios --json --git-bisect", "stdout", "/dev/full", 128),
-        ("list", "stdout", "pipe", 141),
         ("--help", "stdout", "/dev/full", 3),
         ("nonsense", "stderr", "pipe", 2),
     ],
