@@ -15,7 +15,7 @@ from tests.support import REPOSITORY
 from tests.support.scenarios import chat, scenario_text, serve, success
 
 WHOLE = "chat.done and chat.content | length == 1200000"
-EACH = "chat.events | map(attribute='choices.0.delta.content') | unique | list == ['aaaaaa']"
+EACH = "chat.events | selectattr('choices.0.delta.content', '==', 'aaaaaa') | length == 200000"
 
 
 def main() -> int:

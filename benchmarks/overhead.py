@@ -1,4 +1,4 @@
-"""A warm cell against its commands run bare, and against the last release: `python -m benchmarks.overhead`."""
+"""A warm cell beside its commands run bare, and the last release: `python -m benchmarks.overhead`."""
 
 import argparse
 import sys

@@ -51,7 +51,8 @@ class Redactor:
         return _USER_INFO.sub(lambda match: b"*" * len(match[0]), data)
 
     def text(self, text: str) -> str:
-        return self.raw(readable(text).encode(errors="replace")).decode(errors="replace")
+        masked = self.raw(readable(text).encode(errors="replace")).decode(errors="replace")
+        return text if masked == text else masked  # A long answer is then held once.
 
     def value(self, value: object, keep: Collection[str] = ()) -> object:
         """Mask every string within JSON data, but for its keys and what lies at the dotted paths in `keep`.

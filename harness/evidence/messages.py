@@ -69,9 +69,9 @@ def _append(texts: dict[str, StringIO], part: Mapping[str, Any], keys: Sequence[
 
 
 def _table(parent: Mapping[str, Any], key: str) -> Mapping[str, Any]:
-    return value if isinstance(value := parent.get(key), Mapping) else {}
+    return value if isinstance(value := parent.get(key), dict) else {}
 
 
 def _tables(parent: object, key: str) -> Iterator[Mapping[str, Any]]:
-    items = parent.get(key) if isinstance(parent, Mapping) else None
-    return (item for item in (items if isinstance(items, list) else ()) if isinstance(item, Mapping))
+    items = parent.get(key) if isinstance(parent, dict) else None
+    return (item for item in (items if isinstance(items, list) else ()) if isinstance(item, dict))

@@ -1,4 +1,4 @@
-"""Read a stream of server-sent events. Parsed, they are ten times as large, so none is kept so."""
+"""Read a stream of server-sent events. Parsed events are twenty times as large, so none is kept."""
 
 import json
 import re
@@ -40,7 +40,7 @@ def is_stream(response: Response) -> bool:
     return "text/event-stream" in response.content_type or starts_like_one
 
 
-def read_stream(response: Response, path: str = "") -> Stream:
+def read_stream(response: Response, path: str = "", *, with_message: bool = True) -> Stream:
     stream, message = Stream({"events": LazyList(lambda: _bodies(response))}), Message()
     done, end_is_due, first_output = False, bool(_PATHS_WITH_AN_END.search(path)), None
     for event in _events(response):
@@ -52,7 +52,8 @@ def read_stream(response: Response, path: str = "") -> Stream:
         done = done or event.data == _END_MARKER or table.get("type") in _LAST_EVENTS
         end_is_due = end_is_due or table.get("type") in _FIRST_EVENTS
         end_is_due = end_is_due or any(key in table for key in _KEYS_WITH_AN_END)
-        message.add(body)
+        if with_message:
+            message.add(body)
         if stream.error is None and (event.name == "error" or _is_error(table)):
             stream.error = event.data[:200] or "with no data"
         if first_output is None and carries_output(body):
@@ -82,10 +83,10 @@ def _parsed(data: str) -> Any:
         return data
 
 
-def _events(response: Response) -> Iterator[_Event | None]:
+def _events(response: Response, start: int = 0) -> Iterator[_Event | None]:
     """The last is None if it is unfinished. One that is plainly whole counts without its blank line."""
     name, lines = "", []
-    for found in _LINE.finditer(response.text):
+    for found in _LINE.finditer(response.text, start):
         line, ending = found.groups()
         if line.startswith("data:"):
             lines.append(line.removeprefix("data:").removeprefix(" "))
@@ -107,23 +108,25 @@ def _events(response: Response) -> Iterator[_Event | None]:
 
 
 def _bodies(response: Response) -> Iterator[object]:
-    for event in _events(response):
-        if event and event.data != _END_MARKER:
+    start = 0
+    for event in filter(None, _events(response)):
+        if event.data != _END_MARKER:
             body = _parsed(event.data)
-            yield _Table(event.data) if isinstance(body, dict) else body
+            yield _Table(response, start) if isinstance(body, dict) else body
+        start = event.end
 
 
 class _Table(Mapping[str, object]):
-    """A JSON object that is parsed each time it is read."""
+    """An event's JSON object, which is parsed from the answer each time it is read."""
 
-    __slots__ = ("_text",)
+    __slots__ = ("_response", "_start")
 
-    def __init__(self, text: str) -> None:
-        self._text = text
+    def __init__(self, response: Response, start: int) -> None:
+        self._response = response
+        self._start = start
 
     def _read(self) -> dict[str, object]:
-        tick()
-        return dict(json.loads(self._text))
+        return dict(json.loads(next(filter(None, _events(self._response, self._start))).data))
 
     def __getitem__(self, key: str) -> object:
         return self._read()[key]

@@ -77,7 +77,7 @@ def _why_unanswered(response: Response, step: PlannedRequest) -> str | None:
         return f"got {what} ({response.problem})"
     if not is_stream(response):
         return None
-    stream = read_stream(response, step.path)
+    stream = read_stream(response, step.path, with_message=False)
     if stream.error:
         return f"got a stream with an error event ({stream.error})"
     return stream.break_off and f"got a stream that broke off ({stream.break_off})"
