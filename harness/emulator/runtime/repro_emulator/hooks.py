@@ -20,18 +20,6 @@ def kept_sources(package: str) -> list[str]:
     return [*filter(os.path.isdir, (f"{folder}/repro_bindings/{package}" for folder in sys.path))]
 
 
-def put_off_full_collection() -> None:
-    """An engine imports 6,000 modules, and walking all their objects again and again takes an eighth of that.
-
-    Thawing leaves every object in the oldest generation, and restarts the count towards a full collection.
-    Once imports stop, it comes as usual. What the engine has frozen must stay so.
-    """
-    if gc.isenabled() and gc.get_count()[2] > 0 and not gc.get_freeze_count():
-        gc.collect(1)
-        gc.freeze()
-        gc.unfreeze()
-
-
 class ImportHooks:
     """A meta path finder driven by two tables of module name to action.
 
@@ -54,6 +42,7 @@ class ImportHooks:
         self._replaced = replaced
         self._only_beside = only_beside
         self._unbuilt = unbuilt
+        self._has_frozen = False
 
     def install(self) -> None:
         sys.meta_path.insert(0, self)
@@ -63,7 +52,7 @@ class ImportHooks:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        put_off_full_collection()
+        self._put_off_full_collection()
         replacement = self._replacement(name)
         if replacement:
             loader: Any = _StandInLoader(self._action(replacement))
@@ -81,6 +70,19 @@ class ImportHooks:
             loader = _StandInLoader(self._action(self._unbuilt[name]))
             return ModuleSpec(name, loader, is_package=True)
         return None
+
+    def _put_off_full_collection(self) -> None:
+        """An engine imports 6,000 modules, and walking all their objects over and over takes an eighth of it.
+
+        Thawing restarts the count towards a full collection, which comes as usual once imports stop. What an
+        engine has frozen must stay so, and is too slow to count twice.
+        """
+        if not self._has_frozen and gc.isenabled() and gc.get_count()[2]:
+            self._has_frozen = gc.get_freeze_count() > 0
+            if not self._has_frozen:
+                gc.collect(1)
+                gc.freeze()
+                gc.unfreeze()
 
     def _replacement(self, name: str) -> str | None:
         root, dot, _ = name.partition(".")
