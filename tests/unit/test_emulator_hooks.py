@@ -1,6 +1,7 @@
 """The import hooks, on modules made for the purpose."""
 
 import ast
+import gc
 import os
 import sys
 from importlib import import_module
@@ -38,6 +39,20 @@ def private_imports(tmp_path, monkeypatch):
 def hook(patched=(), replaced=(), only_beside=None, action="toy_actions:mark", unbuilt=()):
     patched, replaced, unbuilt = (dict.fromkeys(names, action) for names in (patched, replaced, unbuilt))
     ImportHooks("", patched, replaced, only_beside or {}, unbuilt).install()
+
+
+def test_imports_put_off_a_full_collection_but_thaw_nothing_that_the_engine_froze():
+    hook()
+    gc.collect(1)
+    find_spec("toy_engine")
+    assert (gc.get_count()[2], gc.get_freeze_count()) == (0, 0)
+    gc.freeze()
+    try:
+        gc.collect(1)
+        find_spec("toy_engine")
+        assert gc.get_freeze_count()
+    finally:
+        gc.unfreeze()
 
 
 def test_a_patch_is_loaded_only_with_its_module_which_stays_real():
