@@ -18,6 +18,10 @@ def shipped_images() -> Path:
     return _SHIPPED / "images"
 
 
+def manual() -> Path:
+    return _SHIPPED / "docs"
+
+
 def images() -> Path:
     """The folder of recipes and locks."""
     return Path(os.environ.get("REPRO_IMAGES") or shipped_images()).expanduser().resolve()

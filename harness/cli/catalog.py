@@ -1,16 +1,16 @@
-"""`repro list`, `repro check` and `repro schema`."""
+"""`repro list`, `repro check`, `repro schema` and `repro docs`."""
 
 import tomllib
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from harness import locations
 from harness.catalog import FILE_NAME, refuse_namesakes
 from harness.cli import options
-from harness.errors import ExitCode, SetupError, UsageError
+from harness.errors import ExitCode, SetupError, UsageError, suggest
 
 if TYPE_CHECKING:
     from harness.run import Bench
@@ -91,6 +91,18 @@ def schema() -> None:
     from harness.scenario.format import Document
 
     print_json({**Document.model_json_schema(), "title": "Repro Matrix scenario"})
+
+
+def docs(page: Annotated[str | None, typer.Argument(help="A page's name, such as emulator.")] = None) -> None:
+    """Print a page of the manual, or list the pages."""
+    pages = {file.stem: file.read_text(encoding="utf-8") for file in sorted(locations.manual().glob("*.md"))}
+    if page is None:
+        for name, text in pages.items():
+            print(f"{name:20}{text.splitlines()[0].lstrip('# ')}")
+    elif (name := Path(page.partition("#")[0]).stem) in pages:  # Also as a link spells it.
+        print(pages[name], end="")
+    else:
+        raise UsageError(f"The manual has no page {page!r}. {suggest(name, pages)}")
 
 
 def _check_releases(scenario: "Scenario", bench: "Bench") -> None:

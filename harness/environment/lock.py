@@ -6,11 +6,13 @@ It is a requirements file that pip and uv can read. What they need not know stan
 import datetime
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from harness.digests import digest_value
@@ -77,6 +79,21 @@ class Lock:
     """How to get the wheel of its commit, if it has one. This is never written: a lock holds no URLs."""
     withheld: Withheld = field(default_factory=Withheld, compare=False, repr=False)
     """What one cell does not install. This is never written: other cells install all of the same lock."""
+
+    def difference_from(
+        self, python: str | None, requirements: Iterable[str] = (), architecture: str | None = None
+    ) -> str | None:
+        """The first of a cell's needs that this environment does not meet."""
+        if python and not f"{self.python}.".startswith(f"{python}."):
+            return f"has Python {self.python}, and the cell needs {python}"
+        if architecture not in (None, self.architecture):
+            return f"is for {self.architecture}, and the cell needs {architecture}"
+        for needed in map(Requirement, requirements):
+            found = self.versions.get(canonicalize_name(needed.name))
+            if found is None or not needed.specifier.contains(found, prereleases=True):
+                present = f"{needed.name} {found}" if found else f"no {needed.name}"
+                return f"has {present}, and the cell needs {needed}"
+        return None
 
     @property
     def installed(self) -> tuple[LockedPackage, ...]:

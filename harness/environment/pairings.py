@@ -26,11 +26,13 @@ class Pairing(tomlfile.Table):
     def _check_versions(cls, releases: dict[str, str]) -> dict[str, str]:
         return {str(Version(leader)): str(Version(follower)) for leader, follower in releases.items()}
 
+    def version_for(self, leader: Version) -> Version | None:
+        listed = self.releases.get(leader.public, leader.base_version if self.same_number else None)
+        return Version(listed) if listed else None
+
     def follower_of(self, leader: Version) -> Pin:
-        if listed := self.releases.get(leader.public):
-            return Pin(self.follower, Version(listed))
-        if self.same_number:
-            return Pin(self.follower, Version(leader.base_version))
+        if version := self.version_for(leader):
+            return Pin(self.follower, version)
         raise SetupError(
             f"No {self.follower} is paired with {self.leader} {leader}. "
             f"Add it to {_FILE_NAME}, or hold {self.follower} still with --at."

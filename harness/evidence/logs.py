@@ -1,21 +1,20 @@
 """A step's log. It stays on disk and is read in pieces, because a looping server can print gigabytes."""
 
 import codecs
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 from harness.expressions import tick
+from harness.tracebacks.lines import COLOUR_CODE
 
-_COLOUR_CODE = re.compile(r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|\(B)")
 _PIECE = 1 << 20
 
 
 def plain_text(text: str) -> str:
     """Text as a person reads it: no colour codes, and no carriage return before a newline."""
-    return _COLOUR_CODE.sub("", text).replace("\r\n", "\n")
+    return COLOUR_CODE.sub("", text).replace("\r\n", "\n")
 
 
 def by_lines(text: str) -> str:

@@ -127,5 +127,5 @@ def _failure(doing: str, output: str) -> SetupError:
             f"Check the network, and your pip or uv index settings.\n{output}"
         )
     return SetupError(
-        f"Could not {doing}. If a pin is at fault, see docs/environments.md on recipes.\n{output}"
+        f"Could not {doing}. If a pin is at fault, see `repro docs environments` on recipes.\n{output}"
     )

@@ -1,4 +1,4 @@
-"""What import knows about the engines' programs, flags and models, read from images/intake/."""
+"""What import knows about the engines' programs, flags and models, read from images/."""
 
 import re
 from collections.abc import Sequence
@@ -9,6 +9,8 @@ from typing import Literal, TypeVar
 from pydantic import Field
 
 from harness import locations, tomlfile
+from harness.environment.pairings import Pairings
+from harness.environment.recipes import Recipes
 from harness.scenario.fields import Pattern, Words
 from harness.versions import RangeField
 
@@ -66,6 +68,8 @@ class Adaptation(tomlfile.Table):
     when: list[RangeField]
     kind: Literal["cuda", "ascend"] | None = None
     set: dict[str, str] = Field(default_factory=dict)
+    default: dict[str, str] = Field(default_factory=dict)
+    """Set only where the report does not give the flag."""
     drop: list[str] = Field(default_factory=list)
     at_most: dict[str, int] = Field(default_factory=dict)
     env: dict[str, str] = Field(default_factory=dict)
@@ -95,6 +99,8 @@ class Knowledge:
     flags: Flags
     adaptations: Sequence[Adaptation]
     families: Sequence[Family]
+    recipes: Recipes
+    pairings: Pairings
 
     def program(self, words: Sequence[str]) -> Program | None:
         name = re.sub(r"^python -m |^python (?:\S*/)?", "", " ".join(words))
@@ -103,12 +109,14 @@ class Knowledge:
 
 @cache
 def load_knowledge() -> Knowledge:
-    programs = _load("programs.toml", _Programs)
+    programs, images = _load("programs.toml", _Programs), locations.images()
     return Knowledge(
         programs.programs,
         programs.flags,
         _load("emulated.toml", _Adaptations).adaptations,
         _load("models.toml", _Families).families,
+        Recipes.load(images if (images / "engines").is_dir() else locations.shipped_images()),
+        Pairings.load(images),
     )
 
 

@@ -58,7 +58,7 @@ def find_our_doing(logs: Logs, plan: Plan) -> tuple[str, Sighting] | None:
     if plan.withheld and (found := logs.first_traceback()) and (name := _missing_package(found[1])):
         reason = (
             f"The engine needs {name}, which may have come with a package that a recipe leaves out "
-            f"({', '.join(plan.withheld)}). See docs/environments.md on recipes."
+            f"({', '.join(plan.withheld)}). See `repro docs environments` on recipes."
         )
         return reason, sight(*found)
     return None if logs.first_traceback() else _last_words(logs, plan)
@@ -86,13 +86,13 @@ def _absence(text: str, plan: Plan, phrases: Sequence[str] = _ABSENT) -> str | N
 
 
 def _left_out(name: str) -> str:
-    return f"The engine needs {name}, which a recipe leaves out. See docs/environments.md on recipes."
+    return f"The engine needs {name}, which a recipe leaves out. See `repro docs environments` on recipes."
 
 
 def _not_installed(name: str) -> str:
     return (
         f"The engine needs {name}, which an emulated cell does not install. "
-        "Run on a real device, or see docs/environments.md on what is withheld."
+        "Run on a real device, or see `repro docs environments` on what is withheld."
     )
 
 
@@ -115,7 +115,7 @@ def _reason(traceback: Traceback, plan: Plan) -> str | None:
     if not module and (reason := _absence(traceback.message[:_LONGEST_MESSAGE], plan)):
         return reason
     if plan.emulated and _NO_DEVICE.search(traceback.message):
-        return f"The emulator lacks what this needs: {headline(traceback)}. See docs/emulator.md."
+        return f"The emulator lacks what this needs: {headline(traceback)}. See `repro docs emulator`."
     return None
 
 

@@ -5,11 +5,8 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Literal
 
-from packaging.requirements import Requirement
-
 from harness.backends import Runtime
 from harness.environment import Lock
-from harness.environment.request import name_of
 from harness.environment.resolver import today
 from harness.errors import SetupError
 from harness.run.bench import Bench
@@ -59,7 +56,9 @@ def place(cell: Cell, bench: Bench) -> Placement:
                 "Pass --image built."
             )
         placement = _in_official_image(cell, name, bench)
-        if not (difference := _difference(cell, placement.lock)):
+        # An image's tag names one package. A verdict on other versions than the target's would be wrong.
+        needed = [*map(str, cell.target.pins), *cell.environment.add]
+        if not (difference := placement.lock.difference_from(cell.environment.python, needed)):
             return placement
         note = f"The official image {name} {difference}."
         if cell.image == "official":
@@ -85,18 +84,3 @@ def _in_official_image(cell: Cell, name: str, bench: Bench) -> Placement:
     official = bench.docker_backend.base(name, with_cann=cell.device == "ascend")
     runtime = bench.docker_backend.official_runtime(official)
     return Placement("docker", lock_of(official, str(cell.target)), lambda: nullcontext(runtime), name)
-
-
-def _difference(cell: Cell, lock: Lock) -> str | None:
-    """An image's tag names one package.
-
-    A verdict on other versions than the target's would be a wrong one.
-    """
-    if (python := cell.environment.python) and not f"{lock.python}.".startswith(f"{python}."):
-        return f"has Python {lock.python}, and the cell needs {python}"
-    for text in (*map(str, cell.target.pins), *cell.environment.add):
-        requirement, found = Requirement(text), lock.versions.get(name_of(text))
-        if found is None or not requirement.specifier.contains(found, prereleases=True):
-            present = f"{requirement.name} {found}" if found else f"no {requirement.name}"
-            return f"has {present}, and the cell needs {text}"
-    return None

@@ -40,8 +40,8 @@ class Launch:
 
     def flags_beside(self, words: Sequence[str], folder: Path) -> str:
         """Our flags for a command that has these words. A --config file is looked for in `folder`."""
-        ours = _read_flags(shlex.split(self.flags))
-        given = _read_flags(words)
+        ours = read_flags(shlex.split(self.flags))
+        given = read_flags(words)
         given = {**_read_config(folder, given.get("--config")), **given}
         known = {*ours, *(name for names in self.yields.values() for name in names)}
         theirs = {name: value for flag, value in given.items() for name in self._meanings(flag, known)}
@@ -141,7 +141,7 @@ def _by_flag(words: Sequence[str]) -> list[tuple[str, list[str]]]:
     return groups
 
 
-def _read_flags(words: Sequence[str]) -> Flags:
+def read_flags(words: Sequence[str]) -> Flags:
     return {
         name: spelled[0].partition("=")[2] or next(iter(spelled[1:]), None)
         for name, spelled in _by_flag(words)[1:]

@@ -8,17 +8,17 @@ import re
 from collections.abc import Mapping
 
 from harness.tracebacks import find_tracebacks
+from harness.tracebacks.lines import COLOUR_CODE
+from harness.tracebacks.prefixes import TIME_OF_DAY
 
 CLASS = r"(?:(?:\w+|<locals>)\.)*[^\W\d]\w*(?:\([\w.]+(?:Error|Exception)\))?"
 """As a traceback prints it. Ray adds the cause's in parentheses."""
 FUNCTION = r"[^\W\d]\w*|<[^<>]+>"
 
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\(B")
-_TIME = r"(?:\d{2,4}[-/]\d\d(?:[-/]\d\d)?[ T])?\d\d:\d\d:\d\d(?:[.,]\d+)?"
 _LEVEL = "(?:DEBUG|INFO|WARNING|ERROR|CRITICAL)"
 _PREFIX = re.compile(
-    rf"^(?:(?:\([^()\n]*pid=\d+[^()\n]*\)|\[rank\d+\]:|\[{_TIME}[^\]\n]*\]"
-    rf"|(?:{_LEVEL} +)?{_TIME}(?:[ -]+{_LEVEL}\b)?"
+    rf"^(?:(?:\([^()\n]*pid=\d+[^()\n]*\)|\[rank\d+\]:|\[{TIME_OF_DAY}[^\]\n]*\]"
+    rf"|(?:{_LEVEL} +)?{TIME_OF_DAY}(?:[ -]+{_LEVEL}\b)?"
     r"|\[?[\w.]+\.py:\d+\])(?: |$))+",
     re.MULTILINE,
 )
@@ -73,7 +73,7 @@ def understand(keys: Mapping[str, object]) -> dict[str, object]:
 
 def _plain(text: str) -> str:
     """As the judge reads a log. Of a whole traceback, its last line."""
-    text = re.sub(r"\r\n?", "\n", _COLOUR.sub("", text))
+    text = re.sub(r"\r\n?", "\n", COLOUR_CODE.sub("", text))
     if "Traceback (most recent call last)" in text and (found := find_tracebacks(f"{text}\n")):
         text = f"{found[-1].exception}: {found[-1].message}"
     return "\n".join(line.rstrip() for line in _PREFIX.sub("", text.strip()).split("\n")).strip()
@@ -104,7 +104,7 @@ _COLOUR_IN_PATTERN = re.compile(rf"{_ESCAPE}\\?\[[0-9;]*[mK](?![?*+{{])")
 _LINE_END_IN_PATTERN = re.compile(r"\\\\|(?:\r|\\r)(?:\??(?:\n|\\n))?")
 _ONLY_IN_PATTERNS = re.compile(r"\\|\.[*+]|^\^|\(\?|\||\]\+|\]\*|\w\$$")
 _BRACKETS = re.compile(r"\\.|(?:\((?!\?)[^\\|*+?^$]*?\)+|\[(?!\^|(?:\w-\w)+_?\])[^\\\]]+\]+)(?![*+?{])")
-_MOMENT = re.compile(rf"{_TIME}|(?<=pid=)\d+")
+_MOMENT = re.compile(rf"{TIME_OF_DAY}|(?<=pid=)\d+")
 
 
 def understand_pattern(source: str) -> str:

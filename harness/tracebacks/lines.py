@@ -7,7 +7,7 @@ _KEPT_AT_EACH_END = 32_768
 _GAP = " [...] "
 _MAX_LINE = 2 * _KEPT_AT_EACH_END + len(_GAP)
 
-_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|\(B)")
+COLOUR_CODE = re.compile(r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|\(B)")
 # Up to the end of tqdm's "[00:01<00:02,  1.50it/s]".
 _PROGRESS_BAR = re.compile(r".{0,400}?\d[^\[\]]{0,12} \[[\d:]{5,9}[<,][^\[\]]{0,40}(?:/s|s/)[^\[\]]{0,200}\]")
 # Any other bar, where an exception or a header is glued to it.
@@ -48,7 +48,7 @@ def pieces(line: str) -> Iterator[tuple[str, bool]]:
     """
     line = clip(line)
     if "\x1b" in line:
-        line = _ESCAPE.sub("", line)
+        line = COLOUR_CODE.sub("", line)
     first, *rest = line.rstrip().split("\r")
     if first or not rest:
         yield first.rstrip(), False

@@ -3,7 +3,8 @@
 import re
 from dataclasses import dataclass
 
-TIME = re.compile(r"(?:\d{2,4}[-/]\d\d(?:[-/]\d\d)?[ T_-])?\d\d:\d\d:\d\d(?:[.,:]\d{1,9})?|\d{10}\.\d{1,9}")
+TIME_OF_DAY = r"(?:\d{2,4}[-/]\d\d(?:[-/]\d\d)?[ T_-])?\d\d:\d\d:\d\d(?:[.,:]\d{1,9})?"
+TIME = re.compile(TIME_OF_DAY + r"|\d{10}\.\d{1,9}")
 _ANY_TIME = "\n"  # The one character that no line holds.
 
 

@@ -63,6 +63,7 @@ def test_shipped_and_local_scenarios_are_found_and_reported(request, origin, tmp
     assert {scenario["id"] for scenario in listed} == {*shipped, "900-mine"}
     assert not any(Path(scenario["path"]).is_relative_to(REPOSITORY) for scenario in listed)
     assert checked.stderr == ""  # The shipped locks vouch for the releases, so the index was not needed.
+    assert repro.run(tmp_path, "docs", "emulator").stdout.startswith("# ")
     assert "900-mine" in (tmp_path / "site/index.html").read_text()
 
 

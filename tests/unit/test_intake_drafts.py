@@ -93,6 +93,18 @@ def test_the_emulated_variant_keeps_the_flags_that_it_can():
     assert "awq" not in emulated
 
 
+def test_the_recipes_size_an_emulated_engine_and_what_the_emulator_supports_stays():
+    text = f"{SERVER} --max-num-seqs 256 --kv-cache-dtype fp8 --cpu-offload-gb 8"
+    new, old = (steps(text.replace("0.9.1", at), "emulated")["server"].command for at in ("0.9.1", "0.4.0"))
+    for flag in ("--max-num-seqs 8", "--num-gpu-blocks-override 128", "--kv-cache-dtype fp8", "offload-gb 8"):
+        assert flag in new
+    assert "--num-gpu-blocks-override" not in old
+
+
+def test_the_plugin_brings_the_vllm_that_it_is_paired_with():
+    assert "vllm==0.8.5.post1" in str(draft("vllm-ascend 0.8.5rc1 on a 910B\nvllm serve a/b").target)
+
+
 @pytest.mark.parametrize(
     ("server", "feature"),
     [
@@ -171,7 +183,7 @@ def test_a_script_changes_only_around_the_engines_calls():
     assert 'variant.engine(LLM)(NAME, max_model_len=8192, quantization="fp8")  # größer' in code
     assert ast.unparse(ast.parse(code).body[-2].iter).startswith("variant.answer(llm.generate(")
     given = json.loads(steps(SAMPLES["script.txt"], "emulated")["script"].env["VARIANT"])
-    assert (given["model"], given["drop"], given["set"]["max_num_seqs"]) == ("/m", ["quantization"], 2)
+    assert (given["model"], given["drop"], given["set"]["max_num_seqs"]) == ("/m", ["quantization"], 8)
     assert "enforce_eager" not in given["set"]
 
 

@@ -7,6 +7,8 @@ import tomllib
 import jsonschema
 import pytest
 
+from harness.cli.catalog import docs
+from harness.errors import UsageError
 from harness.scenario import load_scenario
 from harness.scenario.format import Document
 from tests.support import REPOSITORY
@@ -52,3 +54,19 @@ def test_the_schema_accepts_the_shipped_scenarios(file):
 def test_the_schema_refuses_mistakes(right, wrong):
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(tomllib.loads(WHOLE.replace(right, wrong)), Document.model_json_schema())
+
+
+def test_every_pointer_to_the_manual_names_a_page_that_prints(capsys):
+    files = [file for top in ("harness", "images", "scenarios") for file in (REPOSITORY / top).rglob("*.*")]
+    source = b"".join(file.read_bytes() for file in files if file.is_file() and file.suffix != ".pyc")
+    pointers = re.findall(rb"`repro docs ([\w-]+)`|(?<![\w/])docs/([\w-]+)\.md", source)
+    assert (b"emulator", b"") in pointers
+    assert not re.findall(rb"[Ss]ee docs/\S+", source), "An installed package has no such folder."
+    for name in {b"".join(pointer).decode() for pointer in pointers}:
+        docs(name)
+        assert capsys.readouterr().out == (REPOSITORY / f"docs/{name}.md").read_text()
+
+
+def test_a_misspelt_page_is_refused_with_the_right_name():
+    with pytest.raises(UsageError, match="emulator"):
+        docs("emulatr")

@@ -59,7 +59,9 @@ class Builder:
     @contextmanager
     def open(self, lock: Lock, device: Device, base: Base) -> Iterator[tuple[str, Path]]:
         """Give the image's name, and its folder in the cache."""
-        _check_base(lock, base)
+        found = Lock(base.name, base.contents.python_version, base.contents.architecture, None, ())
+        if difference := found.difference_from(lock.python, architecture=lock.architecture):
+            raise SetupError(f"The base image {base.name} {difference}. Pass another --base-image.")
         with ExitStack() as held:
             with ExitStack() as building:
 
@@ -149,16 +151,3 @@ class Builder:
                 f"Not enough disk space: the build needs {format_bytes(size * _COPIES_WHILE_BUILDING)}, "
                 f"and {root} has {format_bytes(free)} free. Free some space, or move Docker's data-root."
             )
-
-
-def _check_base(lock: Lock, base: Base) -> None:
-    found = base.contents
-    if (
-        not f"{found.python_version}.".startswith(f"{lock.python}.")
-        or found.architecture != lock.architecture
-    ):
-        raise SetupError(
-            f"The base image {base.name} has Python {found.python_version} for {found.architecture}, "
-            "and the lock "
-            f"needs {lock.python} for {lock.architecture}. Pass another --base-image."
-        )

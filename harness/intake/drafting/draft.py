@@ -44,7 +44,7 @@ class Draft:
 
 def make_draft(findings: Findings, lookups: Lookups, knowledge: Knowledge) -> Draft:
     notes = Notes()
-    target = choose_target(findings, lookups, notes)
+    target = choose_target(findings, lookups, knowledge.pairings, notes)
     kind, emulated_kind = _kinds(findings, notes)
     model = models.reported_model(findings, notes)
     tiny = models.tiny_model(findings, lookups, knowledge.families, notes)
@@ -52,8 +52,8 @@ def make_draft(findings: Findings, lookups: Lookups, knowledge: Knowledge) -> Dr
     requests = (
         choose_requests(findings, notes, has_client=bool(selection.clients)) if selection.servers else []
     )
-    adaptations = matching(knowledge.adaptations, target, emulated_kind)
-    emulation = Emulation(adaptations, tiny.flags, context_for(requests), notes)
+    adaptations, launches = matching(knowledge, target, emulated_kind)
+    emulation = Emulation(adaptations, launches, tiny.flags, context_for(requests), notes)
     localiser = Localiser(findings, knowledge, notes, ids_by_port(name_servers(selection)))
 
     steps = _steps(selection, requests, Processes(localiser, emulation, notes), knowledge)

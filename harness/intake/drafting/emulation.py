@@ -1,24 +1,26 @@
-"""Apply images/intake/emulated.toml to a command's flags."""
+"""Apply images/intake/emulated.toml, and then the recipes, to a command's flags."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from packaging.version import Version
 
 from harness.intake.drafting.notes import Notes, quote
 from harness.intake.finding.command import Flag
-from harness.intake.knowledge import Adaptation
+from harness.intake.knowledge import Adaptation, Knowledge
+from harness.scenario.launch import Launch, read_flags
 from harness.versions import Target, any_matches
 
 _NO_CHOICE = (("auto",), ("half",), ("None",))
 _NEWEST = Version("9999")
-_SMALLEST_BLOCK = 16
-_FEWEST_BLOCKS = 64
 
 
 @dataclass(frozen=True)
 class Emulation:
     adaptations: Sequence[Adaptation]
+    launches: Sequence[Launch]
     model_flags: Mapping[str, str]
     tokens: int
     notes: Notes
@@ -30,22 +32,31 @@ class Emulation:
     def adapt(self, flags: Sequence[Flag]) -> list[Flag]:
         """For a program that starts an engine."""
         adapted = list(flags)
-        blocks = max(_FEWEST_BLOCKS, 2 * self.tokens // _SMALLEST_BLOCK)
-        sizes = {"TOKENS": str(self.tokens), "BLOCKS": str(blocks)}
         for item in self.adaptations:
             before = adapted
             adapted = [_limited(flag, item.at_most) for flag in adapted if flag.name not in item.drop]
-            adapted = with_flags(adapted, {name: sizes.get(value, value) for name, value in item.set.items()})
+            given = {flag.name for flag in adapted}
+            wanted = {name: value for name, value in item.default.items() if name not in given} | item.set
+            sized = {name: value.replace("TOKENS", str(self.tokens)) for name, value in wanted.items()}
+            # Older tables have BLOCKS for the size of the cache, which the recipes now give.
+            adapted = with_flags(adapted, {name: value for name, value in sized.items() if value != "BLOCKS"})
             lost = [flag for flag in before if flag not in adapted and flag.values not in _NO_CHOICE]
             if lost and item.may_hide_bug:
                 text = f"The emulated variant changes {quote(' '.join(lost[0].words))}. {item.why}"
                 self.notes.say("hardware", text, ("emulated",))
+        # A report's --config names a file of the reporter's, which must not be looked for here.
+        words = [word for flag in adapted if flag.name != "--config" for word in (flag.name, *flag.values)]
+        for launch in self.launches:
+            ours = read_flags(shlex.split(launch.flags_beside(words, Path())))
+            adapted = with_flags(adapted, {name: value or "" for name, value in ours.items()})
         return with_flags(adapted, self.model_flags)
 
 
-def matching(adaptations: Sequence[Adaptation], target: Target, kind: str) -> list[Adaptation]:
+def matching(knowledge: Knowledge, target: Target, kind: str) -> tuple[list[Adaptation], list[Launch]]:
     versions = {pin.name: pin.version or _NEWEST for pin in target.pins}
-    return [item for item in adaptations if item.kind in (None, kind) and any_matches(item.when, versions)]
+    for_kind = (item for item in knowledge.adaptations if item.kind in (None, kind))
+    launches = knowledge.recipes.launches(versions, "emulated")
+    return [item for item in for_kind if any_matches(item.when, versions)], list(launches.values())
 
 
 def with_flags(flags: Sequence[Flag], wanted: Mapping[str, str]) -> list[Flag]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
+from harness.environment.pairings import Pairing, Pairings
 from harness.intake.drafting.notes import VARIANTS, Notes, quote
 from harness.intake.finding import Findings
 from harness.intake.finding.builds import Build
@@ -14,10 +15,8 @@ from harness.intake.lookups import Lookups, Published
 from harness.versions import Target
 from harness.versions.target import Pin
 
-_HOST, _PLUGIN = "vllm", "vllm-ascend"
 
-
-def choose_target(findings: Findings, lookups: Lookups, notes: Notes) -> Target:
+def choose_target(findings: Findings, lookups: Lookups, pairings: Pairings, notes: Notes) -> Target:
     """A package whose release cannot be told is pinned to `latest`."""
     if findings.engine is None:
         notes.miss("engine", "The report names none of vLLM, SGLang and vllm-ascend. Set versions.reported.")
@@ -29,8 +28,9 @@ def choose_target(findings: Findings, lookups: Lookups, notes: Notes) -> Target:
     }
     day = _report_day(findings, list(packages.values()))
     chosen = {name: package.exact or package.nearest(day) for name, package in packages.items()}
-    if _PLUGIN in packages:
-        chosen |= _pair(packages[_HOST], packages[_PLUGIN], chosen[_HOST], chosen[_PLUGIN], day)
+    for pairing in pairings.all:
+        if {pairing.leader, pairing.follower} <= packages.keys():
+            chosen |= _pair(pairing, packages, chosen, day)
     for name, package in packages.items():
         _explain(name, package, chosen[name], notes)
     return Target(tuple(Pin(name, version) for name, version in chosen.items()))
@@ -89,20 +89,26 @@ def _tag_before(build: Version) -> Version:
 
 
 def _pair(
-    host: _Package, plugin: _Package, vllm: Version | None, ascend: Version | None, day: datetime.date | None
+    pairing: Pairing,
+    packages: dict[str, _Package],
+    chosen: dict[str, Version | None],
+    day: datetime.date | None,
 ) -> dict[str, Version | None]:
-    """A release of the plugin has the number of the vLLM that it was made for."""
+    """Where the report names the release of only one of the two, choose the other to go with it."""
+    host, plugin = packages[pairing.follower], packages[pairing.leader]
+    vllm, ascend = chosen[pairing.follower], chosen[pairing.leader]
     if host.exact and not plugin.stated:
         fitting = [item for item in plugin.offered if item.version.release[:3] <= host.exact.release[:3]]
         same = [item for item in fitting if item.version.release[:3] == host.exact.release[:3]]
+        paired = [item for item in plugin.offered if pairing.version_for(item.version) == host.exact]
         when = day or host.day_of(host.exact)
-        ascend = _nearest_in_time(fitting if plugin.build else same or fitting, when)
+        ascend = _nearest_in_time(fitting if plugin.build else paired or same or fitting, when)
     elif ascend is None and vllm and plugin.releases:
         ascend = _nearest_in_time(plugin.offered, day or host.day_of(vllm))
     if ascend and not host.exact:
-        partner = _Package(Build("", Version(ascend.base_version)), host.releases).exact
+        partner = _Package(Build("", pairing.version_for(ascend)), host.releases).exact
         vllm = partner if partner and (plugin.releases or vllm is None) else vllm
-    return {_HOST: vllm, _PLUGIN: ascend}
+    return {pairing.follower: vllm, pairing.leader: ascend}
 
 
 def _report_day(findings: Findings, packages: Sequence[_Package]) -> datetime.date | None:

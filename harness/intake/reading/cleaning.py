@@ -3,9 +3,11 @@
 import html
 import re
 
+from harness.tracebacks.lines import COLOUR_CODE
+
 FENCE = "```"
 
-_COLOUR = re.compile(r"(?:\x1b|\u241b|\^\[)\[[0-9;?]{0,20}[A-Za-z]")
+_SHOWN_ESCAPE = re.compile(r"(?:\u241b|\^\[)(?=\[[0-9;?]{0,20}[A-Za-z])")
 _LINE_END = re.compile(r"\r{1,2}\n|[\r\x0b\x0c\x85\u2028\u2029]")
 _ODD_SPACE = re.compile("[\u00a0\u2000-\u200a\u202f\u205f\u3000]")
 # The private characters are those that mark our own templates within a report's words.
@@ -50,7 +52,7 @@ def clean(text: str) -> str:
 
 
 def _plain_characters(text: str) -> str:
-    text = _LINE_END.sub("\n", _COLOUR.sub("", text))
+    text = _LINE_END.sub("\n", COLOUR_CODE.sub("", _SHOWN_ESCAPE.sub("\x1b", text)))
     text = _LONG_DASH.sub("--", _INVISIBLE.sub("", _ODD_SPACE.sub(" ", text)))
     if any(quote in text for quote in _QUOTES):
         return _QUOTE_OR_STRING.sub(lambda found: _QUOTES.get(found[0], found[0]), text)
