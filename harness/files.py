@@ -1,18 +1,34 @@
-"""Files and folders that stay consistent when a process is killed at any moment.
+"""Users' text files, and files and folders that stay consistent when a process is killed at any moment.
 
 Locks are the kernel's `flock`, which ends with its holder and so never goes stale.
 """
 
 import fcntl
 import os
+import re
 import shutil
 import stat
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _OWNED_MARK = ".repro-owned"
+UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+CODE_PAGES = ("cp1252", "gb18030", "cp932")
+# chardet is not shown these. Long runs of ASCII drown a few words of Chinese, and colour codes look binary.
+_UNINFORMATIVE = re.compile(rb"(?<=[\x01-\x7f])[\x01-\x7f]{16,}\0*|[\x07\x08\x1b]")
+
+
+def decode_text(data: bytes, encodings: Sequence[str] = UNICODE, errors: str = "strict") -> str:
+    """The text of a file that a person saved in one of `encodings`. Raises UnicodeError if it is no text."""
+    import chardet  # Slow to import.
+
+    sample = _UNINFORMATIVE.sub(b" ", data)
+    found = chardet.detect(sample, include_encodings=encodings, no_match_encoding="utf-8")
+    if found["encoding"] is None:
+        raise UnicodeError("it is binary")
+    return data.decode(found["encoding"], errors)
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Read a TOML file into a strict model, or say in one message what is wrong and where."""
 
-import codecs
 import tomllib
 import typing
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 
 from harness.errors import UsageError, explain_os_error, suggest
+from harness.files import decode_text
 
 _LARGEST_FILE = 1_000_000
 _TYPE_NAMES = {
@@ -34,7 +34,7 @@ T = TypeVar("T", bound=Table)
 
 
 def read_text(path: Path) -> str:
-    """Read a small text file, whichever way an editor saved it."""
+    """Read a small text file. It must be Unicode: a wrong guess at a code page could change a symptom."""
     try:
         with path.open("rb") as stream:
             data = stream.read(_LARGEST_FILE + 1)
@@ -42,11 +42,11 @@ def read_text(path: Path) -> str:
         raise UsageError(explain_os_error(error)) from error
     if len(data) > _LARGEST_FILE:
         raise UsageError(f"{path}: the file is over 1 MB. Move large data into files beside it.")
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
-        return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
-    except UnicodeDecodeError as error:
-        raise UsageError(f"{path}: byte {error.start} is not valid text. Save the file as UTF-8.") from error
+        return decode_text(data).replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeError as error:
+        part = f"byte {error.start}" if isinstance(error, UnicodeDecodeError) else "the file"
+        raise UsageError(f"{path}: {part} is not valid text. Save the file as UTF-8.") from error
 
 
 def parse(text: str, model: type[T], path: Path) -> T:

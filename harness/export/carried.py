@@ -149,6 +149,9 @@ def _copy_libraries(imported: set[str], folder: Path) -> list[str]:
         pins[name] = f"{name}=={distribution.version}"
         for module in modules[name] - {"__pycache__"}:
             _copy_module(module, folder)
+        for file in distribution.files or ():
+            if len(file.parts) == 1 and file.suffix == ".so":  # mypyc puts a library beside its package.
+                shutil.copy(str(file.locate()), folder)
         for file in (file for file in distribution.files or () if _LICENCE.match(file.name)):
             (copy := folder / "licences" / name / file.name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(str(file.locate()), copy)

@@ -15,6 +15,7 @@ from typing import Any, Self
 from packaging.utils import canonicalize_name
 
 from harness.digests import digest_value
+from harness.files import decode_text
 from harness.report.columns import column_of
 from harness.report.kept import read_kept
 from harness.report.runs import Run
@@ -39,9 +40,9 @@ class KeptScenario:
     def of(cls, runs: Sequence[Run], name: str = "") -> Self:
         ran = [run for run in runs if run.result.verdict != "skipped" and run.result.scenario_digest] or runs
         newest, text = ran[-1], ""
-        with suppress(OSError):
+        with suppress(OSError, UnicodeError):
             kept = read_kept(newest.folder, "scenario", newest.result.scenario, FILE_NAME)
-            text = kept.decode(errors="replace")
+            text = decode_text(kept, errors="replace")
         emulator = next((run.result.emulator for run in reversed(ran) if run.result.emulator), None)
         return cls(name or newest.result.scenario, newest, emulator, text)
 

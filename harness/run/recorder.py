@@ -84,7 +84,8 @@ class Recorder:
             if "stand_in" in entry:
                 self._stand_ins.add(entry["stand_in"])
             else:
-                message = f"The emulator lacks {entry['lacks']}. Run on a real device, or see `repro docs emulator`."
+                advice = "Run on a real device, or see `repro docs emulator`."
+                message = f"The emulator lacks {entry['lacks']}. {advice}"
                 self.add_fault(message, entry["time"], _by_step(entry["logs"]))
         return {step: log.read(_LARGEST_READ) for step, log in self._logs.items() if step in self.steps}
 

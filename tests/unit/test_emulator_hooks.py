@@ -105,9 +105,11 @@ def test_a_patch_that_does_not_fit_the_release_is_a_lack():
 def test_installing_is_lazy_and_happens_once(monkeypatch):
     monkeypatch.setattr(repro_emulator, "_PATCHED", {})  # The loader would stay in this process.
     os.environ["REPRO_EMULATOR_KIND"] = "ascend"
+    before = list(sys.meta_path)
     repro_emulator.install()
+    once = list(sys.meta_path)
     repro_emulator.install()
-    assert sum(isinstance(finder, ImportHooks) for finder in sys.meta_path) == 1
+    assert before != once == sys.meta_path
     assert "torch" not in sys.modules
     assert not {"TORCHDYNAMO_DISABLE", "PYTORCH_JIT", "TRITON_INTERPRET"} & set(os.environ)
 

@@ -40,9 +40,21 @@ def test_a_report_reads_the_same_however_it_was_saved(sample, way):
     assert parse_report(decode(SAVED_AS[way](text), "report")) == parse_report(text)
 
 
-@pytest.mark.parametrize(("text", "encoding"), [("启动 vllm 时报错", "gbk"), ("Größe für Köln", "cp1252")])
-def test_a_windows_code_page_is_recognised(text, encoding):
-    assert decode(text.encode(encoding), "report") == text
+@pytest.mark.parametrize(
+    "rest", ["", "\nINFO 06-01 10:00:00 The server has started." * 99], ids=["short", "long"]
+)
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("启动 vllm 时报错", "gbk"),
+        ("Größe für Köln", "cp1252"),
+        ("起動時にエラーが発生します", "shift-jis"),
+        ("エラー", "shift-jis"),
+        ("\x1b[31mERROR\x1b[0m é\n" * 9, "utf-8"),
+    ],
+)
+def test_an_encoding_is_recognised_by_a_few_words(text, encoding, rest):
+    assert decode((text + rest).encode(encoding), "report") == text + rest
 
 
 def test_a_character_cut_in_two_does_not_spoil_the_rest():
