@@ -17,10 +17,15 @@ _SMOKE = "-smoke"
 _HEAD = """\
 # Releases that have run
 
-The newest verdict of each shipped scenario on each release, with no real device. `nox -s releases -- RESULTS`
-updates this page from results, such as those of `nox -s catalog`, and keeps the verdicts of other cells.
-A smoke scenario passes only with the right greedy text. Other releases run through `--at`, and what the
-emulator lacks for one gives `error`.
+This table has the newest verdict of each shipped scenario on each release. The numbers are scenario ids.
+All of these cells ran without a real device. A smoke scenario starts the engine, and passes only if greedy
+sampling gives the expected text.
+
+You can run any other release with `--at`. If it needs something that the emulator does not support, the
+verdict is `error`.
+
+To update this page, run `nox -s releases -- RESULTS` on a folder of results, such as those of
+`nox -s catalog`. Cells that have no result in that folder keep their verdicts.
 
 | Target | Smoke | Bugs reproduced | Bugs absent | Other |
 |---|---|---|---|---|
