@@ -10,8 +10,7 @@ import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from harness.bisect.search import Rules, Step, decide
-from harness.bisect.tally import Outcome, Tally
+from harness.bisect.search import NextRun, Outcome, Rules, Tally, decide
 
 MOST_RUNS = 1000  # The command's own default.
 CASES = [(1.0, 0.0), (1.0, 0.1), (0.7, 0.1), (0.3, 0.1), (0.1, 0.1)]
@@ -45,7 +44,7 @@ def search(history: History, rules: Rules) -> Trial:
     tally, narrowing = Tally.empty(history.commits), 0
     for runs in range(MOST_RUNS + 1):
         step = decide(tally, rules)
-        if not isinstance(step, Step):
+        if not isinstance(step, NextRun):
             answer = None if step.status == "inconclusive" else range(step.good + 1, step.bad + 1)
             return Trial(answer, runs, narrowing)
         outcome = history.run(step.point)

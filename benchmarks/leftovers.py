@@ -7,10 +7,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from harness.evidence.storage import load_evidence
 from harness.files import hold_if_free
-from harness.results import read_results
+from harness.judge.evidence import load_evidence
 from harness.results.model import LOCK_NAME, attempt_folder
+from harness.results.reading import read_results
 from tests.support.project import Project
 
 _PATIENCE = 10

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from benchmarks import leftovers
 from benchmarks.measuring import REPRO, describe_machine, holds, temporary_project
-from harness.results import read_results
+from harness.results.reading import read_results
 from tests.support.project import Project
 from tests.support.scenarios import SYMPTOM, chat, scenario_text, step, success, table
 

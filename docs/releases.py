@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from harness import locations
-from harness.results import Result
+from harness.results.model import Result
 from harness.results.reading import read_results
-from harness.versions import Target
+from harness.scenario.versions import Target
 
 _ENGINES = ("vllm-ascend", "sglang", "vllm")  # A target belongs to the first that it names.
 _VERDICTS = ("reproduced", "passed", "other-failure", "error")

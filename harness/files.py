@@ -1,17 +1,39 @@
-"""Users' text files, and files and folders that stay consistent when a process is killed at any moment.
-
-Locks are the kernel's `flock`, which ends with its holder and so never goes stale.
-"""
+"""Files and folders that stay consistent when a process is killed, and their digests."""
 
 import fcntl
+import hashlib
+import json
 import os
 import re
 import shutil
 import stat
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+# Short digests, by which locks, environments and results are keyed.
+
+_LENGTH = 12
+
+
+def digest_value(value: object) -> str:
+    """Digest anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:_LENGTH]
+
+
+def digest_files(root: Path, files: Iterable[Path]) -> str:
+    """Digest the contents of files, and their names within `root`."""
+    return digest_value({str(file.relative_to(root)): sha256_of(file) for file in files})
+
+
+def sha256_of(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+# Users' text files, and files and folders that stay consistent when a process is killed at any moment. Locks
+# are the kernel's `flock`, which ends with its holder and so never goes stale.
 
 _OWNED_MARK = ".repro-owned"
 UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")

@@ -1,9 +1,15 @@
-"""Where the shipped data and the user's cache are."""
+"""Where the shipped data and the user's cache are, and other settings from the user's variables."""
 
+import math
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
+
+from harness.errors import UsageError
+
+# Where the shipped data and the user's cache are.
 
 PACKAGE = Path(__file__).resolve().parent
 # A wheel carries the data within the package; a checkout has it at its root.
@@ -30,3 +36,16 @@ def images() -> Path:
 def cache() -> Path:
     chosen = os.environ.get("REPRO_CACHE") or platformdirs.user_cache_dir("repro-matrix")
     return Path(chosen).expanduser().resolve()
+
+
+# Settings that come from the user's variables.
+
+
+def gigabytes_from(variable: str, default: float) -> float:
+    """Give a size in bytes. `default` is in bytes too."""
+    if not (text := os.environ.get(variable)):
+        return default
+    with suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text) * 1e9
+    raise UsageError(f"{variable} is {text!r}. Set it to a number of gigabytes, such as {default / 1e9:g}.")

@@ -3,33 +3,30 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from harness.bisect.axis import Axis
-from harness.bisect.companions import Companions
-from harness.bisect.dependencies import DependencyAxis, moves_between
-from harness.bisect.finding import Finding
+from harness.bisect.axes import Axis, Companions, DependencyAxis, ReleaseAxis, moves_between
 from harness.bisect.question import Question
-from harness.bisect.releases import ReleaseAxis
 from harness.bisect.search import Rules
 from harness.bisect.trials import Trials
-from harness.bisect.walk import Course, Walk
-from harness.results import ResultStore, StoredResult
+from harness.bisect.walk import Course, SearchOutcome, Walk
+from harness.results.model import StoredResult
 from harness.results.searches import Probe
-from harness.run import Bench
+from harness.results.writing import ResultStore
+from harness.run.services import Services
 
 
 class Bisection:
     def __init__(
-        self, question: Question, bench: Bench, store: ResultStore, known: Iterable[StoredResult]
+        self, question: Question, services: Services, store: ResultStore, known: Iterable[StoredResult]
     ) -> None:
         self.question = question
         self.warnings: list[str] = []
-        self._bench = bench
+        self._services = services
         self._walks: list[Walk] = []
-        self._finding: Finding | None = None
-        self._trials = Trials(bench, store, known)
+        self._finding: SearchOutcome | None = None
+        self._trials = Trials(services, store, known)
         self._course = Course(
             self._trials,
-            bench.progress,
+            services.progress,
             self._warn,
             question.finds_fix,
             question.most_runs,
@@ -37,11 +34,11 @@ class Bisection:
         )
 
     @property
-    def finding(self) -> Finding | None:
+    def finding(self) -> SearchOutcome | None:
         """As far as it has come: `run` may have been stopped."""
         if self._finding or not self._walks:
             return self._finding
-        unfinished = Finding.of(self._walks[-1])
+        unfinished = SearchOutcome.of(self._walks[-1])
         return replace(unfinished, status="inconclusive", change=None)
 
     @property
@@ -57,11 +54,11 @@ class Bisection:
     def runs(self) -> int:
         return len(self._trials.seconds)
 
-    def run(self) -> Finding:
+    def run(self) -> SearchOutcome:
         for warning in self.question.warnings:
             self._warn(warning)
         walk = self._walk(self.question.axis)
-        finding = Finding.of(walk)
+        finding = SearchOutcome.of(walk)
         if self.question.kind == "dates" and finding.status != "inconclusive":
             finding = self._narrow_to_package(walk, finding)
         self._finding = finding
@@ -70,7 +67,7 @@ class Bisection:
     def _warn(self, text: str) -> None:
         if text not in self.warnings:
             self.warnings.append(text)
-            self._bench.progress.warn(text)
+            self._services.progress.warn(text)
 
     def _walk(self, axis: Axis) -> Walk:
         seen = any(walk.tally.disagrees_with_itself for walk in self._walks)
@@ -80,14 +77,16 @@ class Bisection:
         walk.run()
         return walk
 
-    def _narrow_to_package(self, days: Walk, finding: Finding) -> Finding:
+    def _narrow_to_package(self, days: Walk, finding: SearchOutcome) -> SearchOutcome:
         older, newer = (days.axis.cell(point) for point in days.boundary)
-        moves = moves_between(*(self._bench.locks.get(self._bench.lock_request(c)) for c in (older, newer)))
+        moves = moves_between(
+            *(self._services.locks.get(self._services.lock_request(c)) for c in (older, newer))
+        )
         between = f"{finding.before.point} and {finding.after.point}"
         if not moves:
             reason = f"No package's version differs between {between}, yet they behave differently."
             return replace(finding, status="inconclusive", change=None, confidence=0, reason=reason)
-        self._bench.progress.note(f"Between {between}: {', '.join(map(str, moves))}.")
+        self._services.progress.note(f"Between {between}: {', '.join(map(str, moves))}.")
         if not (changed := [move for move in moves if move.old and move.new]):
             reason = f"Between {between}, packages only came or went: {', '.join(map(str, moves))}."
             return replace(finding, status="range", reason=reason)
@@ -101,7 +100,7 @@ class Bisection:
         if walk.standing.status == "found":
             finding = self._narrow_to_release(axis, before)
         else:
-            finding = Finding.of(walk)
+            finding = SearchOutcome.of(walk)
             together = "These packages could not be tried one at a time."
             finding = replace(finding, reason=together if finding.status == "range" else finding.reason)
             moved = axis.moves[before:after]
@@ -115,10 +114,10 @@ class Bisection:
         remarks = (*finding.change.remarks, f"It came with the dependencies between {between}.")
         return replace(finding, change=replace(finding.change, remarks=remarks))
 
-    def _narrow_to_release(self, packages: DependencyAxis, before: int) -> Finding:
+    def _narrow_to_release(self, packages: DependencyAxis, before: int) -> SearchOutcome:
         move = packages.moves[before]
         assert move.old and move.new
-        index = self._bench.index
+        index = self._services.index
         older, newer = packages.cell(before), packages.cell(before + 1)
         old, new = index.release(move.name, move.old), index.release(move.name, move.new)
         companions = Companions(packages.pinned(before).without(move.name))
@@ -130,4 +129,4 @@ class Bisection:
             if (move.new.is_prerelease or not release.version.is_prerelease)
             and not (release.day and newer.as_of and release.day > newer.as_of)
         ]
-        return Finding.of(self._walk(replace(axis, releases=[old, *inner, new])))
+        return SearchOutcome.of(self._walk(replace(axis, releases=[old, *inner, new])))

@@ -4,12 +4,12 @@ import datetime
 import re
 from dataclasses import dataclass, replace
 
-from harness.environment.pairings import Pairings
+from harness.environment.index.releases import Index
+from harness.environment.recipes import Pairings
 from harness.environment.resolver import today
 from harness.errors import UsageError
-from harness.index import Index
 from harness.scenario.fields import parse_day
-from harness.versions import Target
+from harness.scenario.versions import Target
 
 _DAY = re.compile(r"\d{4}-\d\d?-\d\d?|today")
 _BARE_VERSION = re.compile(r"\d+\.\d[\w.+]*|latest")

@@ -1,13 +1,139 @@
-"""The search: from what has been seen to the point to run next, or to a conclusion. It does no I/O."""
+"""The search, which does no I/O: from the verdicts so far to the point to run next."""
 
+import itertools
 import math
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from harness.bisect.belief import Belief, Numbers
-from harness.bisect.tally import Tally
+# What the runs so far have shown at each point. Point 0 is the good end, and the last is the bad end.
+
+Outcome = Literal["good", "bad", "skip"]
+Counts = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+_SKIPS_FORGIVEN = 3  # At a point that has also given an answer.
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    good: Counts
+    bad: Counts
+    skip: Counts
+
+    @classmethod
+    def empty(cls, size: int) -> Self:
+        return cls(*(np.zeros(size, np.int64) for _ in range(3)))
+
+    def adding(self, point: int, outcome: Outcome) -> Self:
+        counts = getattr(self, outcome).copy()
+        counts[point] += 1
+        return replace(self, **{outcome: counts})
+
+    def __len__(self) -> int:
+        return len(self.good)
+
+    @cached_property
+    def answered(self) -> Mask:
+        return self.good + self.bad > 0
+
+    @cached_property
+    def skipped(self) -> Mask:
+        return (self.skip > 0) & ~self.answered
+
+    @cached_property
+    def worth_running(self) -> Mask:
+        return ~self.skipped & (self.skip <= _SKIPS_FORGIVEN + self.good + self.bad)
+
+    @cached_property
+    def first_bad(self) -> int:
+        return int(np.flatnonzero(self.bad)[0])
+
+    @cached_property
+    def last_good(self) -> int:
+        """Of those before the first bad one."""
+        return int(np.flatnonzero(self.good[: self.first_bad])[-1])
+
+    @cached_property
+    def untried(self) -> Counts:
+        """The points between those two that have not been run."""
+        start = self.last_good + 1
+        return start + np.flatnonzero(~self.skipped[start : self.first_bad])
+
+    @property
+    def disagrees_with_itself(self) -> bool:
+        return bool(np.any((self.good > 0) & (self.bad > 0)))
+
+    @property
+    def boundaries(self) -> list[tuple[int, int]]:
+        """Each two points that differ, with no answer between them."""
+        pairs = itertools.pairwise(map(int, np.flatnonzero(self.answered)))
+        return [(one, other) for one, other in pairs if bool(self.bad[one]) != bool(self.bad[other])]
+
+
+# How likely each point is to be the first with the bug, and how much a further run would tell. A point
+# without the bug never reproduces it: the symptom sees to that. One with the bug does so at a rate that is
+# unknown, and the same for all. With F runs that reproduced, and P that passed from a point on, the prior
+# 1/rate gives that point the weight Beta(F, P + 1). A uniform prior expects high rates, and so trusts passes
+# too soon. Point 0 stands for a good end that has the bug too.
+
+Numbers = NDArray[np.float64]
+
+# Before any run, a bug that always shows is as likely as all the rates from 2% up together.
+_STEADY_WEIGHT = math.log(1 / 0.02)
+
+
+@dataclass(frozen=True, eq=False)
+class Belief:
+    """Both arrays end at the first bad point."""
+
+    chance: Numbers
+    rate: Numbers
+    """How often the bug shows, if this point is the first to have it."""
+
+    @classmethod
+    def of(cls, tally: Tally, *, may_be_steady: bool) -> Self:
+        shown = int(tally.bad.sum())
+        missed = np.cumsum(tally.good[::-1])[::-1][: tally.first_bad + 1]
+        steps = np.arange(1, missed[0] + 1)
+        log_beta = np.concatenate([[0], np.cumsum(np.log(steps / (shown + steps)))]) - math.log(shown)
+        weight = np.exp(log_beta[missed] - log_beta[missed[-1]])
+        if may_be_steady:
+            weight += (missed == 0) * _STEADY_WEIGHT * shown  # In units of Beta(F, 1), which is 1/F.
+        return cls(weight / weight.sum(), shown / (shown + missed + 1))
+
+    @property
+    def expected_rate(self) -> float:
+        return float(self.chance @ self.rate)
+
+    @property
+    def bits_missing(self) -> float:
+        chance = self.chance[self.chance > 0]
+        return float(-chance @ np.log2(chance))
+
+    def within(self, good: int, bad: int) -> float:
+        """The chance that the bug begins after one point, and no later than the other."""
+        return min(1.0, float(self.chance[good + 1 : bad + 1].sum()))
+
+    def reach(self, confidence: float) -> int:
+        """The last point before those that hold the first bad one, with this confidence."""
+        return max(0, int(np.searchsorted(np.cumsum(self.chance), 1 - confidence, side="right")) - 1)
+
+    def gains(self) -> Numbers:
+        """For each point, the bits that one run there is expected to tell about where the bug begins."""
+        shows = np.cumsum(self.chance * self.rate)
+        return _entropy(shows) - np.cumsum(self.chance * _entropy(self.rate))
+
+
+def _entropy(chance: Numbers) -> Numbers:
+    chance = np.clip(chance, 1e-300, 1 - 1e-15)
+    return -(chance * np.log(chance) + (1 - chance) * np.log1p(-chance)) / math.log(2)
+
+
+# The search: from what has been seen to the point to run next, or to a conclusion. It does no I/O.
 
 CONFIRMATIONS = 3
 _STRETCH = 5  # This many skips in a row begin a broken stretch. It takes in further ones, up to an answer.
@@ -33,7 +159,7 @@ class Rules:
 
 
 @dataclass(frozen=True)
-class Step:
+class NextRun:
     point: int
     purpose: Literal["end", "narrow", "confirm"]
 
@@ -61,17 +187,19 @@ class Outlook:
     """None while the bug has shown every time."""
 
 
-def decide(tally: Tally, rules: Rules) -> Step | Conclusion:
+def decide(tally: Tally, rules: Rules) -> NextRun | Conclusion:
     if unsettled := _check_ends(tally, rules):
         return unsettled
     steady = _seems_steady(tally, rules)
     if steady and tally.untried.size:
-        return Step(_middle(tally), "narrow")
+        return NextRun(_middle(tally), "narrow")
     good, bad = tally.last_good, tally.first_bad
     if steady and (due := _confirmations_due(tally)):
         point = max(due, key=due.__getitem__)
         return (
-            Step(point, "confirm") if tally.worth_running[point] else give_up(tally, rules, "unsteady-point")
+            NextRun(point, "confirm")
+            if tally.worth_running[point]
+            else give_up(tally, rules, "unsteady-point")
         )
     belief = Belief.of(tally, may_be_steady=steady)
     if not tally.untried.size and (confidence := belief.within(good, bad)) >= rules.confidence:
@@ -79,7 +207,7 @@ def decide(tally: Tally, rules: Rules) -> Step | Conclusion:
     if not tally.untried.size and not tally.worth_running[good]:
         return give_up(tally, rules, "unsteady-point")
     worth = belief.gains() * (_promise(tally) * np.where(tally.answered, _BUILT_BONUS, 1))[: bad + 1]
-    return Step(int(np.argmax(np.where(tally.worth_running[: bad + 1], worth, -1))), "narrow")
+    return NextRun(int(np.argmax(np.where(tally.worth_running[: bad + 1], worth, -1))), "narrow")
 
 
 def give_up(tally: Tally, rules: Rules, obstacle: Obstacle) -> Conclusion:
@@ -109,22 +237,22 @@ def likely_next(tally: Tally, rules: Rules, point: int) -> list[int]:
     if point == len(tally) - 1:
         futures.reverse()
     steps = (decide(future, rules) for future in futures)
-    points = dict.fromkeys(step.point for step in steps if isinstance(step, Step))
+    points = dict.fromkeys(step.point for step in steps if isinstance(step, NextRun))
     return [other for other in points if other != point and not tally.answered[other]]
 
 
-def _check_ends(tally: Tally, rules: Rules) -> Step | Conclusion | None:
+def _check_ends(tally: Tally, rules: Rules) -> NextRun | Conclusion | None:
     last = len(tally) - 1
     if not tally.answered[last] and not tally.skipped[last]:
-        return Step(last, "end")
+        return NextRun(last, "end")
     if not tally.answered[0] and not tally.skipped[0]:
-        return Step(0, "end")
+        return NextRun(0, "end")
     if tally.bad[0] or tally.skipped[0]:
         return Conclusion("inconclusive", 0, last, 0, "good-end")
     if tally.bad[last]:
         return None
     if tally.worth_running[last] and tally.good[last] < rules.bad_end_tries:
-        return Step(last, "end")
+        return NextRun(last, "end")
     return Conclusion("inconclusive", 0, last, 0, "bad-end")
 
 

@@ -1,19 +1,27 @@
 """The summary of a search, in Markdown, to paste upstream."""
 
+import datetime
+import math
 import re
+import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 
-from harness.bisect import wording
-from harness.bisect.dependencies import moves_between
-from harness.bisect.finding import Finding, Side
-from harness.bisect.question import Question
-from harness.versions import Target
+from harness.bisect import axes
+from harness.bisect.axes import locate_repository, moves_between
+from harness.bisect.bisection import Bisection
+from harness.bisect.question import Question, Wishes
+from harness.bisect.search import Rules
+from harness.bisect.walk import SearchOutcome, Side
+from harness.results.searches import Search
+from harness.run.services import Services
+from harness.scenario.versions import Target
 
 _MOST_LISTED = 20
 _LAST_LINES = 12
 
 
-def summarise(question: Question, finding: Finding, runs: int, command: str) -> str:
+def summarise(question: Question, finding: SearchOutcome, runs: int, command: str) -> str:
     blocks = [
         f"### {_headline(question, finding)}",
         _setting(question, finding),
@@ -27,9 +35,9 @@ def summarise(question: Question, finding: Finding, runs: int, command: str) -> 
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _headline(question: Question, finding: Finding) -> str:
+def _headline(question: Question, finding: SearchOutcome) -> str:
     verb = "fixed" if question.finds_fix else "introduced"
-    before, after = wording.short(finding.before.point), wording.short(finding.after.point)
+    before, after = axes.short(finding.before.point), axes.short(finding.after.point)
     if finding.status == "found":
         return f"The bug was {verb} by {after}"
     if finding.status == "range":
@@ -37,7 +45,7 @@ def _headline(question: Question, finding: Finding) -> str:
     return "The search was inconclusive"
 
 
-def _setting(question: Question, finding: Finding) -> str:
+def _setting(question: Question, finding: SearchOutcome) -> str:
     cell, document = question.template, question.template.scenario.document
     trial = finding.after.telling
     model = trial and trial.stored and trial.stored.result.device_model
@@ -48,7 +56,7 @@ def _setting(question: Question, finding: Finding) -> str:
     return f"{document.title}{report}. {scenario}, on {device}.{emulated}"
 
 
-def _facts(question: Question, finding: Finding, runs: int) -> Iterator[str]:
+def _facts(question: Question, finding: SearchOutcome, runs: int) -> Iterator[str]:
     change = finding.change
     if change and finding.status == "found":
         yield f"**Culprit:** {change.name}"
@@ -57,9 +65,9 @@ def _facts(question: Question, finding: Finding, runs: int) -> Iterator[str]:
         if change.pull_request:
             yield f"**Pull request:** #{change.pull_request}"
     elif finding.confidence:
-        yield f"**Candidates:** {_listed([wording.short(point) for point in finding.candidates])}"
+        yield f"**Candidates:** {_listed([axes.short(point) for point in finding.candidates])}"
     if finding.confidence:
-        yield f"**Confidence:** {wording.percent(finding.confidence)}, from {wording.counted(runs, 'run')}"
+        yield f"**Confidence:** {axes.percent(finding.confidence)}, from {axes.counted(runs, 'run')}"
     if finding.rate:
         yield f"**Intermittent:** where it is present, the bug shows in about {finding.rate:.0%} of runs"
     if change:
@@ -67,7 +75,7 @@ def _facts(question: Question, finding: Finding, runs: int) -> Iterator[str]:
         yield from _other_packages(question, finding)
 
 
-def _other_packages(question: Question, finding: Finding) -> Iterator[str]:
+def _other_packages(question: Question, finding: SearchOutcome) -> Iterator[str]:
     """Whatever else differs between the two sides may be the true cause."""
     older, newer = (side.telling.lock if side.telling else None for side in (finding.before, finding.after))
     if older is None or newer is None:
@@ -87,7 +95,7 @@ def _other_packages(question: Question, finding: Finding) -> Iterator[str]:
         )
 
 
-def _followers(finding: Finding, moving: set[str]) -> str:
+def _followers(finding: SearchOutcome, moving: set[str]) -> str:
     trials = (side.telling for side in (finding.before, finding.after))
     older, newer = (
         Target.parse(trial.stored.result.target).releases for trial in trials if trial and trial.stored
@@ -95,7 +103,7 @@ def _followers(finding: Finding, moving: set[str]) -> str:
     return " and ".join(name for name in newer if name not in moving and older.get(name) != newer[name])
 
 
-def _evidence(finding: Finding) -> str:
+def _evidence(finding: SearchOutcome) -> str:
     names = ("Older", "Newer") if finding.status == "inconclusive" else ("Before", "After")
     sides = [(names[0], finding.before), *(("Skipped", side) for side in finding.skipped[:_MOST_LISTED])]
     rows = [_row(name, side) for name, side in (*sides, (names[1], finding.after)) if side.trials]
@@ -104,17 +112,17 @@ def _evidence(finding: Finding) -> str:
 
 def _row(name: str, side: Side) -> str:
     assert side.telling
-    runs = wording.verdicts(trial.verdict for trial in side.trials)
+    runs = axes.verdicts(trial.verdict for trial in side.trials)
     reason = side.telling.reason.strip().partition("\n")[0]
     if side.telling.outcome == "good" and side.telling.stored:
         checks = (check for attempt in side.telling.stored.result.attempts[:1] for check in attempt.checks)
         held = [_code(check.text) for check in checks if check.part == "success" and check.holds]
         reason = f"Holds: {'; '.join(held)}" if held else reason
-    cells = (name, _code(wording.short(side.point)), runs, reason)
+    cells = (name, _code(axes.short(side.point)), runs, reason)
     return "| " + " | ".join(text.replace("|", "\\|") for text in cells) + " |"
 
 
-def _sighting(finding: Finding) -> Iterator[str]:
+def _sighting(finding: SearchOutcome) -> Iterator[str]:
     for trial in (finding.before.telling, finding.after.telling):
         if trial and trial.outcome == "bad" and trial.sighting:
             text = "\n".join(trial.sighting.text.splitlines()[-_LAST_LINES:])
@@ -139,3 +147,56 @@ def _code(text: str) -> str:
 def _fenced(text: str, language: str = "") -> str:
     fence = "`" * max(3, _longest_ticks(text) + 1)
     return f"{fence}{language}\n{text}\n{fence}"
+
+
+# A bisection as it is stored, for the report.
+
+
+def record(
+    bisection: Bisection, finding: SearchOutcome, command: str, started: datetime.datetime, services: Services
+) -> Search:
+    question, probes, cell = bisection.question, bisection.probes, bisection.question.template
+    reused = sum(probe.reused for probe in probes)
+    is_settled = finding.status != "inconclusive"
+    return Search(
+        scenario=cell.scenario.id,
+        variant=cell.variant,
+        emulated=cell.hardware.emulated,
+        device_model=services.machine.device_model(cell.hardware),
+        started=started,
+        axis=question.kind,
+        looks_for="fix" if question.finds_fix else "bug",
+        good=question.good,
+        bad=question.bad,
+        status=finding.status,
+        before=finding.before.point if is_settled else None,
+        after=finding.after.point if is_settled else None,
+        candidates=finding.candidates,
+        confidence=math.floor(finding.confidence * 1e6) / 1e6,
+        rate=finding.rate and round(finding.rate, 3),
+        runs=bisection.runs,
+        reused=reused,
+        reason=services.redactor.text(finding.reason),
+        warnings=bisection.warnings,
+        probes=probes,
+        summary=services.redactor.text(summarise(question, finding, bisection.runs + reused, command)),
+    )
+
+
+def command_for(selector: str, question: Question, wishes: Wishes) -> str:
+    """The command that repeats the search, with no credentials in it."""
+    cell, repository = question.template, wishes.repository
+    if repository and "://" in repository:
+        repository = str(replace(locate_repository(repository), revision=None))
+    options = {
+        "--repo": repository,
+        "--variant": cell.variant if len(cell.scenario.variants) > 1 else None,
+        "--as-of": cell.as_of,
+        "--backend": wishes.selection.backend,
+        "--image": cell.image,
+        "--base-image": cell.base_image,
+        "--confidence": wishes.rules.confidence if wishes.rules.confidence != Rules().confidence else None,
+    }
+    words = [str(word) for option, value in options.items() if value for word in (option, value)]
+    flags = ["--intermittent"] * wishes.rules.intermittent
+    return shlex.join(["repro", "bisect", selector, *question.arguments, *words, *flags])

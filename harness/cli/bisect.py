@@ -62,12 +62,14 @@ def bisect(
     """Find the release, commit or dependency that brought a bug, or fixed it."""
     from harness.bisect.bisection import Bisection
     from harness.bisect.question import Wishes, pose
-    from harness.bisect.record import command_for, record
     from harness.bisect.search import Rules
-    from harness.cli.progress import TerminalProgress
-    from harness.results import ResultStore, read_results
-    from harness.run import Bench, Selection
-    from harness.versions import Target
+    from harness.bisect.summary import command_for, record
+    from harness.results.reading import read_results
+    from harness.results.writing import ResultStore
+    from harness.run.selection import Selection
+    from harness.run.services import Services
+    from harness.scenario.versions import Target
+    from harness.terminal import TerminalProgress
 
     if not 0.5 <= confidence < 1:
         raise UsageError(f"--confidence: {confidence:g} is out of range. Give at least 0.5 and less than 1.")
@@ -87,26 +89,26 @@ def bisect(
         base_image=base_image,
     )
     wishes = Wishes(good, bad, held, repo, selection, Rules(confidence, intermittent), max_runs)
-    bench, started = Bench(TerminalProgress()), datetime.datetime.now(datetime.UTC)
-    store = ResultStore(results.absolute(), bench.redactor)
+    services, started = Services(TerminalProgress()), datetime.datetime.now(datetime.UTC)
+    store = ResultStore(results.absolute(), services.redactor)
     known = read_results([store.root]).results
-    question = pose(scenario, wishes, known, bench)
+    question = pose(scenario, wishes, known, services)
     store.check()
-    bench.progress.note(question.title)
-    bisection = Bisection(question, bench, store, known)
+    services.progress.note(question.title)
+    bisection = Bisection(question, services, store, known)
     try:
         status = bisection.run().status
     finally:  # After Ctrl-C too, for as far as it came.
         if finding := bisection.finding:
-            search = record(bisection, finding, command_for(selector, question, wishes), started, bench)
-            _present(search, store.root, bench.progress, as_json=as_json)
+            search = record(bisection, finding, command_for(selector, question, wishes), started, services)
+            _present(search, store.root, services.progress, as_json=as_json)
     raise typer.Exit(ExitCode.AS_EXPECTED if status == "found" else ExitCode.ERROR)
 
 
 def _present(search: "Search", root: Path, progress: "Progress", *, as_json: bool) -> None:
     from harness.cli.report import write_site
-    from harness.cli.terminal import make_console, plain, print_json
     from harness.results.searches import store_search
+    from harness.terminal import make_console, plain, print_json
 
     path = None
     try:

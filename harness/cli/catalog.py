@@ -1,4 +1,4 @@
-"""`repro list`, `repro check`, `repro schema` and `repro docs`."""
+"""`repro list`, `repro check`, `repro schema` and `repro lock`."""
 
 import tomllib
 from contextlib import suppress
@@ -8,18 +8,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from harness import locations
-from harness.catalog import FILE_NAME, refuse_namesakes
 from harness.cli import options
 from harness.errors import ExitCode, SetupError, UsageError, suggest
+from harness.scenario.catalog import FILE_NAME, refuse_namesakes
 
 if TYPE_CHECKING:
-    from harness.run import Bench
-    from harness.scenario import Scenario
+    from harness.run.services import Services
+    from harness.scenario.format import Scenario
+
+# `repro list`, `repro check`, `repro schema` and `repro docs`.
 
 
 def list_scenarios(selectors: options.Selectors = None, as_json: options.AsJson = False) -> None:
     """List scenarios, with their targets and variants."""
-    from harness.cli.terminal import make_console, make_table, plain, print_error, print_json
+    from harness.terminal import make_console, make_table, plain, print_error, print_json
 
     folders, entries = options.scenario_folders(selectors), []
     for folder in folders:
@@ -50,7 +52,7 @@ def _shipped_entry(folder: Path) -> dict[str, Any] | None:
 
 
 def _describe(folder: Path) -> dict[str, Any]:
-    from harness.scenario import load_scenario
+    from harness.loading import load_scenario
 
     scenario = load_scenario(folder)
     return {
@@ -65,17 +67,16 @@ def _describe(folder: Path) -> dict[str, Any]:
 
 def check(selectors: options.Selectors = None) -> None:
     """Check scenarios, and that their releases exist, without installing or running anything."""
-    from harness.cli.progress import TerminalProgress
-    from harness.cli.terminal import make_console, plain, print_error
-    from harness.run import Bench
-    from harness.scenario import load_scenario
+    from harness.loading import load_scenario
+    from harness.run.services import Services
+    from harness.terminal import TerminalProgress, make_console, plain, print_error
 
-    bench = Bench(TerminalProgress())
+    services = Services(TerminalProgress())
     code = ExitCode.AS_EXPECTED
     for folder in (folders := options.scenario_folders(selectors)):
         try:
             scenario = load_scenario(folder)
-            _check_releases(scenario, bench)
+            _check_releases(scenario, services)
         except UsageError as error:
             print_error(str(error))
             code = ExitCode.BAD_USAGE
@@ -87,8 +88,8 @@ def check(selectors: options.Selectors = None) -> None:
 
 def schema() -> None:
     """Print the JSON Schema of scenario.toml, for an editor to check against."""
-    from harness.cli.terminal import print_json
     from harness.scenario.format import Document
+    from harness.terminal import print_json
 
     print_json({**Document.model_json_schema(), "title": "Repro Matrix scenario"})
 
@@ -105,13 +106,48 @@ def docs(page: Annotated[str | None, typer.Argument(help="A page's name, such as
         raise UsageError(f"The manual has no page {page!r}. {suggest(name, pages)}")
 
 
-def _check_releases(scenario: "Scenario", bench: "Bench") -> None:
-    from harness.run import Cell
+def _check_releases(scenario: "Scenario", services: "Services") -> None:
+    from harness.run.cell import Cell
     from harness.run.selection import check_releases
 
     try:
         for variant in scenario.variants:
             for target in (*scenario.document.versions.targets, *scenario.document.baselines):
-                check_releases(Cell(scenario, variant, target), bench)
+                check_releases(Cell(scenario, variant, target), services)
     except SetupError as error:
-        bench.progress.warn(f"Releases were not checked. {error}")
+        services.progress.warn(f"Releases were not checked. {error}")
+
+
+# `repro lock`.
+
+
+def lock(
+    selectors: options.Selectors = None,
+    at: options.At = None,
+    variant: options.VariantName = None,
+    refresh: Annotated[
+        bool, typer.Option("--refresh", help="Resolve again, even where a lock exists.")
+    ] = False,
+) -> None:
+    """Write the locks of scenarios' cells under images/locks, for runs to use."""
+    from harness.run.services import Services
+    from harness.run.shipping import locks_to_ship
+    from harness.terminal import TerminalProgress, make_console, plain, print_error
+
+    scenarios = options.load_scenarios(selectors)
+    names = {name for scenario in scenarios for name in scenario.variants}
+    if variant is not None and variant not in names:
+        raise UsageError(f"--variant: no scenario has a variant {variant!r}. {suggest(variant, names)}")
+    services = Services(TerminalProgress())
+    code = ExitCode.AS_EXPECTED
+    for cell, request in locks_to_ship(scenarios, options.parse_targets(at, services), variant, services):
+        try:
+            path = services.locks.ship(request, refresh=refresh)
+        except SetupError as error:
+            print_error(f"{cell}: {error}")
+            code = ExitCode.ERROR
+        else:
+            make_console().print(
+                plain(f"{cell}: {path or 'no lock to keep: it is empty, or its day is not over'}")
+            )
+    raise typer.Exit(code)

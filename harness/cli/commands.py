@@ -5,19 +5,19 @@ from typing import Annotated
 import typer
 
 import harness
-from harness.cli import bisect, catalog, diff, intake, lock, machine, one_cell, report, run
+from harness.cli import bisect, catalog, intake, machine, one_cell, report, run
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command("run")(run.run)
 app.command("report")(report.report)
 app.command("bisect")(bisect.bisect)
-app.command("diff")(diff.diff)
+app.command("diff")(report.diff)
 app.command("import")(intake.import_report)
 app.command("list")(catalog.list_scenarios)
 app.command("check")(catalog.check)
 app.command("schema")(catalog.schema)
 app.command("docs")(catalog.docs)
-app.command("lock")(lock.lock)
+app.command("lock")(catalog.lock)
 app.command("doctor")(machine.doctor)
 app.command("gc")(machine.gc)
 app.command("shell")(one_cell.shell)

@@ -9,8 +9,8 @@ import typer
 from harness.cli import options
 
 if TYPE_CHECKING:
-    from harness.intake import Draft
-    from harness.intake.finding import Findings
+    from harness.intake.drafting.draft import Draft
+    from harness.intake.finding.findings import Findings
 
 
 def import_report(
@@ -27,9 +27,10 @@ def import_report(
 ) -> None:
     """Draft a scenario from a bug report. Nothing from the report is run."""
     from harness import intake
-    from harness.cli.terminal import make_console, plain, print_json
-    from harness.index import Index, IndexSettings
+    from harness.environment.index.releases import Index
+    from harness.environment.index.settings import IndexSettings
     from harness.intake.drafting.layout import WARNING
+    from harness.terminal import make_console, plain, print_json
 
     knowledge = intake.load_knowledge()
     findings = intake.examine(intake.read_report(source), knowledge)
@@ -66,7 +67,7 @@ def _summarise(findings: "Findings", draft: "Draft", folder: Path) -> dict[str, 
 
 
 def _show(summary: dict[str, Any], draft: "Draft", folder: Path) -> None:
-    from harness.cli.terminal import make_console, plain
+    from harness.terminal import make_console, plain
 
     exception, message, function = summary["symptom"].values()
     hardware = summary["hardware"]

@@ -11,20 +11,19 @@ from harness.errors import ExitCode, UsageError
 from harness.progress import format_bytes
 
 if TYPE_CHECKING:
-    from harness.run import Bench
+    from harness.run.services import Services
 
 
 def doctor(as_json: options.AsJson = False) -> None:
     """Say what this machine can run, and what to do about the rest."""
-    from harness.cli.progress import TerminalProgress
-    from harness.cli.terminal import make_console, make_table, plain, print_json
-    from harness.run import Bench
-    from harness.run.diagnosis import GPUS_IN_DOCKER, diagnose
+    from harness.run.doctor import GPUS_IN_DOCKER, diagnose
+    from harness.run.services import Services
+    from harness.terminal import TerminalProgress, make_console, make_table, plain, print_json
 
-    bench = Bench(TerminalProgress())
-    findings = list(diagnose(bench))
+    services = Services(TerminalProgress())
+    findings = list(diagnose(services))
     refusals = (finding.text for finding in findings if finding.subject == GPUS_IN_DOCKER and not finding.ok)
-    variants = _variants(bench, next(refusals, None))
+    variants = _variants(services, next(refusals, None))
     if as_json:
         print_json({"checks": [dataclasses.asdict(finding) for finding in findings], "variants": variants})
     else:
@@ -41,20 +40,21 @@ def doctor(as_json: options.AsJson = False) -> None:
         raise typer.Exit(ExitCode.ERROR)
 
 
-def _variants(bench: "Bench", why_no_gpus: str | None) -> list[dict[str, str | None]]:
-    from harness.scenario import find_folders, load_scenario
+def _variants(services: "Services", why_no_gpus: str | None) -> list[dict[str, str | None]]:
+    from harness.loading import load_scenario
+    from harness.scenario.catalog import find_folders
 
     rows: list[dict[str, str | None]] = []
     for folder in find_folders(()):
         try:
             variants = load_scenario(folder).variants
         except UsageError as error:
-            bench.progress.warn(str(error))
+            services.progress.warn(str(error))
             continue
         for name, variant in variants.items():
             hardware = variant.hardware
             needs_gpus = hardware.needs_devices and hardware.kind == "cuda"
-            lacks = bench.machine.why_not_held(hardware) or (why_no_gpus if needs_gpus else None)
+            lacks = services.machine.why_not_held(hardware) or (why_no_gpus if needs_gpus else None)
             rows.append({"scenario": folder.name, "variant": name, "lacks": lacks})
     return rows
 
@@ -67,13 +67,12 @@ def gc(
     as_json: options.AsJson = False,
 ) -> None:
     """Show what the cache holds, and free what is not in use."""
-    from harness.cache.entries import list_entries
-    from harness.cli.progress import TerminalProgress
-    from harness.cli.terminal import make_console, make_table, plain, print_json
-    from harness.run import Bench
+    from harness.environment.cache.entries import list_entries
+    from harness.run.services import Services
+    from harness.terminal import TerminalProgress, make_console, make_table, plain, print_json
 
-    bench = Bench(TerminalProgress())
-    cache = bench.cache
+    services = Services(TerminalProgress())
+    cache = services.cache
     entries = list_entries(cache.root)
     rows: list[dict[str, object]] = [
         {
@@ -87,7 +86,7 @@ def gc(
     ]
     before = cache.budget.usage()
     if not dry_run:
-        _sweep(bench)
+        _sweep(services)
         cache.free(keep_gb * 1e9)
     after = before if dry_run else cache.budget.usage()
     for entry, row in zip(entries, rows, strict=True):
@@ -111,12 +110,12 @@ def gc(
     )
 
 
-def _sweep(bench: "Bench") -> None:
+def _sweep(services: "Services") -> None:
     """Remove what killed runs have left."""
     from harness.files import owned_folder
 
-    with owned_folder(bench.scratch, ""):
-        if (bench.cache.root / "images").exists() and bench.docker_answers:
-            from harness.backends.docker.containers import remove_abandoned
+    with owned_folder(services.scratch, ""):
+        if (services.cache.root / "images").exists() and services.docker_answers:
+            from harness.sandbox.docker.containers import remove_abandoned
 
-            remove_abandoned(bench.docker_engine)
+            remove_abandoned(services.docker_engine)

@@ -5,11 +5,15 @@ Python, typer and rich all exit with 1 when they fail. From us, 1 is a verdict, 
 
 import atexit
 import gc
+import io
+import os
+import select
 import signal
 import sys
 import traceback
+from contextlib import suppress
+from typing import Any
 
-from harness.cli.streams import first_failure, guard_streams
 from harness.errors import ExitCode, ReproError, explain_os_error
 
 _GIT_STOPS = 128
@@ -67,7 +71,7 @@ def _invoke() -> int:
 
 def _fail(message: str, code: int = ExitCode.ERROR) -> int:
     try:
-        from harness.cli.terminal import print_error
+        from harness.terminal import print_error
     except Exception:  # The install is broken, or memory has run out.
         print(f"error: {message}", file=sys.stderr)
     else:
@@ -81,3 +85,47 @@ def __getattr__(name: str) -> object:
     from harness.cli.commands import app
 
     return app
+
+
+# Standard output and error that never raise, so that a run goes on and stores its results with no reader.
+
+
+class Outlet(io.FileIO):
+    """After its first failure it discards what it is given."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any, /) -> int:
+        while self.failure is None:
+            try:
+                if (written := super().write(data)) is not None:
+                    return written
+                select.select([], [self], [])  # Whoever shares the pipe has made it non-blocking.
+            except OSError as error:
+                self.failure = error
+        return len(data)
+
+
+def guard_streams() -> list[Outlet]:
+    outlets = []
+    for descriptor, name in ((1, "stdout"), (2, "stderr")):
+        if (old := getattr(sys, name)) is None:  # Closed, as by `>&-`.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+        elif old is not getattr(sys, f"__{name}__"):  # Whoever calls us has a stream of their own there.
+            continue
+        outlets.append(outlet := Outlet(descriptor, "w", closefd=False))
+        stream = io.TextIOWrapper(
+            io.BufferedWriter(outlet),
+            encoding=old.encoding if old else "utf-8",
+            errors="backslashreplace",
+            line_buffering=True,
+        )
+        setattr(sys, name, stream)
+    return outlets
+
+
+def first_failure(outlets: list[Outlet]) -> OSError | None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError):
+            stream.flush()
+    return next((outlet.failure for outlet in outlets if outlet.failure), None)

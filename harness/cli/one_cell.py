@@ -9,7 +9,8 @@ from harness.cli import options
 from harness.errors import UsageError
 
 if TYPE_CHECKING:
-    from harness.run import Bench, Cell
+    from harness.run.cell import Cell
+    from harness.run.services import Services
 
 Selector = Annotated[
     str,
@@ -33,11 +34,13 @@ def shell(
 ) -> None:
     """Open a shell in a cell's sandbox, with its commands printed."""
     from harness.cli.relay import relay
-    from harness.cli.terminal import make_console, plain
     from harness.run.shell import open_shell
+    from harness.terminal import make_console, plain
 
-    bench, cell = _one_cell(selector, at, variant, as_of, backend=backend, image=image, base_image=base_image)
-    with open_shell(cell, bench, options.DEFAULT_RESULTS) as opened:
+    services, cell = _one_cell(
+        selector, at, variant, as_of, backend=backend, image=image, base_image=base_image
+    )
+    with open_shell(cell, services, options.DEFAULT_RESULTS) as opened:
         console = make_console()
         console.print(plain(f"# {cell}, on {cell.hardware}. What you write here goes when you exit.", "bold"))
         console.print(plain(f"{opened.commands}\n"))
@@ -54,27 +57,28 @@ def export(
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: reproduce-ID.")] = None,
 ) -> None:
     """Write a folder that reproduces a cell with Docker alone, for someone without this harness."""
-    from harness.cli.terminal import make_console, plain
     from harness.export.folder import export_cell
+    from harness.terminal import make_console, plain
 
-    bench, cell = _one_cell(selector, at, variant, as_of, base_image=base_image)
+    services, cell = _one_cell(selector, at, variant, as_of, base_image=base_image)
     folder = (out or Path(f"reproduce-{cell.scenario.id}")).absolute()
-    export_cell(cell, bench, folder, options.DEFAULT_RESULTS)
+    export_cell(cell, services, folder, options.DEFAULT_RESULTS)
     make_console().print(plain(f"Exported {cell}, on {cell.hardware}. Start at {folder / 'README.md'}"))
 
 
 def _one_cell(
     selector: str, at: str | None, variant: str | None, as_of: str | None, **where: Any
-) -> tuple["Bench", "Cell"]:
-    from harness.cli.progress import TerminalProgress
-    from harness.run import Bench, Selection, select_cells
+) -> tuple["Services", "Cell"]:
+    from harness.run.selection import Selection, select_cells
+    from harness.run.services import Services
+    from harness.terminal import TerminalProgress
 
     scenarios = options.load_scenarios([selector])
-    bench = Bench(TerminalProgress())
-    targets = options.parse_targets([at] if at is not None else (), bench)
+    services = Services(TerminalProgress())
+    targets = options.parse_targets([at] if at is not None else (), services)
     cells = select_cells(
-        scenarios, Selection(targets, variant=variant, as_of=options.parse_as_of(as_of), **where), bench
+        scenarios, Selection(targets, variant=variant, as_of=options.parse_as_of(as_of), **where), services
     )
     if len(cells) != 1:
         raise UsageError(f"That is {len(cells)} cells. Name one scenario, and one release with --at.")
-    return bench, bench.pin_latest(cells[0])
+    return services, services.pin_latest(cells[0])

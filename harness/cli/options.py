@@ -14,15 +14,15 @@ import typer
 from harness.errors import UsageError
 
 if TYPE_CHECKING:
-    from harness.run import Bench
-    from harness.scenario import Scenario
-    from harness.versions import Target
+    from harness.run.services import Services
+    from harness.scenario.format import Scenario
+    from harness.scenario.versions import Target
 
 DEFAULT_RESULTS = Path("reports")
 
 
 def complete_scenario(incomplete: str) -> list[str]:
-    from harness.catalog import known_folders
+    from harness.scenario.catalog import known_folders
 
     return [name for name in known_folders() if name.startswith(incomplete)]
 
@@ -64,8 +64,8 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document on
 
 
 def load_scenarios(selectors: Sequence[str] | None) -> list["Scenario"]:
-    from harness.catalog import refuse_namesakes
-    from harness.scenario import load_scenario
+    from harness.loading import load_scenario
+    from harness.scenario.catalog import refuse_namesakes
 
     folders = scenario_folders(selectors)
     refuse_namesakes(folders)
@@ -74,8 +74,8 @@ def load_scenarios(selectors: Sequence[str] | None) -> list["Scenario"]:
 
 def scenario_folders(selectors: Sequence[str] | None) -> list[Path]:
     """Find them, and warn of what looks like a scenario and is not taken for one."""
-    from harness.catalog import find_folders, passed_over
-    from harness.cli.terminal import print_warning
+    from harness.scenario.catalog import find_folders, passed_over
+    from harness.terminal import print_warning
 
     folders = find_folders(selectors or ())
     for warning in passed_over(selectors or (), folders):
@@ -83,10 +83,10 @@ def scenario_folders(selectors: Sequence[str] | None) -> list[Path]:
     return folders
 
 
-def parse_targets(texts: Sequence[str] | None, bench: "Bench") -> list["Target"]:
-    from harness.run.expansion import expand_target
+def parse_targets(texts: Sequence[str] | None, services: "Services") -> list["Target"]:
+    from harness.run.selection import expand_target
 
-    return [target for text in texts or () for target in expand_target(text, bench.index)]
+    return [target for text in texts or () for target in expand_target(text, services.index)]
 
 
 def parse_shard(text: str | None) -> tuple[int, int]:

@@ -8,14 +8,14 @@ from typing import TextIO
 
 from rich.console import Console
 
-from harness.cli.progress import say
 from harness.cli.report import write_site
-from harness.cli.terminal import make_console, make_table, plain
 from harness.errors import ExitCode
 from harness.judge.verdicts import ABOUT_THE_ENGINE
 from harness.progress import Progress
-from harness.results import Result, ResultStore, StoredResult
+from harness.results.model import Result, StoredResult
+from harness.results.writing import ResultStore
 from harness.run.schedule import Finishing
+from harness.terminal import make_console, make_table, plain, say
 
 _STYLES = {
     "reproduced": "bold red",

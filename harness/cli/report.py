@@ -1,4 +1,4 @@
-"""`repro report`. The report itself is imported only when it is needed, so that `repro --help` is fast."""
+"""`repro report` and `repro diff`."""
 
 import gc
 import sys
@@ -14,7 +14,9 @@ from harness.errors import UsageError
 from harness.progress import Progress
 
 if TYPE_CHECKING:
-    from harness.report import Matrix
+    from harness.report.matrix import Matrix
+
+# `repro report`. The report itself is imported only when it is needed, so that `repro --help` is fast.
 
 
 def report(
@@ -38,9 +40,8 @@ def report(
     ] = None,
 ) -> None:
     """Build the matrix from stored results, as a static site or as one document."""
-    from harness.cli.progress import TerminalProgress
-    from harness.cli.terminal import make_console, plain
     from harness.report.folder import ForeignFileError
+    from harness.terminal import TerminalProgress, make_console, plain
 
     for folder in folders or ():
         if not folder.is_dir():
@@ -63,7 +64,7 @@ def report(
 def write_site(folders: Sequence[Path], out: Path, progress: Progress) -> Path:
     """Bring the site up to date, and give its first page."""
     from harness.files import hold
-    from harness.report import write_pages
+    from harness.report.site import write_pages
 
     out.mkdir(parents=True, exist_ok=True)
     # Results are read under the lock too, so that of two runs the last to write has seen both.
@@ -75,7 +76,7 @@ def write_site(folders: Sequence[Path], out: Path, progress: Progress) -> Path:
 
 
 def _read(folders: Sequence[Path], progress: Progress) -> "Matrix":
-    from harness.report import read_matrix
+    from harness.report.matrix import read_matrix
 
     matrix = read_matrix(folders)
     for problem in matrix.left_out:
@@ -119,3 +120,37 @@ def _no_collecting() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*thresholds)
+
+
+# `repro diff`.
+
+
+def diff(
+    old: Annotated[Path, typer.Argument(metavar="OLD", help="The earlier folder of results.")],
+    new: Annotated[Path, typer.Argument(metavar="NEW", help="The later folder of results.")],
+    form: Annotated[
+        Literal["text", "markdown", "json"], typer.Option("--format", help="What to write.")
+    ] = "text",
+    as_json: options.AsJson = False,
+) -> None:
+    """List regressions, fixes, new failures and cells that stopped running.
+
+    Exits with 1 on a regression, a new failure or an unexpected fix; else with 3 if a cell stopped.
+    """
+    from harness.report.diff import compare
+    from harness.report.diff_formats import FORMATS
+    from harness.results.reading import read_results
+    from harness.terminal import TerminalProgress
+
+    for folder in (old, new):
+        if not folder.is_dir():
+            raise UsageError(f"{folder} is not a folder. Name one that `repro run` has stored results in.")
+    before, after = read_results([old.absolute()]), read_results([new.absolute()])
+    progress = TerminalProgress()
+    for problem in (*before.left_out, *after.left_out):
+        progress.warn(f"Left out {problem}")
+    if not before.results:
+        progress.warn(f"{old} has no results, so every cell counts as new.")
+    comparison = compare(before.results, after.results)
+    sys.stdout.buffer.write(FORMATS["json" if as_json else form](comparison).encode())
+    raise typer.Exit(comparison.exit_code)

@@ -61,11 +61,14 @@ def run(
     """Run scenarios on pinned releases, store the results and write the matrix."""
     gc.disable()  # What imports make lasts for ever, and searching it for cycles would slow a short run.
     from harness.cli.outcome import present
-    from harness.cli.progress import TerminalProgress
-    from harness.cluster import join_cluster
-    from harness.cluster.supervision import go_on_in_child
-    from harness.results import ResultStore, read_results
-    from harness.run import Bench, Earlier, Selection, run_cells, select_cells
+    from harness.results.reading import read_results
+    from harness.results.writing import ResultStore
+    from harness.run.cluster.joining import go_on_in_child, join_cluster
+    from harness.run.resume import EarlierResults
+    from harness.run.schedule import run_cells
+    from harness.run.selection import Selection, select_cells
+    from harness.run.services import Services
+    from harness.terminal import TerminalProgress
 
     gc.freeze()
     gc.enable()
@@ -76,9 +79,9 @@ def run(
         if as_json:  # Ray prints its own news of the cluster there.
             stack.enter_context(redirect_stdout(sys.stderr))
         scenarios = options.load_scenarios(selectors)
-        bench = Bench(TerminalProgress(side_by_side=ray is not None or (workers or 1) > 1))
+        services = Services(TerminalProgress(side_by_side=ray is not None or (workers or 1) > 1))
         selection = Selection(
-            at=options.parse_targets(at, bench),
+            at=options.parse_targets(at, services),
             matrix=matrix,
             variant=variant,
             hardware=hardware,
@@ -90,9 +93,9 @@ def run(
             shard=options.parse_shard(shard),
             no_confirm=no_confirm,
         )
-        store = ResultStore(results.absolute(), bench.redactor)
-        cluster = None if ray is None else stack.enter_context(join_cluster(ray, bench))
-        cells = select_cells(scenarios, selection, cluster.bench if cluster else bench)
+        store = ResultStore(results.absolute(), services.redactor)
+        cluster = None if ray is None else stack.enter_context(join_cluster(ray, services))
+        cells = select_cells(scenarios, selection, cluster.services if cluster else services)
         if git_bisect and (
             stray := [cell for cell in cells if cell.target.pins and not cell.target.unreleased]
         ):
@@ -104,6 +107,8 @@ def run(
         if cluster:
             finishing = cluster.run_cells(cells, store, most=workers, earlier=stored)
         else:
-            finishing = run_cells(cells, bench, store, workers=workers or 1, earlier=Earlier(stored))
-        code = present(finishing, store, bench.progress, json_to=json_to, git_bisect=git_bisect)
+            finishing = run_cells(
+                cells, services, store, workers=workers or 1, earlier=EarlierResults(stored)
+            )
+        code = present(finishing, store, services.progress, json_to=json_to, git_bisect=git_bisect)
     raise typer.Exit(code)

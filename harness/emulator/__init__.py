@@ -11,10 +11,9 @@ from functools import cache
 from pathlib import Path
 
 from harness import locations
-from harness.digests import digest_files
 from harness.emulator.runtime.repro_emulator.profile import Profile
 from harness.errors import SetupError
-from harness.files import hold, owned_folder
+from harness.files import digest_files, hold, owned_folder
 
 _HERE = Path(__file__).resolve().parent
 RUNTIME = _HERE / "runtime"

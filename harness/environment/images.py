@@ -11,7 +11,7 @@ from pydantic import Field
 from harness import locations, tomlfile
 from harness.environment.recipes import Device
 from harness.errors import SetupError
-from harness.versions import RangeField, Target
+from harness.scenario.versions import RangeField, Target
 
 PREFIX = "/opt/repro"
 """The virtual environment within our images."""

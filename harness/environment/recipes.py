@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Literal, Self, TypeVar
 
 from packaging.version import Version
-from pydantic import Field
+from pydantic import Field, field_validator
 
-from harness import tomlfile
-from harness.environment.withheld import Withheld, WithholdRule
+from harness import locations, tomlfile
+from harness.environment.lock import Withheld, WithholdRule
+from harness.errors import SetupError
 from harness.scenario.fields import Condition, PythonVersion, RequirementText, Words
 from harness.scenario.launch import Launch
-from harness.versions import RangeField, any_matches
+from harness.scenario.versions import Pin, RangeField, any_matches
 
 Device = Literal["cpu", "cuda", "ascend", "emulated"]
 T = TypeVar("T")
@@ -52,7 +53,7 @@ class Recipe(tomlfile.Table):
     """By engine and flag of ours, the least value that agrees with a scenario's flags."""
 
 
-class _File(tomlfile.Table):
+class _RecipesFile(tomlfile.Table):
     format: Literal[1]
     recipes: list[Recipe]
 
@@ -64,7 +65,7 @@ class Recipes:
     @classmethod
     def load(cls, images: Path) -> Self:
         files = sorted((images / "engines").glob("*.toml"))
-        parsed = (tomlfile.parse(tomlfile.read_text(file), _File, file) for file in files)
+        parsed = (tomlfile.parse(tomlfile.read_text(file), _RecipesFile, file) for file in files)
         return cls(tuple(recipe for file in parsed for recipe in file.recipes))
 
     def matching(self, versions: Mapping[str, Version], device: Device) -> list[Recipe]:
@@ -116,3 +117,55 @@ class Recipes:
 
 def _merged(tables: Iterable[Mapping[str, T] | None]) -> dict[str, T]:
     return {name: value for table in tables for name, value in (table or {}).items()}
+
+
+# Which release of one package goes with each release of another, read from images/pairings.toml.
+
+_FILE_NAME = "pairings.toml"
+
+
+class Pairing(tomlfile.Table):
+    leader: str
+    follower: str
+    same_number: bool = False
+    """Whether a release that is not listed goes with its own number, less any rc or post part."""
+    releases: dict[str, str] = Field(default_factory=dict)
+
+    @field_validator("releases")
+    @classmethod
+    def _check_versions(cls, releases: dict[str, str]) -> dict[str, str]:
+        return {str(Version(leader)): str(Version(follower)) for leader, follower in releases.items()}
+
+    def version_for(self, leader: Version) -> Version | None:
+        listed = self.releases.get(leader.public, leader.base_version if self.same_number else None)
+        return Version(listed) if listed else None
+
+    def follower_of(self, leader: Version) -> Pin:
+        if version := self.version_for(leader):
+            return Pin(self.follower, version)
+        raise SetupError(
+            f"No {self.follower} is paired with {self.leader} {leader}. "
+            f"Add it to {_FILE_NAME}, or hold {self.follower} still with --at."
+        )
+
+
+class _PairingsFile(tomlfile.Table):
+    format: Literal[1]
+    pairings: list[Pairing]
+
+
+@dataclass(frozen=True)
+class Pairings:
+    all: tuple[Pairing, ...] = ()
+
+    @classmethod
+    def load(cls, images: Path) -> Self:
+        """A folder of the user's own that has no table takes the shipped one."""
+        file = (images if (images / _FILE_NAME).is_file() else locations.shipped_images()) / _FILE_NAME
+        return cls(tuple(tomlfile.parse(tomlfile.read_text(file), _PairingsFile, file).pairings))
+
+    def led_by(self, name: str) -> list[Pairing]:
+        return [pairing for pairing in self.all if pairing.leader == name]
+
+    def followers(self, name: str) -> list[str]:
+        return [pairing.follower for pairing in self.led_by(name)]

@@ -12,12 +12,12 @@ from typing import Self
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, canonicalize_version
 
-from harness.digests import digest_value
-from harness.environment.commits.rules import BuildRule
+from harness.environment.commits.project import BuildRule
 from harness.environment.recipes import Device, Recipe, Recipes, SdistBuild
 from harness.errors import UsageError
+from harness.files import digest_value
 from harness.scenario.format import Environment
-from harness.versions import Pin, Target
+from harness.scenario.versions import Pin, Target
 
 
 @dataclass(frozen=True)

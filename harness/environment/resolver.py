@@ -12,13 +12,14 @@ from typing import Any
 
 from packaging.version import Version
 
+from harness.environment.index.releases import Index
+from harness.environment.index.uv import Uv
 from harness.environment.lock import Lock, LockedPackage
 from harness.environment.recipes import SdistBuild
 from harness.environment.request import LockRequest
 from harness.environment.sources import Source, Sources
 from harness.errors import SetupError
 from harness.files import owned_folder
-from harness.index import Index, Uv
 
 # The C library assumed for another architecture's lock: that of Ubuntu 22.04.
 _FOREIGN_PLATFORM = "manylinux_2_35"

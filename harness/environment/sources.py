@@ -11,10 +11,10 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from harness.cache import Cache
+from harness.environment.cache.store import Cache
 from harness.environment.commits.project import Project
+from harness.environment.index.releases import Index
 from harness.errors import SetupError
-from harness.index import Index
 from harness.progress import Progress
 
 if not hasattr(tarfile, "data_filter"):  # Before Python 3.11.4, as on Debian 12.

@@ -10,27 +10,26 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from harness.cache import Cache, manifest
-from harness.cache.bytecode import BytecodeCheck, run_on_host
-from harness.digests import digest_value
-from harness.environment import bindings, records
+from harness.environment import installed_files, startup
+from harness.environment.cache import entries
+from harness.environment.cache.bytecode import BytecodeCheck, run_on_host
+from harness.environment.cache.store import Cache
 from harness.environment.commits.wheels import CommitWheels
-from harness.environment.lock import Lock, LockedPackage
-from harness.environment.recipes import Recipes
-from harness.environment.resolver import python_request
-from harness.environment.sharing import (
+from harness.environment.index.uv import Uv
+from harness.environment.installed_files import (
     adopt_library_bytecode,
     adopt_package_bytecode,
     link_venv,
     share_bytecode,
     unlink_members,
 )
+from harness.environment.lock import Lock, LockedPackage
+from harness.environment.recipes import Recipes
+from harness.environment.resolver import python_request
 from harness.environment.sources import Sources
-from harness.environment.startup import STARTUP_FILE as STARTUP_FILE
-from harness.environment.startup import STARTUP_LINES as STARTUP_LINES
-from harness.environment.startup import build_variables
+from harness.environment.startup import STARTUP_FILE, STARTUP_LINES, build_variables
 from harness.errors import SetupError
-from harness.index import Uv
+from harness.files import digest_value
 from harness.progress import Progress, format_bytes
 
 _OWN_NAMES = "own.json"
@@ -39,7 +38,7 @@ _OWN_NAMES = "own.json"
 def contents_key(lock: Lock) -> list[str]:
     """All that decides the files of a lock's environment."""
     is_built = any(package.commit or package.build_env is not None for package in lock.packages)
-    return [lock.installed_digest, STARTUP_LINES, *[bindings.FOLDER] * is_built]
+    return [lock.installed_digest, STARTUP_LINES, *[startup.FOLDER] * is_built]
 
 
 @dataclass(frozen=True)
@@ -114,14 +113,14 @@ class Venvs:
 
     def _find_damage(self, lock: Lock, venv: Venv) -> list[str]:
         site_packages = next(venv.prefix.glob("lib/*/site-packages"), None)
-        if (venv.folder / manifest.FILE_NAME).exists():
-            damaged = [str(venv.folder / name) for name in manifest.damaged_files(venv.folder)]
+        if (venv.folder / entries.FILE_NAME).exists():
+            damaged = [str(venv.folder / name) for name in entries.damaged_files(venv.folder)]
         elif site_packages:
-            damaged = records.unlike_their_records(site_packages, skipped=lock.withheld.files)
+            damaged = installed_files.unlike_their_records(site_packages, skipped=lock.withheld.files)
         else:
             damaged = [str(venv.prefix / "lib")]
         if site_packages and (changed := list(filter(os.path.lexists, damaged))):
-            self.cache.drop_packages(records.owners(site_packages, changed))
+            self.cache.drop_packages(installed_files.owners(site_packages, changed))
         return damaged
 
     def _add_commit(self, lock: Lock, shared: Venv, venv: Venv) -> None:
@@ -139,7 +138,7 @@ class Venvs:
             unlink_members(venv.site_packages, members)
             # Past uv's cache, which would keep a copy of every commit that no eviction knows of.
             self._install(venv, ["--no-cache", "--link-mode=copy", wheel], str(lock.build))
-        bindings.write(bindings.in_commit(lock.build.project), lock.build.name, venv.site_packages)
+        startup.write(startup.in_commit(lock.build.project), lock.build.name, venv.site_packages)
         own = {name.partition("/")[0] for name in members}
         (venv.folder / _OWN_NAMES).write_text(json.dumps(sorted(own)))
 
@@ -177,8 +176,8 @@ class Venvs:
     def _install_shared(self, venv: Venv, packages: list[LockedPackage], what: str) -> None:
         """Install through uv's cache, and again from the index what had been damaged there."""
         self._install_locked(venv, packages, what)
-        if damaged := records.unlike_their_records(venv.site_packages):
-            self.cache.drop_packages(names := records.owners(venv.site_packages, damaged))
+        if damaged := installed_files.unlike_their_records(venv.site_packages):
+            self.cache.drop_packages(names := installed_files.owners(venv.site_packages, damaged))
             self._install_locked(venv, [item for item in packages if item.name in names], what, "--reinstall")
 
     def _install_locked(self, venv: Venv, packages: list[LockedPackage], what: str, *options: str) -> None:
@@ -206,7 +205,7 @@ class Venvs:
                 self.progress.task(f"Building {package.pin} from its sdist"),
             ):
                 tree = shutil.copytree(source.tree, folder / "tree", symlinks=True)
-                bindings.write(bindings.in_tree(tree), package.name, folder)
+                startup.write(startup.in_tree(tree), package.name, folder)
                 # Without isolation, the build sees the locked torch and tools, not today's.
                 arguments: list[str | Path] = [
                     "build",
@@ -229,5 +228,5 @@ class Venvs:
             "wheels", f"{package.name}-{package.version}-{built_with}", build_wheel
         ) as folder:
             self._install(venv, [*folder.glob("*.whl")], package.pin)
-            if (kept := folder / bindings.FOLDER).is_dir():
-                shutil.copytree(kept, venv.site_packages / bindings.FOLDER, dirs_exist_ok=True)
+            if (kept := folder / startup.FOLDER).is_dir():
+                shutil.copytree(kept, venv.site_packages / startup.FOLDER, dirs_exist_ok=True)

@@ -10,30 +10,28 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from harness import emulator
-from harness.environment import Lock, bindings
+from harness.environment import startup
 from harness.environment.images import foundation_template
-from harness.environment.lock import LockedPackage
+from harness.environment.lock import Lock, LockedPackage
+from harness.environment.models.store import is_generated, local_folder
 from harness.environment.startup import STARTUP_FILE, STARTUP_LINES, build_variables
 from harness.errors import UsageError
 from harness.export.carried import carry_judge
-from harness.export.readme import OutsideModel, write_readme
 from harness.export.replay import CELL_FILE, INSIDE, ExportedCell
-from harness.export.script import write_script
+from harness.export.texts import OutsideModel, write_readme, write_script
 from harness.files import owned_folder
-from harness.models.store import is_generated, local_folder
-from harness.run.bench import Bench
 from harness.run.cell import Cell
 from harness.run.materials import open_source, plan_cell, snapshot_scenario
+from harness.run.services import Services
 from harness.run.variables import driver_steps
 from harness.scenario.expectation import expected_verdict, why_not_applicable
-from harness.scenario.private import leave_out_private, private_files, secrets_in
-from harness.scenario.snapshot import snapshot_files
+from harness.scenario.snapshot import leave_out_private, private_files, secrets_in, snapshot_files
 
 _RUNTIME, _TOOLKIT, _LOGS = INSIDE / "emulator", INSIDE / "toolkit", Path("/tmp")
 _LARGEST_MASKED_FILE = 16_000_000
 
 
-def export_cell(cell: Cell, bench: Bench, out: Path, results: Path) -> None:
+def export_cell(cell: Cell, services: Services, out: Path, results: Path) -> None:
     """Write the folder whole, or not at all."""
     if cell.target.unreleased:
         raise UsageError(
@@ -42,28 +40,28 @@ def export_cell(cell: Cell, bench: Bench, out: Path, results: Path) -> None:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UsageError(f"{out} exists already. Remove it, or pass another --out.")
     with ExitStack() as stack:
-        snapshot = snapshot_scenario(cell.scenario, bench, results, stack)
+        snapshot = snapshot_scenario(cell.scenario, services, results, stack)
         folder = stack.enter_context(owned_folder(out.parent, ".export-")) / "folder"
         shutil.copytree(snapshot, folder / "scenario", symlinks=True)
-        _Export(cell, bench, folder, stack).write()
+        _Export(cell, services, folder, stack).write()
         folder.rename(out)
 
 
 class _Export:
-    def __init__(self, cell: Cell, bench: Bench, folder: Path, stack: ExitStack) -> None:
+    def __init__(self, cell: Cell, services: Services, folder: Path, stack: ExitStack) -> None:
         self.cell = cell
-        self.bench = bench
+        self.services = services
         self.folder = folder
         self.stack = stack
-        self.redactor = bench.redactor.knowing(secrets_in(private_files(folder / "scenario")))
-        official = bench.images.official(cell.target, cell.device, None)
+        self.redactor = services.redactor.knowing(secrets_in(private_files(folder / "scenario")))
+        official = services.images.official(cell.target, cell.device, None)
         self.official = official[0] if official else None
         self.no_lock = official[1].no_lock if official else None
         if self.no_lock:
             pins = (LockedPackage(name, version, (), 0) for name, version in cell.target.versions.items())
             self.lock = Lock(str(cell.target), "", "", None, tuple(pins))
         else:
-            self.lock = bench.lock(cell)
+            self.lock = services.lock(cell)
 
     def write(self) -> None:
         cell, versions = self.cell, self.lock.versions
@@ -72,13 +70,13 @@ class _Export:
         links, copy = self.take_out_links(), self.folder / "scenario"
         private = [str(file.relative_to(copy)) for file in private_files(copy)]
         if left_out := leave_out_private(copy):
-            self.bench.progress.warn(left_out)
+            self.services.progress.warn(left_out)
         for file in snapshot_files(copy):
             self.mask(file)
         paths, outside_models = self.add_models()
-        withheld = () if self.no_lock else self.bench.lock_request(cell).leave_out
+        withheld = () if self.no_lock else self.services.lock_request(cell).leave_out
         ports = itertools.count(8000)
-        plan = plan_cell(cell, self.lock, self.bench.recipes, paths, self.add_source, ports, withheld)
+        plan = plan_cell(cell, self.lock, self.services.recipes, paths, self.add_source, ports, withheld)
         driver_steps(plan, {}, cell.hardware, range(cell.hardware.count))  # Raises what the script would.
         named = [*paths.values(), *(self.add_source(path.name) for path in self.folder.glob("sources/*"))]
         if cell.hardware.emulated:
@@ -99,7 +97,7 @@ class _Export:
             startup_file=None if self.no_lock else STARTUP_FILE,
             python=f"{sys.version_info.major}.{sys.version_info.minor}",
         )
-        variables = self.bench.recipes.variables(versions, cell.device)
+        variables = self.services.recipes.variables(versions, cell.device)
         texts = {
             "Dockerfile": self.dockerfile(),
             "reproduce.py": write_script(plan, variables, cell.attempts_wanted),
@@ -112,7 +110,7 @@ class _Export:
             (self.folder / name).write_text(text, encoding="utf-8", errors="replace")
             self.mask(self.folder / name)
         if slowdown := cell.scenario.document.slowdown:
-            self.bench.progress.warn(
+            self.services.progress.warn(
                 "The folder holds one release, so it prints the slowdown's measure and cannot judge it. "
                 f"Export the baseline too, with --at '{slowdown.baseline}'."
             )
@@ -135,7 +133,7 @@ class _Export:
             return
         if (masked := self.redactor.raw(data)) != data:
             file.write_bytes(masked)
-            self.bench.progress.warn(
+            self.services.progress.warn(
                 f"What looks like a credential is masked with * in {file.relative_to(self.folder)}. "
                 "Put back what the steps need."
             )
@@ -148,14 +146,14 @@ class _Export:
         for name, source in variant.all_models.items():
             paths[name] = str(INSIDE / "models" / name)
             if is_generated(source):
-                opened = self.bench.models.open(source, scenario.folder, variant.said_by(name))
+                opened = self.services.models.open(source, scenario.folder, variant.said_by(name))
                 model = self.stack.enter_context(opened)
                 shutil.copytree(model.path, self.folder / "models" / name)
             else:
                 local = local_folder(source, scenario.folder)
                 outside[paths[name]] = OutsideModel(local.name if local else source, is_local=bool(local))
                 if local:
-                    self.bench.progress.warn(
+                    self.services.progress.warn(
                         f"The model {local} is not copied. Send it too, to lie beside the folder."
                     )
         return paths, outside
@@ -163,7 +161,7 @@ class _Export:
     def add_source(self, name: str) -> str:
         copy = self.folder / "sources" / canonicalize_name(name)
         if not copy.exists():
-            shutil.copytree(open_source(name, self.lock, self.bench, self.stack), copy, symlinks=True)
+            shutil.copytree(open_source(name, self.lock, self.services, self.stack), copy, symlinks=True)
         return str(INSIDE / copy.relative_to(self.folder))
 
     def requirements(self) -> str:
@@ -176,7 +174,7 @@ class _Export:
         return "".join(f"{marks.get(line, '')}{line}\n" for line in lock.text().splitlines())
 
     def dockerfile(self) -> str:
-        cell, images = self.cell, self.bench.images
+        cell, images = self.cell, self.services.images
         if self.no_lock:
             return images.dockerfile(
                 "export-official", base=cell.base_image or self.official, no_lock=self.no_lock
@@ -197,8 +195,8 @@ class _Export:
                 ]
                 command = ["env", *variables, *install, self.add_source(package.name)]
                 builds.append({"name": package.name, "command": json.dumps(command)})
-                bindings.write(
-                    bindings.in_tree(self.folder / "sources" / package.name), package.name, self.folder
+                startup.write(
+                    startup.in_tree(self.folder / "sources" / package.name), package.name, self.folder
                 )
         return images.dockerfile(
             "export",
@@ -208,5 +206,5 @@ class _Export:
             from_sdist=builds,
             startup_file=STARTUP_FILE,
             emulated=cell.hardware.emulated,
-            bindings=bindings.FOLDER if (self.folder / bindings.FOLDER).is_dir() else None,
+            bindings=startup.FOLDER if (self.folder / startup.FOLDER).is_dir() else None,
         )

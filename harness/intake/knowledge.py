@@ -9,10 +9,9 @@ from typing import Literal, TypeVar
 from pydantic import Field
 
 from harness import locations, tomlfile
-from harness.environment.pairings import Pairings
-from harness.environment.recipes import Recipes
+from harness.environment.recipes import Pairings, Recipes
 from harness.scenario.fields import Pattern, Words
-from harness.versions import RangeField
+from harness.scenario.versions import RangeField
 
 T = TypeVar("T", bound=tomlfile.Table)
 Role = Literal["server", "router", "client", "offline"]

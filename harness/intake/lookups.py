@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 import requests
 from packaging.version import Version
 
+from harness.environment.index.releases import Index
 from harness.errors import ReproError
-from harness.index import Index
-from harness.intake.finding import Findings
+from harness.intake.finding.findings import Findings
 
 _TIMEOUT = (5, 15)
 _LARGEST_CONFIG = 500_000

@@ -2,17 +2,16 @@
 
 from contextlib import suppress
 
-from harness.evidence import Evidence, Fault
-from harness.evidence.names import logs_read_by
-from harness.expressions import Expression, ExpressionError, OutOfPatience, patience
-from harness.judge.checks import Examination, SymptomFinding
-from harness.judge.health import first_mishap, has_failed
-from harness.judge.logs import Logs, headline, sight
-from harness.judge.near_matches import find_near_match
-from harness.judge.our_doing import find_our_doing
-from harness.judge.unstarted import find_unstarted
+from harness.judge.checks import Examination, SymptomFinding, first_mishap, has_failed
+from harness.judge.evidence import Evidence, Fault
+from harness.judge.fields import logs_read_by
+from harness.judge.harness_faults import find_harness_fault, find_unstarted
+from harness.judge.logs import Logs, find_near_match, headline, sight
 from harness.judge.verdicts import Check, Judgement, Sighting
-from harness.scenario import Scenario
+from harness.scenario.expressions.data import ExpressionError
+from harness.scenario.expressions.expression import Expression
+from harness.scenario.expressions.patience import OutOfPatience, patience
+from harness.scenario.format import Scenario
 
 _SECONDS = 60
 _SECONDS_FOR_EACH_MB = 1
@@ -100,7 +99,7 @@ def _judge_sound_run(scenario: Scenario, evidence: Evidence) -> Judgement:
         return Judgement(
             verdict="passed", reason="Every step ran, and every success check holds.", checks=checks
         )
-    if ours := find_our_doing(examination.logs, evidence.plan):
+    if ours := find_harness_fault(examination.logs, evidence.plan):
         return Judgement(verdict="error", reason=ours[0], checks=checks, sighting=ours[1])
     cause, sighting = _likeliest_cause(examination.logs, step) if failure else ("", None)
     reason = " ".join(filter(None, [failure, cause, near and near[0]]))
@@ -113,7 +112,7 @@ def _judge_symptom(examination: Examination, symptom: SymptomFinding) -> Judgeme
     evidence, checks, reason = examination.evidence, symptom.checks, symptom.summary
     # A symptom of answers alone cannot tell our failure from the bug.
     if symptom.sighting is None and (
-        ours := find_unstarted(evidence) or find_our_doing(examination.logs, evidence.plan)
+        ours := find_unstarted(evidence) or find_harness_fault(examination.logs, evidence.plan)
     ):
         return Judgement(verdict="error", reason=ours[0], checks=checks, sighting=ours[1])
     success: list[Check] = []

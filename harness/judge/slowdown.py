@@ -4,10 +4,11 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from harness.evidence import Evidence
-from harness.evidence.names import expression_names
-from harness.expressions import ExpressionError, OutOfPatience, patience
+from harness.judge.evidence import Evidence
+from harness.judge.fields import expression_names
 from harness.judge.verdicts import Check, Comparison, Judgement
+from harness.scenario.expressions.data import ExpressionError
+from harness.scenario.expressions.patience import OutOfPatience, patience
 from harness.scenario.format import Slowdown
 
 # After so many rounds the interval is looked at, with Student's t for 99% on both sides.

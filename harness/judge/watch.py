@@ -3,11 +3,11 @@
 import codecs
 from collections import defaultdict
 
-from harness.evidence import plain_text
-from harness.evidence.logs import by_lines
-from harness.expressions import OutOfPatience, find
-from harness.scenario import Symptom
-from harness.tracebacks import Scanner, Traceback
+from harness.judge.evidence import by_lines, plain_text
+from harness.scenario.expressions.patience import OutOfPatience, find
+from harness.scenario.format import Symptom
+from harness.tracebacks.model import Traceback
+from harness.tracebacks.scanner import Scanner
 
 _WINDOW = 256_000  # How far back a pattern is followed live. The judge reads the whole log.
 

@@ -82,7 +82,7 @@ def _is_scenario(folder: Path) -> bool:
 def _is_misnamed(file: Path) -> bool:
     if not (re.search("toml|scenario", file.name.lower()) and _looks_like_ours(file)):
         return False
-    from harness.catalog import misnamed_file
+    from harness.scenario.catalog import misnamed_file
 
     return file == misnamed_file(file.parent)
 

@@ -7,15 +7,15 @@ from typing import Any, NoReturn
 
 import pytest
 
-from harness.cli.terminal import plain
 from harness.errors import ReproError
+from harness.loading import load_scenario
 from harness.plugin import ENGINE_MARKERS, RESULT_PROPERTY
 from harness.plugin.running import Running
 from harness.redaction import readable
-from harness.results import StoredResult
-from harness.run import Cell
+from harness.results.model import StoredResult
+from harness.run.cell import Cell
 from harness.run.schedule import run_order
-from harness.scenario import load_scenario
+from harness.terminal import plain
 
 _RUNNING = pytest.StashKey[Running]()
 _WORKER_DIED = "The pytest worker died while it ran this cell, perhaps for lack of memory. Run it again."

@@ -5,16 +5,19 @@ from functools import cached_property
 
 import pytest
 
-from harness.cli.progress import TerminalProgress
 from harness.plugin.closing import results_folder
-from harness.results import ResultStore, StoredResult, read_results
-from harness.run import Bench, Cell, Earlier, run_cell
-from harness.run.expansion import expand_target
-from harness.run.runner import store_error
+from harness.results.model import StoredResult
+from harness.results.reading import read_results
+from harness.results.writing import ResultStore
+from harness.run.cell import Cell
+from harness.run.pipeline import run_cell, store_error
+from harness.run.resume import EarlierResults
 from harness.run.schedule import LookAhead
-from harness.run.selection import check_before_run
-from harness.scenario import Scenario
-from harness.versions import Target
+from harness.run.selection import check_before_run, expand_target
+from harness.run.services import Services
+from harness.scenario.format import Scenario
+from harness.scenario.versions import Target
+from harness.terminal import TerminalProgress
 
 
 class Running:
@@ -41,39 +44,41 @@ class Running:
 
     def run(self, cell: Cell, coming: Iterable[Cell]) -> StoredResult:
         """Raises UsageError where `repro run` would refuse the cell."""
-        cell = check_before_run(cell, self._bench, from_file=not self._at)
+        cell = check_before_run(cell, self._services, from_file=not self._at)
         return run_cell(
             cell,
-            self._bench,
+            self._services,
             self._store,
             earlier=self._earlier,
             on_running=lambda: self._ahead.start(cell, coming),
         )
 
     def store_error(self, cell: Cell, reason: str) -> StoredResult:
-        cell = check_before_run(cell, self._bench, from_file=not self._at)
-        return store_error(cell, self._bench, self._store, reason)
+        cell = check_before_run(cell, self._services, from_file=not self._at)
+        return store_error(cell, self._services, self._store, reason)
 
     @cached_property
-    def _bench(self) -> Bench:
-        return Bench(TerminalProgress(live=False))
+    def _services(self) -> Services:
+        return Services(TerminalProgress(live=False))
 
     @cached_property
     def _at(self) -> list[Target]:
         texts = self._config.getoption("repro_at")
-        return list(dict.fromkeys(item for text in texts for item in expand_target(text, self._bench.index)))
+        return list(
+            dict.fromkeys(item for text in texts for item in expand_target(text, self._services.index))
+        )
 
     @cached_property
     def _store(self) -> ResultStore:
-        store = ResultStore(results_folder(self._config), self._bench.redactor)
+        store = ResultStore(results_folder(self._config), self._services.redactor)
         store.check()
         return store
 
     @cached_property
-    def _earlier(self) -> Earlier:
+    def _earlier(self) -> EarlierResults:
         resume = self._config.getoption("repro_resume")
-        return Earlier(read_results([self._store.root]).results if resume else ())
+        return EarlierResults(read_results([self._store.root]).results if resume else ())
 
     @cached_property
     def _ahead(self) -> LookAhead:
-        return LookAhead(self._bench, self._earlier)
+        return LookAhead(self._services, self._earlier)

@@ -3,19 +3,63 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from harness.evidence import Evidence
-from harness.evidence.storage import FILE_NAME as EVIDENCE_NAME
-from harness.report.cells import Cell
-from harness.report.command import rerun_command
+from markupsafe import Markup
+
+from harness.environment.lock import Lock
+from harness.judge.evidence import FILE_NAME as EVIDENCE_NAME
+from harness.judge.evidence import Evidence
+from harness.report.attempts import Excerpt, ShownStep, excerpt, shown_steps
+from harness.report.cells import MatrixCell
 from harness.report.folder import INCOMPLETE, SiteFolder, mark
-from harness.report.kept import open_kept, read_kept
-from harness.report.logs import Excerpt, excerpt
 from harness.report.matrix import Row
-from harness.report.packages import KeptLocks
-from harness.report.rendering import design, key_of, render_page
-from harness.report.runs import Run
-from harness.report.setups import setup_of
-from harness.report.steps import ShownStep, shown_steps
+from harness.report.rendering import design, key_of, render_page, render_part
+from harness.report.runs import Run, open_kept, read_kept, rerun_command, setup_of
+from harness.results.model import LOCK_NAME
+
+# The locks that results keep, and the packages in which two of them differ.
+
+
+@dataclass(frozen=True)
+class LockComparison:
+    heading: str
+    other: Run
+    count: int | None = None
+    """Of the packages that differ. None if either lock cannot be read."""
+    rows: Markup | None = None
+
+
+class KeptLocks:
+    """Reads each lock once, and compares each pair once, however many results have them."""
+
+    def __init__(self) -> None:
+        self._versions: dict[str, dict[str, str]] = {}
+        self._differences: dict[tuple[str, str], tuple[int, Markup]] = {}
+
+    def text(self, run: Run) -> str | None:
+        try:
+            text = read_kept(run.folder, LOCK_NAME).decode()
+            lock = Lock.parse(text)
+        except (OSError, ValueError):
+            return None
+        self._versions[run.lock_digest] = {item.name: str(item.version) for item in lock.packages}
+        return text
+
+    def _versions_of(self, run: Run) -> dict[str, str] | None:
+        if run.lock_digest not in self._versions:
+            self.text(run)
+        return self._versions.get(run.lock_digest)
+
+    def compare(self, heading: str, other: Run, this: Run) -> LockComparison:
+        theirs, ours = self._versions_of(other), self._versions_of(this)
+        if theirs is None or ours is None:
+            return LockComparison(heading, other)
+        pair = other.lock_digest, this.lock_digest
+        if pair not in self._differences:
+            names = sorted({name for name, _ in theirs.items() ^ ours.items()})
+            rows = render_part("differences.html", names=names, theirs=theirs, ours=ours)
+            self._differences[pair] = len(names), rows
+        return LockComparison(heading, other, *self._differences[pair])
+
 
 _MOST_RUNS = 20
 
@@ -50,7 +94,7 @@ class CellPages:
     def _write(
         self,
         row: Row,
-        cell: Cell,
+        cell: MatrixCell,
         run: Run,
         earlier: list[Run],
         later: list[Run],
@@ -132,7 +176,7 @@ class CellPages:
         return details
 
 
-def _with_neighbours(row: Row) -> Iterator[tuple[Cell, list[tuple[str, Run]]]]:
+def _with_neighbours(row: Row) -> Iterator[tuple[MatrixCell, list[tuple[str, Run]]]]:
     """Give each cell with the runs whose packages are worth comparing with its own."""
     releases = [cell for cell in row.cells.values() if cell.column.is_release and cell.shown.result.lock]
     places = {cell.column.target: index for index, cell in enumerate(releases)}

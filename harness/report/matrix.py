@@ -1,23 +1,85 @@
-"""Arrange results as one table for each engine: scenarios down, releases across."""
+"""The matrix: one table for each engine, and in words what each row observed."""
 
 import datetime
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from harness.report.cells import Cell, Flag
-from harness.report.columns import Column, Day, column_of
-from harness.report.observed import describe
-from harness.report.releases import Releases
-from harness.report.runs import Run
-from harness.report.scenarios import KeptScenario
-from harness.report.setups import Setup, by_setup
-from harness.report.text import SYMBOLS
-from harness.results import read_results
-from harness.results.namesakes import scenario_names
+from harness.judge.verdicts import Verdict
+from harness.report.cells import Flag, KeptScenario, MatrixCell
+from harness.report.columns import Column, Day, Releases, column_of
+from harness.report.runs import Run, Setup, by_setup
+from harness.report.text import SYMBOLS, listed
+from harness.results.reading import read_results, scenario_names
 from harness.results.searches import Search, read_searches
+
+# Say in words what a row observed, and nothing about a release that was not run.
+
+_MOST_NAMED = 3
+_MOST_CHANGES = 4
+
+
+def describe(cells: Sequence[MatrixCell], releases: Releases) -> str:
+    """`cells` are in the order of their columns."""
+    released = [cell for cell in cells if cell.column.is_release]
+    others = [cell for cell in cells if not cell.column.is_release]
+    clauses = [_course(released, releases), _where("other-failure", released)]
+    if not any(clauses):
+        clauses = [_where(verdict, others) for verdict in ("reproduced", "passed", "other-failure")]
+    else:  # What the newest dependencies do is news, where it differs from the release's own verdict.
+        own = {cell.column.target: cell.verdict for cell in released}
+        nightly = [cell for cell in others if cell.column.day == "nightly"][-1:]
+        clauses += [
+            _where(cell.verdict, [cell])
+            for cell in nightly
+            if cell.shown.is_about_engine and cell.verdict != own.get(cell.column.target)
+        ]
+    if any(clauses):
+        return "; ".join(filter(None, clauses))
+    return f"no verdict on the engine: only {listed(sorted({cell.verdict for cell in cells}))}"
+
+
+def _course(cells: Sequence[MatrixCell], releases: Releases) -> str:
+    decided = [cell for cell in cells if cell.verdict in ("reproduced", "passed")]
+    changes = [pair for pair in itertools.pairwise(decided) if pair[0].verdict != pair[1].verdict]
+    # Where the bug shows only at times, a pass is no proof that it is gone.
+    is_flaky = any(cell.flag("flaky") for cell in decided)
+    if is_flaky or not changes or len(changes) > _MOST_CHANGES:
+        both = "; ".join(filter(None, (_where("reproduced", decided), _where("passed", decided))))
+        return f"flaky: {both}" if is_flaky else both
+    course = ", ".join(_change(*pair, releases) for pair in changes)
+    first = list(itertools.takewhile(lambda cell: cell.verdict == "reproduced", decided))
+    is_named_already = len(first) == 1 and not releases.are_neighbours(*(cell.column for cell in changes[0]))
+    return f"{_where('reproduced', first)}; {course}" if first and not is_named_already else course
+
+
+def _change(older: MatrixCell, newer: MatrixCell, releases: Releases) -> str:
+    verb = "broke" if newer.verdict == "reproduced" else "fixed"
+    doubt = " (stale)" * any(cell.flag("stale") for cell in (older, newer))
+    if releases.are_neighbours(older.column, newer.column):
+        return f"{verb} in {newer.column.label}{doubt}"
+    if older.column.companions == newer.column.companions:
+        return f"{verb} between {older.column.heading} and {newer.column.label}{doubt}"
+    return f"{verb} between {older.column.label} and {newer.column.label}{doubt}"
+
+
+def _where(verdict: Verdict, cells: Sequence[MatrixCell]) -> str:
+    columns = [cell.column for cell in cells if cell.verdict == verdict]
+    if not columns:
+        return ""
+    if not columns[0].target:
+        return verdict
+    if len(columns) <= _MOST_NAMED:
+        return f"{verdict} on {listed([column.label for column in columns])}"
+    if not columns[0].is_release:
+        return f"{verdict} on {len(columns)} targets"
+    return f"{verdict} on {len(columns)} targets between {columns[0].label} and {columns[-1].label}"
+
+
+# Arrange results as one table for each engine: scenarios down, releases across.
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +88,7 @@ class Row:
     setup: Setup
     label: str
     """The variant, with whatever else tells this row from the scenario's others."""
-    cells: dict[Column, Cell]
+    cells: dict[Column, MatrixCell]
     """In the order of the columns."""
     observed: str
 
@@ -56,24 +118,24 @@ class Matrix:
     searches: list[Search] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
 
-    def cells(self) -> Iterator[tuple[Row, Cell]]:
+    def cells(self) -> Iterator[tuple[Row, MatrixCell]]:
         return ((row, cell) for table in self.tables for row in table.rows for cell in row.cells.values())
 
-    def flagged(self, kind: str) -> list[tuple[Row, Cell]]:
+    def flagged(self, kind: str) -> list[tuple[Row, MatrixCell]]:
         return [(row, cell) for row, cell in self.cells() if cell.flags and cell.flag(kind)]
 
     @cached_property
-    def surprises(self) -> list[tuple[Row, Cell]]:
+    def surprises(self) -> list[tuple[Row, MatrixCell]]:
         """The newest first."""
         return sorted(self.flagged("surprise"), key=lambda pair: pair[1].since.started, reverse=True)
 
     @cached_property
-    def disagreements(self) -> list[tuple[Row, Cell]]:
+    def disagreements(self) -> list[tuple[Row, MatrixCell]]:
         """The emulated side of each."""
         return [(row, cell) for row, cell in self.flagged("disagrees") if row.setup.emulated]
 
     @cached_property
-    def errors(self) -> list[tuple[Row, Cell]]:
+    def errors(self) -> list[tuple[Row, MatrixCell]]:
         """The cells whose last run ended in error."""
         return [pair for pair in self.cells() if pair[1].verdict == "error" or pair[1].flag("later-error")]
 
@@ -120,7 +182,7 @@ def _rows(
         for run in own:
             by_column[_column(run, scenario)].append(run)
         cells = {
-            column: Cell.of(column, by_column[column], scenario, newest)
+            column: MatrixCell.of(column, by_column[column], scenario, newest)
             for column in sorted(by_column, key=lambda column: column.order)
         }
         observed = describe(list(cells.values()), releases)

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from harness.judge import Verdict
-from harness.report.cells import Cell
+from harness.judge.verdicts import Verdict
+from harness.report.cells import MatrixCell
 from harness.report.matrix import Row
 
 TOP, BOTTOM, LEFT = 14, 164, 84
@@ -25,7 +25,7 @@ class Point:
     y: float
     value: float
     verdict: Verdict
-    cell: Cell
+    cell: MatrixCell
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def plots_of(row: Row) -> list[Plot]:
     return [_plot(row, path, values) for path, values in measured.items()]
 
 
-def _numbers(cell: Cell, given: set[str]) -> Iterator[tuple[str, float, Verdict]]:
+def _numbers(cell: MatrixCell, given: set[str]) -> Iterator[tuple[str, float, Verdict]]:
     for attempt in cell.shown.result.attempts:
         for path, text in dict(pair for check in attempt.checks for pair in check.seen).items():
             step = _STEP.match(path)
@@ -57,7 +57,7 @@ def _numbers(cell: Cell, given: set[str]) -> Iterator[tuple[str, float, Verdict]
                 yield path, value, attempt.verdict
 
 
-def _plot(row: Row, path: str, values: list[tuple[Cell, float, Verdict]]) -> Plot:
+def _plot(row: Row, path: str, values: list[tuple[MatrixCell, float, Verdict]]) -> Plot:
     spacing = max(18, min(110, 560 // len(row.cells)))
     across = {column: LEFT + 36 + spacing * index for index, column in enumerate(row.cells)}
     # From zero, so that a small change looks small.

@@ -1,13 +1,19 @@
 """A stored result, with the name and the times under which the report shows it."""
 
 import datetime
+import errno
 import hashlib
+import os
+import shlex
+import stat
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import BinaryIO, NamedTuple, Self
 
 from harness.judge.verdicts import ABOUT_THE_ENGINE, Verdict
-from harness.results import Result
+from harness.results.model import Result
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -55,3 +61,108 @@ class Run:
     @property
     def attempt_verdicts(self) -> list[Verdict]:
         return [attempt.verdict for attempt in self.result.attempts] or [self.result.verdict]
+
+
+# Read the files that a result keeps. It may come from anywhere, and what is read here gets published.
+
+_NO_LINK = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+
+
+def open_kept(folder: Path, *names: str) -> BinaryIO:
+    """Open a plain file within a result's folder, through no link, or raise OSError."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        for name in names:
+            if name == ".." or "/" in name or "\0" in name:
+                raise OSError(errno.EINVAL, "Not a file's name")
+            descriptor, parent = os.open(name, _NO_LINK, dir_fd=descriptor), descriptor
+            os.close(parent)
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            raise OSError(errno.EINVAL, "Not a plain file")
+    except OSError:
+        os.close(descriptor)
+        raise
+    return os.fdopen(descriptor, "rb")
+
+
+def read_kept(folder: Path, *names: str) -> bytes:
+    with open_kept(folder, *names) as stream:
+        return stream.read()
+
+
+# What a variant ran on. Results from different devices, architectures or backends never share a row.
+
+_DEVICES = {"cpu": "CPU", "cuda": "CUDA", "ascend": "Ascend"}
+
+
+class Setup(NamedTuple):
+    variant: str
+    emulated: bool
+    kind: str
+    device_model: str
+    architecture: str
+    backend: str
+    profile: str = ""
+    """Of an emulated device, if the variant names one."""
+
+    @property
+    def hardware(self) -> str:
+        """`emulated`, `real` or `cpu`."""
+        return "emulated" if self.emulated else "cpu" if self.kind == "cpu" else "real"
+
+    @property
+    def device(self) -> str:
+        """As in "emulated CUDA", "emulated CUDA h100" or "real NVIDIA H100"."""
+        name = self.device_model or _DEVICES.get(self.kind, self.kind)
+        return name if self.hardware == "cpu" else f"{self.hardware} {name} {self.profile}".rstrip()
+
+    def allows(self, fuller: "Setup") -> bool:
+        return all(mine in ("", theirs) for mine, theirs in zip(self, fuller, strict=True))
+
+
+def by_setup(runs: Iterable[Run]) -> dict[Setup, list[Run]]:
+    """Share out one scenario's runs, real devices first. A run that ended early lacks some of the facts."""
+    own = [(setup_of(run), run) for run in runs]
+    distinct = sorted({setup for setup, _ in own})
+    fullest = [one for one in distinct if not any(one != other and one.allows(other) for other in distinct)]
+    homes = {setup: [other for other in fullest if setup.allows(other)] for setup in distinct}
+    rows = defaultdict(list)
+    for setup, run in own:
+        # What happened on an unknown device must not be put down to one of several.
+        is_placed = not setup.architecture or (len(homes[setup]) == 1 and not run.is_about_engine)
+        rows[homes[setup][0] if is_placed else setup].append(run)
+    return {setup: rows[setup] for setup in sorted(rows, key=lambda setup: (setup.emulated, setup))}
+
+
+def setup_of(run: Run) -> Setup:
+    result = run.result
+    architecture = "" if result.verdict in ("skipped", "not-applicable") else result.machine.architecture
+    return Setup(
+        result.variant,
+        result.emulated,
+        result.hardware.kind,
+        result.device_model or "",
+        architecture,
+        result.backend or "",
+        result.hardware.profile or "",
+    )
+
+
+# The command that runs a cell again.
+
+
+def rerun_command(run: Run) -> str:
+    result = run.result
+    words = ["repro", "run", result.scenario, "--variant", result.variant]
+    if result.target:
+        words += ["--at", result.target]
+    if result.as_of:
+        words += ["--as-of", result.as_of.isoformat()]
+    if len(result.attempts) > 1:
+        words += ["--attempts", str(len(result.attempts))]
+    # Left to itself, a run takes Docker for real devices and a venv for the rest.
+    if result.backend and (result.backend != "venv" or result.hardware.needs_devices):
+        words += ["--backend", result.backend]
+    if image := result.image:
+        words += ["--image", "official"] if image.name == image.base else ["--base-image", image.base]
+    return shlex.join(words)

@@ -1,18 +1,89 @@
-"""Write the site. Only pages that would differ are written, so that a run pays for its own cells."""
+"""Write the site."""
 
+import datetime
+import os
+import threading
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from harness.progress import Progress
 from harness.report.cell_pages import CellPages
+from harness.report.cells import KeptScenario, MatrixCell
 from harness.report.folder import SiteFolder, mark
-from harness.report.in_parallel import write_ahead
-from harness.report.matrix import Matrix, Table
-from harness.report.nights import nights_of
+from harness.report.matrix import Matrix, Row, Table
 from harness.report.plots import plots_of
 from harness.report.rendering import HERE, design, key_of, render_page
-from harness.report.scenarios import KeptScenario
+from harness.report.runs import Run
+
+# A scenario's history: its cells down, and the days on which any of them ran across.
+
+MOST_NIGHTS = 30
+
+
+@dataclass(frozen=True)
+class Nights:
+    days: list[datetime.date]
+    lines: list[tuple[Row, MatrixCell, list[list[Run]]]]
+    """For each cell and day, the last run with each verdict."""
+    earlier_days: int
+
+
+def nights_of(rows: Sequence[Row]) -> Nights:
+    cells = [(row, cell) for row in rows for cell in row.cells.values()]
+    every_day = sorted({run.day for _, cell in cells for run in cell.runs})
+    days = every_day[-MOST_NIGHTS:]
+    lines = []
+    for row, cell in cells:
+        by_day: dict[datetime.date, dict[str, Run]] = defaultdict(dict)
+        for run in cell.runs:
+            by_day[run.day][run.result.verdict] = run
+        if cell.runs[-1].day >= days[0]:
+            lines.append(
+                (row, cell, [sorted(by_day[day].values(), key=lambda run: run.started) for day in days])
+            )
+    return Nights(days, lines, len(every_day) - len(days))
+
+
+# Give a large build a start on every core. Helpers only write pages ahead. The build itself then finds those
+# up to date, and meets any failure again.
+
+T = TypeVar("T")
+
+_MOST_HELPERS = 8
+
+
+def write_ahead(items: Sequence[T], make_writer: Callable[[int], Callable[[T], None]]) -> None:
+    """Share out the items among processes. `make_writer` gets each one's number, from 1."""
+    import multiprocessing  # Most builds are small, and do not pay for it.
+
+    count = min(len(os.sched_getaffinity(0)), _MOST_HELPERS, len(items))
+    if count < 2 or threading.active_count() > 1:  # A fork would inherit another thread's locks, held.
+        return
+    parent = os.getpid()
+
+    def write_share(number: int) -> None:
+        with suppress(Exception, KeyboardInterrupt):
+            write = make_writer(number + 1)
+            for item in items[number::count]:
+                if os.getppid() == parent:
+                    write(item)
+
+    context = multiprocessing.get_context("fork")
+    helpers = [context.Process(target=write_share, args=[number]) for number in range(count)]
+    with ExitStack() as started, suppress(OSError):
+        for helper in helpers:
+            helper.start()
+            started.callback(helper.join)
+            started.callback(helper.kill)
+        for helper in helpers:
+            helper.join()
+
+
+# Write the site. Only pages that would differ are written, so that a run pays for its own cells.
 
 INDEX = "index.html"
 WORTH_SHARING = 500

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from harness.judge import Verdict
+from harness.judge.verdicts import Verdict
 
 SYMBOLS: dict[Verdict, str] = {
     "reproduced": "✕",

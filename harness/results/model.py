@@ -7,10 +7,9 @@ from pathlib import Path
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
-from harness.backends import ImageFacts as ImageFacts
-from harness.hardware import MachineFacts
-from harness.judge import Judgement, Verdict, deciding_attempt
-from harness.scenario import Hardware
+from harness.host import ImageFacts, MachineFacts
+from harness.judge.verdicts import Judgement, Verdict, deciding_attempt
+from harness.scenario.format import Hardware
 
 FILE_NAME = "result.json"
 LOCK_NAME = "lock.txt"

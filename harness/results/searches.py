@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
 
 from harness.files import write_whole
-from harness.judge import Verdict
+from harness.judge.verdicts import Verdict
 from harness.redaction import readable
 
 _FOLDER = "searches"

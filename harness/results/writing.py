@@ -8,11 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.environment import Lock
+from harness.environment.lock import Lock
 from harness.errors import UsageError, explain_os_error
-from harness.evidence import Evidence
-from harness.evidence.storage import save_evidence
 from harness.files import owned_folder, remove_tree, write_whole
+from harness.judge.evidence import Evidence, save_evidence
 from harness.redaction import Redactor
 from harness.results.model import FILE_NAME, LOCK_NAME, Result, StoredResult, attempt_folder
 from harness.scenario.snapshot import snapshot_files
@@ -37,7 +36,7 @@ _OUR_WORDS = (
 
 
 @dataclass
-class Draft:
+class PendingResult:
     """A result that is still being gathered. Everything in it has passed the redactor."""
 
     folder: Path
@@ -126,10 +125,10 @@ class ResultStore:
             )
 
     @contextmanager
-    def draft(self) -> Iterator[Draft]:
+    def draft(self) -> Iterator[PendingResult]:
         with owned_folder(self._cells, ".draft-") as staging:
             (staging / "cell").mkdir()
-            yield Draft(staging / "cell", self._cells, self.redactor)
+            yield PendingResult(staging / "cell", self._cells, self.redactor)
 
 
 def _flush_tree(folder: Path) -> None:

@@ -6,9 +6,8 @@ from functools import cached_property
 from typing import Literal
 
 from harness.environment.recipes import Device
-from harness.scenario import Hardware, Scenario
-from harness.scenario.format import Environment
-from harness.versions import Target
+from harness.scenario.format import Environment, Hardware, Scenario
+from harness.scenario.versions import Target
 
 
 @dataclass(frozen=True)

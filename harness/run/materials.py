@@ -7,20 +7,23 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from harness.environment import Lock, Recipes
+from harness.environment.lock import Lock
+from harness.environment.models.store import Model
+from harness.environment.recipes import Recipes
 from harness.errors import SetupError
 from harness.files import owned_folder
-from harness.models import Model
-from harness.run.bench import Bench
 from harness.run.cell import Cell
-from harness.scenario import Facts, Plan, Scenario, installed_among, make_plan
+from harness.run.services import Services
+from harness.scenario.format import Scenario
+from harness.scenario.plan import Plan
+from harness.scenario.planning import Facts, installed_among, make_plan
 from harness.scenario.snapshot import take_snapshot
 
 
-def snapshot_scenario(scenario: Scenario, bench: Bench, results: Path, stack: ExitStack) -> Path:
-    snapshot = stack.enter_context(owned_folder(bench.scratch, "scenario-")) / "copy"
+def snapshot_scenario(scenario: Scenario, services: Services, results: Path, stack: ExitStack) -> Path:
+    snapshot = stack.enter_context(owned_folder(services.scratch, "scenario-")) / "copy"
     ours = [
-        bench.cache.root,
+        services.cache.root,
         *(folder.resolve() for folder in (results, results / "cells", results / "site")),
     ]
     take_snapshot(scenario, snapshot, left_out=ours)
@@ -30,20 +33,22 @@ def snapshot_scenario(scenario: Scenario, bench: Bench, results: Path, stack: Ex
 class Materials:
     """All of it is on disk, and kept from eviction for as long as `stack` lasts."""
 
-    def __init__(self, cell: Cell, lock: Lock, snapshot: Path, bench: Bench, stack: ExitStack) -> None:
+    def __init__(self, cell: Cell, lock: Lock, snapshot: Path, services: Services, stack: ExitStack) -> None:
         self.lock = lock
         self.snapshot = snapshot
         self.sources: dict[str, Path] = {}
-        self._bench = bench
+        self._services = services
         self._stack = stack
         variant = cell.scenario.variants[cell.variant]
         self.models: dict[str, Model] = {
-            name: stack.enter_context(bench.models.open(model, cell.scenario.folder, variant.said_by(name)))
+            name: stack.enter_context(
+                services.models.open(model, cell.scenario.folder, variant.said_by(name))
+            )
             for name, model in variant.all_models.items()
         }
         # An official image's lock has no hashes, and no recipe has left anything out of it.
         is_ours = any(package.hashes or package.commit for package in lock.packages)
-        self._withheld = bench.lock_request(cell).leave_out if is_ours else ()
+        self._withheld = services.lock_request(cell).leave_out if is_ours else ()
         self.plan(cell, itertools.count(8000))  # Fetches the sources that the steps name.
 
     @property
@@ -56,7 +61,7 @@ class Materials:
         return plan_cell(
             cell,
             self.lock,
-            self._bench.recipes,
+            self._services.recipes,
             models,
             lambda name: spell(self._source(name)),
             ports,
@@ -65,17 +70,17 @@ class Materials:
 
     def _source(self, name: str) -> Path:
         if name not in self.sources:
-            self.sources[name] = open_source(name, self.lock, self._bench, self._stack)
+            self.sources[name] = open_source(name, self.lock, self._services, self._stack)
         return self.sources[name]
 
 
-def open_source(name: str, lock: Lock, bench: Bench, stack: ExitStack) -> Path:
+def open_source(name: str, lock: Lock, services: Services, stack: ExitStack) -> Path:
     package = next((item for item in lock.packages if item.name == canonicalize_name(name)), None)
     if package is None:
         raise SetupError(f"source({name!r}): that package is not installed. Name one of the target's.")
     if package.commit and lock.build:
-        return stack.enter_context(bench.sources.open_commit(lock.build.project))
-    return stack.enter_context(bench.sources.open(package.name, package.version, package.hashes)).tree
+        return stack.enter_context(services.sources.open_commit(lock.build.project))
+    return stack.enter_context(services.sources.open(package.name, package.version, package.hashes)).tree
 
 
 def plan_cell(

@@ -5,12 +5,12 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Literal
 
-from harness.backends import Runtime
-from harness.environment import Lock
+from harness.environment.lock import Lock
 from harness.environment.resolver import today
 from harness.errors import SetupError
-from harness.run.bench import Bench
 from harness.run.cell import Cell
+from harness.run.services import Services
+from harness.sandbox.job import Runtime
 
 
 @dataclass(frozen=True)
@@ -26,21 +26,21 @@ class Placement:
         return f"{self.backend}, in the official image {self.official}" if self.official else self.backend
 
 
-def choose_backend(cell: Cell, bench: Bench) -> Literal["venv", "docker"]:
+def choose_backend(cell: Cell, services: Services) -> Literal["venv", "docker"]:
     if cell.backend:
         return cell.backend
     if cell.base_image or cell.image:
         return "docker"
-    return "docker" if cell.hardware.needs_devices and bench.docker_answers else "venv"
+    return "docker" if cell.hardware.needs_devices and services.docker_answers else "venv"
 
 
-def place(cell: Cell, bench: Bench) -> Placement:
+def place(cell: Cell, services: Services) -> Placement:
     """Find the cell's lock. Nothing is built, though an official image is pulled to see what it holds."""
-    model = bench.machine.device_model(cell.hardware)
-    cell = bench.with_version(cell)
-    official = None if cell.target.unreleased else bench.images.official(cell.target, cell.device, model)
+    model = services.machine.device_model(cell.hardware)
+    cell = services.with_version(cell)
+    official = None if cell.target.unreleased else services.images.official(cell.target, cell.device, model)
     name, rule = official or (None, None)
-    backend, note = choose_backend(cell, bench), None
+    backend, note = choose_backend(cell, services), None
     # `latest` takes today's dependencies. Where there can be no lock, the image is as near as they come.
     day = cell.environment.as_of
     is_dated = day and not (rule and rule.no_lock and day >= today())
@@ -55,7 +55,7 @@ def place(cell: Cell, bench: Bench) -> Placement:
                 f"The scenario needs dependencies as of {day}, and an official image has its own. "
                 "Pass --image built."
             )
-        placement = _in_official_image(cell, name, bench)
+        placement = _in_official_image(cell, name, services)
         # An image's tag names one package. A verdict on other versions than the target's would be wrong.
         needed = [*map(str, cell.target.pins), *cell.environment.add]
         if not (difference := placement.lock.difference_from(cell.environment.python, needed)):
@@ -69,18 +69,18 @@ def place(cell: Cell, bench: Bench) -> Placement:
     if rule and rule.no_lock:
         undated = ", with no as-of day" * bool(is_dated)
         raise SetupError(f"{rule.no_lock} Run it with Docker, in the official image {name}{undated}.")
-    lock = bench.lock(cell)
+    lock = services.lock(cell)
     if backend == "venv":
-        return Placement(backend, lock, lambda: bench.venv_backend.open(lock))
-    base = cell.base_image or bench.images.base(cell.target, cell.device, model, lock.python)
+        return Placement(backend, lock, lambda: services.venv_backend.open(lock))
+    base = cell.base_image or services.images.base(cell.target, cell.device, model, lock.python)
     return Placement(
-        backend, lock, lambda: bench.docker_backend.open_built(lock, cell.device, base), note=note
+        backend, lock, lambda: services.docker_backend.open_built(lock, cell.device, base), note=note
     )
 
 
-def _in_official_image(cell: Cell, name: str, bench: Bench) -> Placement:
-    from harness.backends.docker.backend import lock_of
+def _in_official_image(cell: Cell, name: str, services: Services) -> Placement:
+    from harness.sandbox.docker.backend import lock_of
 
-    official = bench.docker_backend.base(name, with_cann=cell.device == "ascend")
-    runtime = bench.docker_backend.official_runtime(official)
+    official = services.docker_backend.base(name, with_cann=cell.device == "ascend")
+    runtime = services.docker_backend.official_runtime(official)
     return Placement("docker", lock_of(official, str(cell.target)), lambda: nullcontext(runtime), name)

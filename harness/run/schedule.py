@@ -7,14 +7,15 @@ from collections.abc import Generator, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from harness.results import ResultStore, StoredResult
-from harness.run.bench import Bench
+from harness.results.model import StoredResult
+from harness.results.writing import ResultStore
 from harness.run.cell import Cell
+from harness.run.pipeline import run_cell
 from harness.run.placement import place
-from harness.run.resume import Earlier
-from harness.run.runner import run_cell
-from harness.scenario import Scenario
+from harness.run.resume import EarlierResults
+from harness.run.services import Services
 from harness.scenario.expectation import applicability_needs_lock, why_not_applicable
+from harness.scenario.format import Scenario
 from harness.scenario.steps import RunStep
 
 _CLEAN_UP_PATIENCE = 3  # A worker that is still in a build after this ends with the process, and uv with it.
@@ -37,23 +38,25 @@ def run_order(cells: Sequence[Cell]) -> list[int]:
 
 def run_cells(
     cells: Sequence[Cell],
-    bench: Bench,
+    services: Services,
     store: ResultStore,
     *,
     workers: int = 1,
-    earlier: Earlier | None = None,
+    earlier: EarlierResults | None = None,
 ) -> Finishing:
-    return _Schedule(cells, bench, store, earlier or Earlier()).run(workers)
+    return _Schedule(cells, services, store, earlier or EarlierResults()).run(workers)
 
 
 class _Schedule:
-    def __init__(self, cells: Sequence[Cell], bench: Bench, store: ResultStore, earlier: Earlier) -> None:
+    def __init__(
+        self, cells: Sequence[Cell], services: Services, store: ResultStore, earlier: EarlierResults
+    ) -> None:
         self._cells = cells
-        self._bench = bench
+        self._services = services
         self._store = store
         self._earlier = earlier
         self._waiting = run_order(cells)[::-1]
-        self._ahead = LookAhead(bench, earlier)
+        self._ahead = LookAhead(services, earlier)
         self._lock = threading.Lock()
         self._unfinished: dict[int, StoredResult] = {}
         """What is stored so far of the cells that are in a later attempt."""
@@ -73,10 +76,10 @@ class _Schedule:
                 self._unfinished.pop(finished[0], None)
                 yield finished
         except BaseException as error:
-            self._bench.clock.cancel()
-            deadline = self._bench.clock.now() + _CLEAN_UP_PATIENCE
+            self._services.clock.cancel()
+            deadline = self._services.clock.now() + _CLEAN_UP_PATIENCE
             for thread in filter(threading.Thread.is_alive, threads):
-                thread.join(max(0, deadline - self._bench.clock.now()))
+                thread.join(max(0, deadline - self._services.clock.now()))
             if not isinstance(error, GeneratorExit):
                 yield from self._stored_meanwhile().items()
             raise
@@ -93,12 +96,14 @@ class _Schedule:
             while taken := self._take():
                 number, index = taken
                 cell = self._cells[index]
-                self._bench.clock.check()
+                self._services.clock.check()
                 look_ahead = partial(self._look_ahead, cell)
-                with self._bench.progress.cell(f"{number}/{len(self._cells)}", f"{cell}, on {cell.hardware}"):
+                with self._services.progress.cell(
+                    f"{number}/{len(self._cells)}", f"{cell}, on {cell.hardware}"
+                ):
                     stored = run_cell(
                         cell,
-                        self._bench,
+                        self._services,
                         self._store,
                         earlier=self._earlier,
                         on_running=look_ahead,
@@ -131,8 +136,8 @@ def measures_speed(scenario: Scenario) -> bool:
 class LookAhead:
     """Builds the next cell's environment while the present cell runs. For one thread at a time."""
 
-    def __init__(self, bench: Bench, earlier: Earlier) -> None:
-        self._bench = bench
+    def __init__(self, services: Services, earlier: EarlierResults) -> None:
+        self._services = services
         self._earlier = earlier
         self._begun: set[object] = set()
 
@@ -152,17 +157,17 @@ class LookAhead:
         if cell.ruled_out or cell.target.follows_latest or self._earlier.has_run(cell):
             return False
         versions = cell.target.versions
-        return not self._bench.machine.why_not_held(cell.hardware) and (
+        return not self._services.machine.why_not_held(cell.hardware) and (
             applicability_needs_lock(cell.scenario, versions)
             or not why_not_applicable(cell.scenario, versions)
         )
 
     def _prepare(self, cell: Cell) -> None:
         """What fails here fails again, and is told, in the cell's own turn."""
-        bench = self._bench
-        with bench.progress.cell("next", None), suppress(Exception, KeyboardInterrupt):
-            placement = place(cell, bench)
+        services = self._services
+        with services.progress.cell("next", None), suppress(Exception, KeyboardInterrupt):
+            placement = place(cell, services)
             applies = why_not_applicable(cell.scenario, placement.lock.versions) is None
-            if applies and bench.cache.budget.has_room_for(placement.lock.sizes):
+            if applies and services.cache.budget.has_room_for(placement.lock.sizes):
                 with placement.open():
                     pass

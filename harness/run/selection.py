@@ -1,6 +1,8 @@
 """Turn scenarios and options into cells, and refuse bad input before anything is installed."""
 
 import datetime
+import itertools
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -9,12 +11,46 @@ from typing import Literal
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from harness.environment.index.releases import Index
 from harness.environment.request import name_of
 from harness.errors import UsageError, suggest
-from harness.run.bench import Bench
 from harness.run.cell import Cell
-from harness.scenario import Scenario
-from harness.versions import Target
+from harness.run.services import Services
+from harness.scenario.format import Scenario
+from harness.scenario.versions import Range, Target, split_requirements
+
+# Expand a range in `--at` into the releases on the index.
+
+_RANGE = re.compile(r"([\w.-]+(?:\[[\w.,-]*\])?)(?:[<>!~].*|==.*[*,].*)")
+
+
+def expand_target(text: str, index: Index) -> list[Target]:
+    """Give the targets that `text` stands for, oldest first: every combination, if it has several ranges."""
+    try:
+        words = split_requirements(text)
+        if not words:
+            raise ValueError("the target is empty. Write it as name==version.")
+        return [Target.of_words(pins) for pins in itertools.product(*(_pins(word, index) for word in words))]
+    except (ValueError, UsageError) as error:
+        raise UsageError(f"--at: {error}") from None
+
+
+def _pins(word: str, index: Index) -> list[str]:
+    if not (match := _RANGE.fullmatch(word)):
+        return [word]
+    wanted = Range.parse(word)
+    (name,) = wanted.names
+    releases = [release for release in index.releases(name) if not release.yanked]
+    if pins := [
+        f"{match[1]}=={release.version}" for release in releases if wanted.matches({name: release.version})
+    ]:
+        return pins
+    known = (
+        f"Its releases go from {releases[0].version} to {releases[-1].version}."
+        if releases
+        else "All are yanked."
+    )
+    raise UsageError(f"No release of {name} matches {word}. {known}")
 
 
 @dataclass(frozen=True)
@@ -40,10 +76,10 @@ class Selection:
             raise UsageError("An official image is used as it is. Leave out --base-image and --as-of.")
 
 
-def select_cells(scenarios: Sequence[Scenario], selection: Selection, bench: Bench) -> list[Cell]:
+def select_cells(scenarios: Sequence[Scenario], selection: Selection, services: Services) -> list[Cell]:
     listed = []
     for scenario in having_variant(scenarios, selection.variant):
-        variant, ruled_out = choose_variant(scenario, selection, bench)
+        variant, ruled_out = choose_variant(scenario, selection, services)
         for target in dict.fromkeys(_targets(scenario, selection)):
             cell = Cell(scenario, variant, target, selection.as_of, selection.attempts, ruled_out)
             listed.append(
@@ -57,7 +93,7 @@ def select_cells(scenarios: Sequence[Scenario], selection: Selection, bench: Ben
             )
     cells: dict[tuple[object, ...], Cell] = {}
     for cell in take_shard(listed, *selection.shard):
-        cell = check_before_run(cell, bench, from_file=cell.target not in selection.at)
+        cell = check_before_run(cell, services, from_file=cell.target not in selection.at)
         cells.setdefault((cell.scenario.folder, cell.target, cell.as_of), cell)
     return list(cells.values())
 
@@ -72,40 +108,40 @@ def take_shard(cells: Sequence[Cell], number: int, total: int) -> list[Cell]:
     return [cells[index] for index in sorted(part)]
 
 
-def check_before_run(cell: Cell, bench: Bench, *, from_file: bool) -> Cell:
+def check_before_run(cell: Cell, services: Services, *, from_file: bool) -> Cell:
     """Only bad input is raised. An index out of reach, or any fault, is the cell's own error when it runs."""
     try:
-        return check_releases(cell, bench, from_file=from_file)
+        return check_releases(cell, services, from_file=from_file)
     except UsageError:
         raise
     except Exception:
         return cell
 
 
-def check_releases(cell: Cell, bench: Bench, *, from_file: bool = True) -> Cell:
+def check_releases(cell: Cell, services: Services, *, from_file: bool = True) -> Cell:
     """Give the cell with `latest` pinned, or raise UsageError if it names a release that does not exist."""
     scenario = cell.scenario
     key = "reported" if cell.target == scenario.document.versions.reported else "matrix"
     with _blaming(f"{scenario.file}: versions.{key}" if from_file else "--at"):
-        cell = bench.pin_latest(cell)
+        cell = services.pin_latest(cell)
         needs_build = (pin := cell.target.unreleased) and pin.version is None
-        if not needs_build and bench.locks.stored(bench.lock_request(cell)):
+        if not needs_build and services.locks.stored(services.lock_request(cell)):
             return cell  # A lock vouches for its releases, with no network.
         for name, version in cell.target.releases.items():
-            bench.index.release(name, version)
+            services.index.release(name, version)
     with _blaming(f"{scenario.file}: environment.add"):
         for text in cell.environment.add:
-            _check_added(text, bench)
+            _check_added(text, services)
     return cell
 
 
-def _check_added(text: str, bench: Bench) -> None:
+def _check_added(text: str, services: Services) -> None:
     requirement = Requirement(text)
     if requirement.marker is None:
-        bench.index.releases(name_of(text))
+        services.index.releases(name_of(text))
         for specifier in requirement.specifier:
             if specifier.operator == "==" and not specifier.version.endswith("*"):
-                bench.index.release(name_of(text), Version(specifier.version))
+                services.index.release(name_of(text), Version(specifier.version))
 
 
 @contextmanager
@@ -130,7 +166,7 @@ def having_variant(scenarios: Sequence[Scenario], variant: str | None) -> Sequen
     return having
 
 
-def choose_variant(scenario: Scenario, selection: Selection, bench: Bench) -> tuple[str, str | None]:
+def choose_variant(scenario: Scenario, selection: Selection, services: Services) -> tuple[str, str | None]:
     """Give the first variant that the machine can hold, or else the one to show as skipped."""
     named = [selection.variant] if selection.variant else list(scenario.variants)
     hardware = {name: scenario.variants[name].hardware for name in named}
@@ -145,5 +181,5 @@ def choose_variant(scenario: Scenario, selection: Selection, bench: Bench) -> tu
             0
         ], f"--hardware {selection.hardware} takes real devices only, and no such variant was chosen."
     return next(
-        (name for name in allowed if bench.machine.why_not_held(hardware[name]) is None), allowed[0]
+        (name for name in allowed if services.machine.why_not_held(hardware[name]) is None), allowed[0]
     ), None

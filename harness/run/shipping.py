@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from harness.environment import LockRequest
+from harness.environment.request import LockRequest
 from harness.errors import SetupError
-from harness.run.bench import Bench
 from harness.run.cell import Cell
 from harness.run.selection import check_releases
-from harness.scenario import Scenario
-from harness.versions import Target
+from harness.run.services import Services
+from harness.scenario.format import Scenario
+from harness.scenario.versions import Target
 
 _ASCEND_HOSTS = ("aarch64", "x86_64")
 
 
 def locks_to_ship(
-    scenarios: Sequence[Scenario], at: Sequence[Target], variant: str | None, bench: Bench
+    scenarios: Sequence[Scenario], at: Sequence[Target], variant: str | None, services: Services
 ) -> list[tuple[Cell, LockRequest]]:
     """Each lock once, with the first cell that needs it.
 
@@ -30,12 +30,12 @@ def locks_to_ship(
     ]
     found: dict[str, tuple[Cell, LockRequest]] = {}
     for cell in cells:
-        _, official = bench.images.official(cell.target, cell.device, None) or (None, None)
+        _, official = services.images.official(cell.target, cell.device, None) or (None, None)
         if official and official.no_lock:
             continue
         with suppress(SetupError):  # Resolving meets the same error, and it is told then.
-            check_releases(cell, bench, from_file=not at)
+            check_releases(cell, services, from_file=not at)
         for architecture in _ASCEND_HOSTS if cell.device == "ascend" else ("",):
-            request = bench.lock_request(cell, architecture)
+            request = services.lock_request(cell, architecture)
             found.setdefault(request.file_name, (cell, request))
     return list(found.values())

@@ -5,13 +5,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from harness import emulator
-from harness.backends import Job
-from harness.backends.base import CERTIFICATE_VARIABLES
 from harness.driver import stacks
 from harness.errors import SetupError
-from harness.hardware import VISIBILITY_VARIABLES
-from harness.scenario import Hardware, Plan
-from harness.scenario.plan import PlannedRun, PlannedServe
+from harness.sandbox.devices import VISIBILITY_VARIABLES
+from harness.sandbox.job import CERTIFICATE_VARIABLES, Job
+from harness.scenario.format import Hardware
+from harness.scenario.plan import Plan, PlannedRun, PlannedServe
 
 QUIET = {"DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 # With `network = true`, a step must be able to get out the way the user does.

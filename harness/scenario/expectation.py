@@ -6,7 +6,7 @@ from typing import Literal
 from packaging.version import Version
 
 from harness.scenario.format import Scenario
-from harness.versions import Range, any_matches
+from harness.scenario.versions import Range, any_matches
 
 Expected = Literal["reproduced", "passed", "other-failure"]
 

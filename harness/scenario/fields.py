@@ -9,8 +9,9 @@ from typing import Annotated, Any
 from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import AfterValidator, PlainValidator
 
-from harness.expressions import Expression, ExpressionError
-from harness.models.speaking import parse_speech
+from harness.environment.models.fixed_text import parse_says
+from harness.scenario.expressions.data import ExpressionError
+from harness.scenario.expressions.expression import Expression
 from harness.scenario.pasted_symptoms import as_pattern, understand_pattern
 
 _EXPRESSION_WORDS = frozenset({"and", "or", "not", "in", "is", "if", "else", "true", "false", "none"})
@@ -134,5 +135,5 @@ Variables = Annotated[dict[str, object], AfterValidator(_variables)]
 Data = Annotated[object, AfterValidator(_data)]
 Number = Annotated[float | str, _checked(_number_or_template, float | str)]
 """Its range is checked once it is rendered."""
-Speech = Annotated[tuple[str, ...], _checked(parse_speech, str | list[str])]
+Says = Annotated[tuple[str, ...], _checked(parse_says, str | list[str])]
 Ready = Annotated[str | bool, _checked(_ready, str | bool)]

@@ -9,9 +9,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, SerializerFunctionWrapHandler, field_validator, model_serializer, model_validator
 
 from harness import emulator
-from harness.catalog import FILE_NAME as FILE_NAME
-from harness.expressions import Expression
-from harness.models import speaking
+from harness.environment.models import fixed_text
+from harness.scenario.catalog import FILE_NAME
+from harness.scenario.expressions.expression import Expression
 from harness.scenario.fields import (
     Condition,
     Data,
@@ -20,14 +20,14 @@ from harness.scenario.fields import (
     Pattern,
     PythonVersion,
     RequirementText,
-    Speech,
+    Says,
     Variables,
     Words,
 )
 from harness.scenario.pasted_symptoms import understand
 from harness.scenario.steps import Step
+from harness.scenario.versions import RangeField, Target, TargetField
 from harness.tomlfile import Table
-from harness.versions import RangeField, Target, TargetField
 
 FORMAT = 1
 Kind = Literal["cpu", "cuda", "ascend"]
@@ -107,7 +107,7 @@ class Variant(Table):
     hardware: Hardware = Field(default_factory=Hardware)
     model: Words | None = None
     models: dict[Identifier, Words] = Field(default_factory=dict)
-    says: Speech | None = None
+    says: Says | None = None
     vars: dict[Identifier, Data] = Field(default_factory=dict)
     environment: Environment = Field(default_factory=Environment)
     affected: list[RangeField] | None = None
@@ -129,8 +129,8 @@ class Variant(Table):
 
     @model_validator(mode="after")
     def _check_says(self) -> Self:
-        if self.says is not None and self.model != speaking.MODEL:
-            raise ValueError(f'only one model can be told what it `says`. Set model = "{speaking.MODEL}"')
+        if self.says is not None and self.model != fixed_text.MODEL:
+            raise ValueError(f'only one model can be told what it `says`. Set model = "{fixed_text.MODEL}"')
         return self
 
     def said_by(self, name: str) -> tuple[str, ...]:

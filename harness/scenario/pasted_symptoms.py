@@ -7,9 +7,8 @@ import builtins
 import re
 from collections.abc import Mapping
 
-from harness.tracebacks import find_tracebacks
-from harness.tracebacks.lines import COLOUR_CODE
-from harness.tracebacks.prefixes import TIME_OF_DAY
+from harness.tracebacks.lines import COLOUR_CODE, TIME_OF_DAY
+from harness.tracebacks.scanner import find_tracebacks
 
 CLASS = r"(?:(?:\w+|<locals>)\.)*[^\W\d]\w*(?:\([\w.]+(?:Error|Exception)\))?"
 """As a traceback prints it. Ray adds the cause's in parentheses."""

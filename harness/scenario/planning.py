@@ -11,10 +11,10 @@ from pathlib import PurePosixPath
 from packaging.version import Version
 
 from harness.errors import UsageError, suggest
-from harness.expressions import ExpressionError, render, render_text
+from harness.scenario.expressions.data import ExpressionError
+from harness.scenario.expressions.expression import render, render_text
 from harness.scenario.format import Scenario
 from harness.scenario.launch import Launch, Launcher
-from harness.scenario.observing import observe, wanted_of
 from harness.scenario.plan import (
     Plan,
     PlannedMemory,
@@ -25,8 +25,9 @@ from harness.scenario.plan import (
     PlannedStop,
     PlannedWait,
 )
+from harness.scenario.redirects import observe, wanted_of
 from harness.scenario.steps import MemoryStep, RequestStep, RunStep, ServeStep, Step, StopStep
-from harness.versions import Range
+from harness.scenario.versions import Range
 
 STEP_FUNCTIONS = ("source", "serve_command", "device_flags")
 """Templates have them, and checks do not."""

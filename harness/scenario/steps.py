@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Self
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from harness.errors import suggest
-from harness.expressions.shapes import NUMBER, TEXT, TRUTH, AnyKeys, Shape
+from harness.scenario.expressions.shapes import NUMBER, TEXT, TRUTH, AnyKeys, Shape
 from harness.scenario.fields import Condition, Data, Identifier, Number, Ready, Variables, Words
 from harness.tomlfile import Table
 

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from harness.tracebacks.messages import Continuation
+from harness.tracebacks.lines import Continuation
 from harness.tracebacks.model import Contested, Frame, Raised, Traceback
 
 _MIXED_NOTE = "  [interleaved with another traceback: some of these lines may not be this one's]"

@@ -1,6 +1,6 @@
 import pytest
 
-from harness.evidence import Response
+from harness.judge.evidence import Response
 from tests.support.made_results import TRACEBACK, add_showcase
 
 

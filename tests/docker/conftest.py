@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from harness.backends.docker.engine import Engine
-from harness.backends.docker.request import JOB_LABEL
 from harness.errors import SetupError
+from harness.sandbox.docker.containers import JOB_LABEL
+from harness.sandbox.docker.engine import Engine
 from tests.support.base_image import make_base_image
 from tests.support.project import Project
 

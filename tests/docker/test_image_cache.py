@@ -2,8 +2,8 @@
 
 import os
 
-from harness.backends.docker.owned import keeping
-from harness.backends.docker.request import JOB_LABEL
+from harness.sandbox.docker.containers import JOB_LABEL
+from harness.sandbox.docker.engine import keeping
 from tests.support.project import eventually
 from tests.support.scenarios import script_scenario, table
 

@@ -9,8 +9,10 @@ import pytest
 from packaging.version import Version
 
 from harness import locations
-from harness.environment import Recipes
-from harness.scenario import Facts, Scenario, installed_among, load_scenario, make_plan
+from harness.environment.recipes import Recipes
+from harness.loading import load_scenario
+from harness.scenario.format import Scenario
+from harness.scenario.planning import Facts, installed_among, make_plan
 
 SCENARIOS = [
     load_scenario(file.parent) for file in sorted(Path(__file__).parents[2].glob("scenarios/*/scenario.toml"))

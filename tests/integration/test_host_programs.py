@@ -4,9 +4,10 @@ import subprocess
 from contextlib import nullcontext
 from unittest.mock import Mock
 
-from harness.backends import Job, venv
 from harness.run.variables import cell_variables
-from harness.scenario import Hardware
+from harness.sandbox import venv
+from harness.sandbox.job import Job
+from harness.scenario.format import Hardware
 
 
 def test_only_python_programs_of_the_locks_packages_are_hidden(tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from harness.errors import ReproError, SetupError, UsageError
-from harness.intake import read_report
+from harness.intake.reading import read_report
 from tests.support.loopback import Answer, LoopbackServer
 
 URL = "https://github.com/some/engine/issues/7"

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from harness.results import read_results
+from harness.results.reading import read_results
 from tests.support.machine import UNSHARE, works
 from tests.support.project import PATIENCE, eventually
 from tests.support.scenarios import expecting, script_scenario

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.hardware.memory import find_kill_counter
+from harness.host import find_kill_counter
 from tests.support.project import eventually
 from tests.support.scenarios import script_scenario
 

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness.evidence import StepRecord
-from harness.expressions import OutOfPatience, find, patience, tick
-from harness.judge import judge
+from harness.judge.attempt import judge
+from harness.judge.evidence import StepRecord
+from harness.scenario.expressions.patience import OutOfPatience, find, patience, tick
 from tests.support.evidence import load_text, make_evidence
 from tests.support.scenarios import scenario_text, step, success, table
 

@@ -5,8 +5,11 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from harness.evidence import Evidence, Log, Response, StepRecord
-from harness.scenario import Facts, Plan, Scenario, installed_among, load_scenario, make_plan
+from harness.judge.evidence import Evidence, Log, Response, StepRecord
+from harness.loading import load_scenario
+from harness.scenario.format import Scenario
+from harness.scenario.plan import Plan
+from harness.scenario.planning import Facts, installed_among, make_plan
 
 
 def load_text(folder: Path, text: str) -> Scenario:

@@ -10,13 +10,12 @@ from pathlib import Path
 from packaging.version import Version
 
 from harness.environment.lock import Lock, LockedPackage
-from harness.evidence import Evidence, Response, StepRecord
-from harness.hardware import MachineFacts
-from harness.judge import Check, Sighting, Verdict, deciding_attempt, is_surprise
-from harness.results import Attempt, LockFacts, Result
-from harness.results.model import FILE_NAME, LOCK_NAME, attempt_folder
+from harness.host import MachineFacts
+from harness.judge.evidence import Evidence, Response, StepRecord
+from harness.judge.verdicts import Check, Sighting, Verdict, deciding_attempt, is_surprise
+from harness.results.model import FILE_NAME, LOCK_NAME, Attempt, LockFacts, Result, attempt_folder
 from harness.results.searches import Probe, Search, store_search
-from harness.scenario import Hardware
+from harness.scenario.format import Hardware
 from harness.scenario.plan import Plan, PlannedRequest, PlannedServe
 
 FIRST_NIGHT = datetime.datetime(2025, 9, 1, 2, tzinfo=datetime.UTC)

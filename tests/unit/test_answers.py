@@ -5,10 +5,9 @@ import json
 import pytest
 
 from harness.driver import client
-from harness.evidence import Response
-from harness.evidence.answers import response_fields
-from harness.evidence.loads import load_fields
-from harness.expressions import Expression
+from harness.judge.evidence import Response
+from harness.judge.fields import load_fields, response_fields
+from harness.scenario.expressions.expression import Expression
 from harness.scenario.steps import RequestStep, evidence_shape
 
 

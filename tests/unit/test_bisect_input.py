@@ -7,12 +7,12 @@ from packaging.version import Version
 
 from harness import locations
 from harness.bisect import ends
-from harness.bisect.companions import Companions
-from harness.environment.commits.rules import BuildRules
+from harness.bisect.axes import Companions
+from harness.environment.commits.project import BuildRules
 from harness.environment.lock import Lock, LockedCommit, LockedPackage
-from harness.environment.pairings import Pairings
+from harness.environment.recipes import Pairings
 from harness.errors import UsageError
-from harness.versions import Target
+from harness.scenario.versions import Target
 
 PAIRINGS = Pairings.load(locations.shipped_images())
 INDEX = SimpleNamespace(release=lambda name, version: SimpleNamespace(version=version))

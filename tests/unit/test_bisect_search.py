@@ -7,9 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.bisect.belief import Belief
-from harness.bisect.search import Conclusion, Rules, Step, decide, likely_next, outlook
-from harness.bisect.tally import Tally
+from harness.bisect.search import Belief, Conclusion, NextRun, Rules, Tally, decide, likely_next, outlook
 
 OUTCOMES = {"g": "good", "b": "bad", "s": "skip"}
 
@@ -25,7 +23,7 @@ def tally_of(*points):
 
 def search(size, run, rules=None):
     tally, steps = Tally.empty(size), []
-    while isinstance(step := decide(tally, rules or Rules()), Step):
+    while isinstance(step := decide(tally, rules or Rules()), NextRun):
         steps.append(step)
         tally = tally.adding(step.point, run(step.point))
         assert len(steps) < 1000
@@ -82,7 +80,7 @@ def test_an_undeclared_intermittent_bug_is_nearly_always_found():
 def test_a_point_that_disagrees_with_itself_reopens_what_passed():
     assert decide(tally_of("g", "", "g", "gggg", "bbbb"), Rules()).status == "found"
     doubted = tally_of("g", "", "g", "gggg", "bbggggggg")
-    assert isinstance(decide(doubted, Rules()), Step)
+    assert isinstance(decide(doubted, Rules()), NextRun)
     assert outlook(doubted, Rules()).good < 3
 
 

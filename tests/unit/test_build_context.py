@@ -5,9 +5,10 @@ import tarfile
 
 import pytest
 
-from harness.backends.docker.context import check_glibc, layer_files, stream_context
-from harness.environment.venvs import STARTUP_FILE, Venv
+from harness.environment.startup import STARTUP_FILE
+from harness.environment.venvs import Venv
 from harness.errors import SetupError
+from harness.sandbox.docker.builder import check_glibc, layer_files, stream_context
 
 SITE = "lib/python3.11/site-packages"
 

@@ -8,9 +8,10 @@ from unittest.mock import Mock
 
 import pytest
 
-from harness.cache import Cache, budget_from_environment
+from harness.environment.cache.budget import budget_from_environment
+from harness.environment.cache.store import Cache
+from harness.environment.index.uv import DiskFullError
 from harness.errors import SetupError, UsageError
-from harness.index import DiskFullError
 from harness.progress import Progress
 
 SIZE = 400_000

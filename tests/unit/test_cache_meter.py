@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from harness.cache import meter
+from harness.environment.cache import budget
 
 
 def test_only_a_slow_walk_is_reused_and_only_for_a_while(tmp_path, monkeypatch):
@@ -12,15 +12,15 @@ def test_only_a_slow_walk_is_reused_and_only_for_a_while(tmp_path, monkeypatch):
         world.now += world.walk_takes
         return world.size
 
-    monkeypatch.setattr(meter, "disk_usage", walk)
-    monkeypatch.setattr(meter, "shutil", SimpleNamespace(disk_usage=lambda _: world))
-    monkeypatch.setattr(meter, "time", SimpleNamespace(time=lambda: world.now, monotonic=lambda: world.now))
-    assert meter.bytes_in(tmp_path) == 500
+    monkeypatch.setattr(budget, "disk_usage", walk)
+    monkeypatch.setattr(budget, "shutil", SimpleNamespace(disk_usage=lambda _: world))
+    monkeypatch.setattr(budget, "time", SimpleNamespace(time=lambda: world.now, monotonic=lambda: world.now))
+    assert budget.bytes_in(tmp_path) == 500
     world.size, world.walk_takes = 600, 60
-    assert meter.bytes_in(tmp_path) == 600
+    assert budget.bytes_in(tmp_path) == 600
     world.size, world.free = 1, 1200
-    assert meter.bytes_in(tmp_path) == 400
+    assert budget.bytes_in(tmp_path) == 400
     world.now += 3600
-    assert meter.bytes_in(tmp_path) == 1
+    assert budget.bytes_in(tmp_path) == 1
     (tmp_path / "usage.json").write_text("[1")
-    assert meter.bytes_in(tmp_path) == 1
+    assert budget.bytes_in(tmp_path) == 1

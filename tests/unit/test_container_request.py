@@ -7,12 +7,12 @@ import pytest
 from docker.types import ContainerConfig, HostConfig
 
 from harness import locations
-from harness.backends import Job
-from harness.backends.docker.request import Host, container_request
 from harness.environment.images import ImageCatalog
 from harness.errors import SetupError
-from harness.hardware import Device
-from harness.versions import Target
+from harness.sandbox.devices import Device
+from harness.sandbox.docker.containers import Host, container_request
+from harness.sandbox.job import Job
+from harness.scenario.versions import Target
 
 API_VERSION = "1.41"
 

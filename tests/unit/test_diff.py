@@ -3,8 +3,9 @@ import json
 
 import pytest
 
-from harness.diff import FORMATS, compare
-from harness.results import read_results
+from harness.report.diff import compare
+from harness.report.diff_formats import FORMATS
+from harness.results.reading import read_results
 from tests.support.made_results import FIRST_NIGHT, REAL, MadeResults
 
 

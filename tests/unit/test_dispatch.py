@@ -5,16 +5,20 @@ from collections import Counter
 
 import pytest
 
-from harness.cluster import join_cluster
-from harness.cluster.dispatch import Dispatch
-from harness.cluster.nodes import ClusterMachine, Node, choose_node
-from harness.cluster.parcels import Parcel, Piece, pack, unpack
 from harness.errors import SetupError, UsageError
-from harness.hardware.devices import Device, Inventory
-from harness.results import ResultStore, StoredResult, read_results
-from harness.run import Bench, Cell, Earlier
-from harness.scenario import Hardware, load_scenario
-from harness.versions import Target
+from harness.loading import load_scenario
+from harness.results.model import StoredResult
+from harness.results.reading import read_results
+from harness.results.writing import ResultStore
+from harness.run.cell import Cell
+from harness.run.cluster.dispatch import ClusterMachine, Dispatch, Node, choose_node
+from harness.run.cluster.joining import join_cluster
+from harness.run.cluster.tasks import Parcel, Piece, pack, unpack
+from harness.run.resume import EarlierResults
+from harness.run.services import Services
+from harness.sandbox.devices import Device, Inventory
+from harness.scenario.format import Hardware
+from harness.scenario.versions import Target
 from tests.support.scenarios import script_scenario, table
 
 CPU, GPU = Hardware(), Hardware(kind="cuda")
@@ -77,16 +81,16 @@ class Stage:
         return StoredResult(None, None)
 
     def dispatch(self, *kinds):
-        bench = Bench()
-        bench.machine = ClusterMachine(list(self.nodes))
-        store, cells = ResultStore(self.root / "results", bench.redactor), []
+        services = Services()
+        services.machine = ClusterMachine(list(self.nodes))
+        store, cells = ResultStore(self.root / "results", services.redactor), []
         for number, kind in enumerate(kinds):
             (folder := self.root / f"{number}-cell").mkdir()
             text = script_scenario("true", table("variants.one", hardware={"kind": kind}))
             (folder / "scenario.toml").write_text(text)
             cells.append(Cell(load_scenario(folder), "one", Target()))
         finished = sorted(
-            Dispatch(self, self, bench, store, Earlier()).run(cells, None), key=lambda pair: pair[0]
+            Dispatch(self, self, services, store, EarlierResults()).run(cells, None), key=lambda pair: pair[0]
         )
         assert [index for index, _ in finished] == list(range(len(kinds)))
         return [stored.result for stored in read_results([store.root]).results]
@@ -134,7 +138,7 @@ def test_cells_whose_last_node_died_are_errors_and_not_skips(tmp_path):
 @pytest.mark.parametrize("address", ["", "local", "ray://head:10001", "head", "head:99999"])
 def test_only_a_running_clusters_address_is_taken(address):
     with pytest.raises(UsageError, match="HOST:PORT"):
-        join_cluster(address, Bench())
+        join_cluster(address, Services())
 
 
 def test_a_folder_arrives_as_it_left_in_parcels_of_bounded_size(tmp_path):

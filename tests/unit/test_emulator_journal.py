@@ -7,13 +7,13 @@ from types import ModuleType, SimpleNamespace
 
 import pytest
 
-from harness.backends.base import Job
 from harness.emulator import JOURNAL_NAME
 from harness.emulator.runtime.repro_emulator import journal
 from harness.emulator.runtime.repro_emulator.extensions.kernels import refuse
 from harness.emulator.runtime.repro_emulator.missing import Partial, hollow, missing, provide
-from harness.run.recorder import Recorder
-from harness.scenario import Facts, make_plan
+from harness.run.follow import Recorder
+from harness.sandbox.job import Job
+from harness.scenario.planning import Facts, make_plan
 from tests.support.evidence import load_text
 from tests.support.scenarios import script_scenario
 

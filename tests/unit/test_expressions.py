@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.expressions import MISSING, UNKNOWN, Expression, ExpressionError, Outcome
+from harness.scenario.expressions.data import MISSING, UNKNOWN, ExpressionError
+from harness.scenario.expressions.expression import Expression, Outcome
 
 NAMES = {
     "chat": {

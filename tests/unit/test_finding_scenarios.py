@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from harness.catalog import passed_over
 from harness.errors import UsageError
-from harness.scenario import find_folders, load_scenario
+from harness.loading import load_scenario
+from harness.scenario.catalog import find_folders, passed_over
 from harness.scenario.snapshot import snapshot_digest, snapshot_files, take_snapshot
 from tests.support.scenarios import script_scenario
 

@@ -5,10 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from harness.hardware import Device, Inventory, Machine, cuda
-from harness.hardware.ascend import parse_table
-from harness.hardware.devices import visible_only
-from harness.scenario import Hardware
+from harness.sandbox import devices
+from harness.sandbox.devices import Device, Inventory, Machine, parse_table, visible_only
+from harness.scenario.format import Hardware
 from tests.support.devices import NPU_SMI_SAMPLES
 
 
@@ -107,7 +106,7 @@ def test_a_lost_gpu_does_not_hide_the_others(monkeypatch):
         )  # Fails for a name that NVML's binding lacks.
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
 
-    lost, sound, split = cuda.discover().devices
+    lost, sound, split = devices.discover_cuda().devices
 
     assert "lost" in lost.fault
     assert sound == Device("cuda", "GPU-1", 1, "H100", 80 << 30, 1 << 29)

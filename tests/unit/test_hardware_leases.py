@@ -6,9 +6,10 @@ from dataclasses import replace
 import pytest
 
 from harness.errors import SetupError
-from harness.hardware import Device, Inventory, Leases, Machine
 from harness.progress import Progress
-from harness.scenario import Hardware
+from harness.sandbox.devices import Device, Inventory, Machine
+from harness.sandbox.leases import Leases
+from harness.scenario.format import Hardware
 from harness.timing import Clock
 
 
@@ -97,7 +98,7 @@ def test_a_device_that_breaks_or_vanishes_during_a_cell_is_named(host):
 
 
 def test_memory_is_not_oversubscribed(host, monkeypatch):
-    monkeypatch.setattr("harness.hardware.leases.usable_memory", lambda: 10e9)
+    monkeypatch.setattr("harness.sandbox.leases.usable_memory", lambda: 10e9)
     other = ExitStack()
     other.enter_context(host.leases.memory(6))
     host.meanwhile = other.close

@@ -5,8 +5,9 @@ import os
 import pytest
 from packaging.version import Version
 
+from harness.environment.index.releases import Index
+from harness.environment.index.settings import IndexSettings
 from harness.errors import UsageError
-from harness.index import Index, IndexSettings
 from tests.support.distributions import make_wheel
 
 A, B, C = (f"https://{name}.example/simple" for name in "abc")

@@ -7,9 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.intake import examine, load_knowledge, parse_report
+from harness.intake.finding.findings import examine
 from harness.intake.finding.shell import read_words
+from harness.intake.knowledge import load_knowledge
 from harness.intake.marks import shown
+from harness.intake.reading import parse_report
 
 PLAIN = "vllm serve org/name --tensor-parallel-size 2 --enforce-eager --port 9000"
 MODULE = "python -m vllm.entrypoints.openai.api_server --model org/name"

@@ -11,8 +11,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness.errors import UsageError
-from harness.intake import Lookups, examine, load_knowledge, make_draft, parse_report, save_draft
-from harness.scenario import Facts, load_scenario, make_plan
+from harness.intake.drafting.draft import make_draft, save_draft
+from harness.intake.finding.findings import examine
+from harness.intake.knowledge import load_knowledge
+from harness.intake.lookups import Lookups
+from harness.intake.reading import parse_report
+from harness.loading import load_scenario
+from harness.scenario.planning import Facts, make_plan
 from tests.support import REPOSITORY
 
 SAMPLES = {path.name: path.read_text() for path in (REPOSITORY / "tests/data/reports").iterdir()}

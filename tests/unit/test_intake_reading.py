@@ -7,8 +7,9 @@ import re
 import pytest
 
 from harness.errors import UsageError
-from harness.intake import examine, load_knowledge, parse_report, read_report
-from harness.intake.reading.decoding import decode
+from harness.intake.finding.findings import examine
+from harness.intake.knowledge import load_knowledge
+from harness.intake.reading import decode, parse_report, read_report
 from tests.support import REPOSITORY
 
 SAMPLES = sorted((REPOSITORY / "tests/data/reports").iterdir())

@@ -5,9 +5,12 @@ import datetime
 import pytest
 from packaging.version import Version
 
-from harness.intake import Lookups, examine, load_knowledge, make_draft, parse_report
-from harness.intake.finding.model_names import hub_id
-from harness.intake.lookups import Published
+from harness.intake.drafting.draft import make_draft
+from harness.intake.finding.findings import examine
+from harness.intake.finding.setup import hub_id
+from harness.intake.knowledge import load_knowledge
+from harness.intake.lookups import Lookups, Published
+from harness.intake.reading import parse_report
 
 DAYS = {
     "vllm": {"0.6.0": "01-10", "0.6.1": "02-10", "0.6.1.post1": "02-12", "0.7.0": "04-10", "0.7.1": "05-10"},

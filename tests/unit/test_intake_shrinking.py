@@ -5,9 +5,14 @@ import json
 import pytest
 from safetensors.numpy import load_file
 
-from harness.intake import Lookups, examine, load_knowledge, make_draft, parse_report
-from harness.models import check_model, shrunk
-from harness.models.shrinking import shrink
+from harness.environment.models import shrinking
+from harness.environment.models.shrinking import shrink
+from harness.environment.models.store import check_model
+from harness.intake.drafting.draft import make_draft
+from harness.intake.finding.findings import examine
+from harness.intake.knowledge import load_knowledge
+from harness.intake.lookups import Lookups
+from harness.intake.reading import parse_report
 
 DENSE = {
     "architectures": ["Qwen2ForCausalLM"],
@@ -63,18 +68,18 @@ def test_what_decides_an_engines_code_is_not_lost_unnoticed(tmp_path, more, besi
     (tmp_path / "config.json").write_text(json.dumps(PLAIN | more))
     if beside:
         (tmp_path / beside).write_text("{}")
-    assert shrunk.lost_in_shrinking(tmp_path / "config.json") == lost
+    assert shrinking.lost_in_shrinking(tmp_path / "config.json") == lost
 
 
 def test_a_known_architecture_gets_weights(tmp_path):
-    shrunk.generate(shrink(DENSE), tmp_path)
+    shrinking.generate(shrink(DENSE), tmp_path)
     weights = load_file(tmp_path / "model.safetensors")
     assert weights["model.layers.1.self_attn.k_proj.weight"].shape == (128, 256)
     assert weights["model.layers.1.self_attn.k_proj.bias"].shape == (128,)
 
 
 def test_a_models_own_code_is_replaced_by_an_empty_class(tmp_path):
-    shrunk.generate(shrink(EXPERTS), tmp_path)
+    shrinking.generate(shrink(EXPERTS), tmp_path)
     config = json.loads((tmp_path / "config.json").read_text())
     assert config["auto_map"] == {"AutoConfig": "configuration_tiny.NovelConfig"}
     assert "class NovelConfig(PretrainedConfig)" in (tmp_path / "configuration_tiny.py").read_text()

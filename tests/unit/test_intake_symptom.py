@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness.intake.finding.symptom import find_quoted_exception, find_symptom
-from harness.tracebacks import find_tracebacks
+from harness.tracebacks.scanner import find_tracebacks
 
 AFTERMATH = [
     "vllm.engine.async_llm_engine.AsyncEngineDeadError: Task finished unexpectedly.",

@@ -4,9 +4,9 @@ import dataclasses
 
 import pytest
 
-from harness.environment import Recipes
-from harness.scenario import Facts, installed_among, make_plan
+from harness.environment.recipes import Recipes
 from harness.scenario.launch import Launch
+from harness.scenario.planning import Facts, installed_among, make_plan
 from tests.support import REPOSITORY
 from tests.support.evidence import load_text, versions
 from tests.support.scenarios import scenario_text, step, success, table

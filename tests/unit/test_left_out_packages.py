@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.judge import judge
+from harness.judge.attempt import judge
 from tests.support.evidence import load_text, make_evidence, server, traceback_text
 from tests.support.scenarios import scenario_text, serve, success
 

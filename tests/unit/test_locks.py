@@ -8,12 +8,14 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from harness.environment import Lock, LockRequest, Locks, Recipes
-from harness.environment.lock import LockedPackage
+from harness.environment.lock import Lock, LockedPackage
+from harness.environment.locks import Locks
+from harness.environment.recipes import Recipes
+from harness.environment.request import LockRequest
 from harness.errors import SetupError
 from harness.progress import Progress
 from harness.scenario.format import Environment
-from harness.versions import Target
+from harness.scenario.versions import Target
 from tests.support import REPOSITORY
 
 DEP = LockedPackage("dep", Version("2.0+cpu"), ("sha256:aa", "sha256:bb"), 10)

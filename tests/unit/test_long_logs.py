@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from harness.evidence import Log
+from harness.judge.evidence import Log
 from harness.judge.logs import Logs
 from tests.support.evidence import load_text, make_evidence, traceback_text
 from tests.support.scenarios import script_scenario
@@ -15,7 +15,7 @@ FILLER = "DEBUG 一切正常 as ever\n"
 @pytest.fixture(autouse=True)
 def _small_windows(monkeypatch):
     monkeypatch.setattr("harness.judge.logs._WINDOW", 640)
-    monkeypatch.setattr("harness.evidence.logs._PIECE", 64)
+    monkeypatch.setattr("harness.judge.evidence._PIECE", 64)
 
 
 @pytest.fixture

@@ -6,13 +6,15 @@ import pytest
 from packaging.version import Version
 
 from harness.errors import UsageError
-from harness.results import LockFacts, read_results
-from harness.run import Cell, Earlier
-from harness.run.expansion import expand_target
+from harness.loading import load_scenario
+from harness.results.model import LockFacts
+from harness.results.reading import read_results
+from harness.run.cell import Cell
+from harness.run.resume import EarlierResults
 from harness.run.schedule import measures_speed, run_order
-from harness.run.selection import take_shard
-from harness.scenario import Hardware, load_scenario
-from harness.versions import Target
+from harness.run.selection import expand_target, take_shard
+from harness.scenario.format import Hardware
+from harness.scenario.versions import Target
 from tests.support.made_results import MadeResults
 from tests.support.scenarios import scenario_text, script_scenario, step, success, table
 
@@ -104,7 +106,7 @@ def earlier_and_newest(root, *verdicts):
     first = read_results([made.add()]).results[0].result
     for verdict in verdicts:
         made.add(verdict=verdict, lock=first.lock, backend="venv")
-    return Earlier(read_results([root]).results), first
+    return EarlierResults(read_results([root]).results), first
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 
 from harness.cli.catalog import docs
 from harness.errors import UsageError
-from harness.scenario import load_scenario
+from harness.loading import load_scenario
 from harness.scenario.format import Document
 from tests.support import REPOSITORY
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.hardware.memory import count_kills, find_kill_counter
+from harness.host import count_kills, find_kill_counter
 
 V1, V2 = "sys/fs/cgroup/memory", "sys/fs/cgroup"
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.models.hub import wanted_files
+from harness.environment.models.hub import wanted_files
 
 
 def test_copies_of_the_weights_are_left_out():

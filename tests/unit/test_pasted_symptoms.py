@@ -3,8 +3,8 @@
 import pytest
 
 from harness.errors import UsageError
-from harness.evidence import plain_text
-from harness.judge import judge
+from harness.judge.attempt import judge
+from harness.judge.evidence import plain_text
 from tests.support.evidence import load_text, make_evidence, request, server, traceback_text
 from tests.support.scenarios import chat, scenario_text, serve, step, success, table
 

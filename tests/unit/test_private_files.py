@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.scenario.private import leave_out_private, private_files, secrets_in
+from harness.scenario.snapshot import leave_out_private, private_files, secrets_in
 
 PRIVATE = (
     ".env .env.local prod.env .envrc .netrc .pypirc id_ed25519 tls.key hf_token secrets.yaml .aws/config"

@@ -5,10 +5,10 @@ import os
 
 import pytest
 
-from harness.diff import compare
-from harness.report import read_matrix
-from harness.results import read_results
-from harness.run import Earlier
+from harness.report.diff import compare
+from harness.report.matrix import read_matrix
+from harness.results.reading import read_results
+from harness.run.resume import EarlierResults
 from tests.support.made_results import MadeResults
 
 
@@ -54,4 +54,4 @@ def test_a_failure_that_may_be_an_unchecked_caches_is_not_reused(tmp_path, check
     attempt = {"verdict": "other-failure", "reason": "EOFError: marshal data too short", "seconds": 1}
     rewrite(folder, attempts=[attempt], cache_checked=checked)
     (stored,) = read_results([tmp_path]).results
-    assert Earlier([stored]).find(stored.result, 1) is (stored if checked else None)
+    assert EarlierResults([stored]).find(stored.result, 1) is (stored if checked else None)

@@ -4,11 +4,12 @@ import datetime
 
 import pytest
 
-from harness.environment import Lock, LockRequest, Recipes
-from harness.environment.recipes import Recipe
+from harness.environment.lock import Lock
+from harness.environment.recipes import Recipe, Recipes
+from harness.environment.request import LockRequest
 from harness.errors import UsageError
 from harness.scenario.format import Environment
-from harness.versions import Target
+from harness.scenario.versions import Target
 from tests.support import REPOSITORY
 from tests.support.evidence import versions
 

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from harness.evidence.storage import load_evidence
-from harness.judge import SymptomWatch, judge
-from harness.scenario import load_scenario
+from harness.judge.attempt import judge
+from harness.judge.evidence import load_evidence
+from harness.judge.watch import SymptomWatch
+from harness.loading import load_scenario
 from tests.support import DATA, REPOSITORY
 
 RECORDINGS = sorted(file.parent for file in DATA.glob("recorded/*/*/evidence.json"))

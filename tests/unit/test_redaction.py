@@ -2,8 +2,8 @@
 
 import pytest
 
-from harness.evidence.storage import load_evidence, save_evidence
-from harness.judge import judge
+from harness.judge.attempt import judge
+from harness.judge.evidence import load_evidence, save_evidence
 from harness.redaction import Redactor
 from tests.support.evidence import load_text, make_evidence, request, server, traceback_text
 from tests.support.scenarios import chat_scenario

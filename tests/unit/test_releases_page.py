@@ -1,7 +1,7 @@
 """The table of releases that have run."""
 
 from docs.releases import page
-from harness.results import read_results
+from harness.results.reading import read_results
 from tests.support.made_results import REAL, MadeResults
 
 

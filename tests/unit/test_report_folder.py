@@ -8,8 +8,8 @@ from bs4 import BeautifulSoup
 
 from harness.cli.report import write_site
 from harness.progress import Progress
-from harness.report import read_matrix
 from harness.report.folder import ForeignFileError
+from harness.report.matrix import read_matrix
 from tests.support.made_results import FIRST_NIGHT, REAL, MadeResults, add_showcase
 
 LONG_LOG = b"line\n" * 50_000

@@ -6,10 +6,10 @@ import shutil
 
 import pytest
 
-from harness.report import read_matrix
-from harness.report.command import rerun_command
-from harness.results import ImageFacts
-from harness.scenario import Hardware
+from harness.host import ImageFacts
+from harness.report.matrix import read_matrix
+from harness.report.runs import rerun_command
+from harness.scenario.format import Hardware
 from tests.support.made_results import FIRST_NIGHT, MACHINE, REAL, SCENARIO, MadeResults
 
 P, R = "passed", "reproduced"

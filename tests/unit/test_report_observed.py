@@ -4,7 +4,7 @@ import datetime
 
 import pytest
 
-from harness.report import read_matrix
+from harness.report.matrix import read_matrix
 from tests.support.made_results import FIRST_NIGHT, SCENARIO, MadeResults
 
 P, R, F = "passed", "reproduced", "other-failure"

@@ -4,10 +4,10 @@ import pytest
 from bs4 import BeautifulSoup
 
 from harness.cli.report import write_site
-from harness.evidence import Response
+from harness.host import ImageFacts
+from harness.judge.evidence import Response
 from harness.progress import Progress
-from harness.report import read_matrix
-from harness.results import ImageFacts
+from harness.report.matrix import read_matrix
 from tests.support.made_results import REAL, SCENARIO, TRACEBACK, MadeResults, add_showcase
 
 

@@ -5,7 +5,7 @@ import codecs
 import pytest
 
 from harness.errors import UsageError
-from harness.scenario import load_scenario
+from harness.loading import load_scenario
 from tests.support.evidence import load_text
 from tests.support.scenarios import SYMPTOM, chat, scenario_text, serve, step, success, table
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from harness.environment.sharing import adopt_package_bytecode
+from harness.environment.installed_files import adopt_package_bytecode
 
 
 def test_only_the_bytecode_of_shared_files_is_adopted(tmp_path):

@@ -3,9 +3,9 @@
 import platform
 
 from harness import locations
-from harness.run import Bench
+from harness.loading import load_scenario
+from harness.run.services import Services
 from harness.run.shipping import locks_to_ship
-from harness.scenario import load_scenario
 from tests.support import REPOSITORY
 
 LOCKS = sorted((locations.shipped_images() / "locks").iterdir())
@@ -18,6 +18,6 @@ def test_the_locks_are_those_that_the_scenarios_need(monkeypatch, tmp_path):
     monkeypatch.setattr("harness.run.shipping.check_releases", lambda *_, **__: None)
     scenarios = [load_scenario(file.parent) for file in REPOSITORY.glob("scenarios/*/scenario.toml")]
 
-    needed = {request.file_name for _, request in locks_to_ship(scenarios, (), None, Bench())}
+    needed = {request.file_name for _, request in locks_to_ship(scenarios, (), None, Services())}
 
     assert {file.name for file in LOCKS} == needed, "Run `repro lock`, and delete the locks that it replaces."

@@ -3,12 +3,14 @@
 import datetime
 import json
 
-from harness.environment import Lock
-from harness.evidence.storage import load_evidence
-from harness.judge import judge
-from harness.results import read_results
-from harness.scenario import Facts, Hardware, installed_among, load_scenario, make_plan
+from harness.environment.lock import Lock
+from harness.judge.attempt import judge
+from harness.judge.evidence import load_evidence
+from harness.loading import load_scenario
+from harness.results.reading import read_results
+from harness.scenario.format import Hardware
 from harness.scenario.launch import Launch
+from harness.scenario.planning import Facts, installed_among, make_plan
 from harness.scenario.snapshot import snapshot_digest
 from tests.support import DATA
 from tests.support.evidence import versions

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.judge import SymptomWatch
-from harness.scenario import Symptom
+from harness.judge.watch import SymptomWatch
+from harness.scenario.format import Symptom
 from tests.support.evidence import traceback_text
 
 KEYS = {"exception": "AttributeError", "message": "属性 'config'", "function": "create_chat_completion"}

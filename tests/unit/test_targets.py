@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.versions import Range, Target
+from harness.scenario.versions import Range, Target
 from tests.support.evidence import versions
 
 

@@ -1,6 +1,7 @@
 import pytest
 
-from harness.expressions import MISSING, ExpressionError, render, render_text, template_references
+from harness.scenario.expressions.data import MISSING, ExpressionError
+from harness.scenario.expressions.expression import render, render_text, template_references
 
 NAMES = {"port": 8000, "ports": {"a": 1}, "flags": "{{ port }}", "extra": MISSING}
 

@@ -7,7 +7,7 @@ import numpy
 import pytest
 from safetensors.numpy import load_file
 
-from harness.models import tiny
+from harness.environment.models import tiny
 
 
 @pytest.fixture(scope="module", params=tiny.NAMES)

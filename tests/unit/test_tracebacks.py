@@ -5,7 +5,8 @@ import tracemalloc
 
 import pytest
 
-from harness.tracebacks import Frame, Scanner, find_tracebacks
+from harness.tracebacks.model import Frame
+from harness.tracebacks.scanner import Scanner, find_tracebacks
 
 HEADER = "Traceback (most recent call last):"
 MISSING_RANK = "AttributeError: 'Core' object has no attribute 'rank'"

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.evidence import StepRecord, plain_text
-from harness.judge import judge
-from harness.tracebacks import Scanner, find_tracebacks
+from harness.judge.attempt import judge
+from harness.judge.evidence import StepRecord, plain_text
+from harness.tracebacks.scanner import Scanner, find_tracebacks
 from tests.support.evidence import load_text, make_evidence
 from tests.support.scenarios import scenario_text, step, success, table
 

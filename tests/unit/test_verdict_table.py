@@ -2,8 +2,9 @@
 
 import pytest
 
-from harness.evidence import Response, StepRecord
-from harness.judge import deciding_attempt, is_surprise, judge
+from harness.judge.attempt import judge
+from harness.judge.evidence import Response, StepRecord
+from harness.judge.verdicts import deciding_attempt, is_surprise
 from tests.support.evidence import load_text, make_evidence, request, server, traceback_text
 from tests.support.scenarios import SYMPTOM, chat, scenario_text, serve, step, success, table
 
@@ -139,7 +140,7 @@ def test_a_symptom_that_no_log_could_show_is_an_error(judged):
 
 
 def test_a_check_cannot_read_a_log_that_is_too_large_to_hold(judged, monkeypatch):
-    monkeypatch.setattr("harness.evidence.names.LARGEST_WHOLE_LOG", 10)
+    monkeypatch.setattr("harness.judge.fields.LARGEST_WHOLE_LOG", 10)
     judgement = judged(when="'a' in server.log", logs={"server": "a" * 11})
     assert (judgement.verdict, "Use the symptom's key `log`" in judgement.reason) == ("error", True)
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from harness.evidence import Fault
-from harness.judge import judge
+from harness.judge.attempt import judge
+from harness.judge.evidence import Fault
 from tests.support.evidence import load_text, make_evidence, request, server, traceback_text
 from tests.support.scenarios import SYMPTOM, chat, scenario_text, serve, success, table
 

@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
-from harness.models import speaking, tiny
-from harness.models.tiny_tokenizer import END_ID
-from harness.scenario import load_scenario
+from harness.environment.models import fixed_text, tiny
+from harness.environment.models.tiny import END_ID
+from harness.loading import load_scenario
 from tests.support import REPOSITORY
 from tests.support.llama import Llama
 
@@ -15,7 +15,7 @@ SMOKE = sorted(REPOSITORY.glob("scenarios/*-smoke"))
 
 
 def said(folder, pieces, prompt="user: hello\nassistant:"):
-    speaking.generate(pieces, folder)
+    fixed_text.generate(pieces, folder)
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     tokens, lead = Llama(folder).greedy(tokenizer.encode(prompt).ids, len(pieces) + 1)
     assert tokens[-1] == END_ID and lead > 25
@@ -50,19 +50,19 @@ def test_each_engine_has_a_smoke_scenario():
     )
 )
 def test_a_model_says_any_text_and_then_ends(tmp_path_factory, text):
-    tokenizer, tokens = said(tmp_path_factory.mktemp("model"), speaking.parse_speech(text))
+    tokenizer, tokens = said(tmp_path_factory.mktemp("model"), fixed_text.parse_says(text))
     assert tokenizer.decode(tokens) == text
 
 
 def test_tags_are_tokens_of_their_own_name_even_if_the_prompt_has_them(tmp_path):
     text = '<tool_call>\n{"a": "a a", "b": {"a": 1}}\n</tool_call>'
-    tokenizer, tokens = said(tmp_path, speaking.parse_speech(text), "Answer within <tool_call></tool_call>:")
+    tokenizer, tokens = said(tmp_path, fixed_text.parse_says(text), "Answer within <tool_call></tool_call>:")
     assert tokenizer.decode(tokens) == text
     assert [tokens[0], tokens[-1]] == [tokenizer.token_to_id(tag) for tag in ("<tool_call>", "</tool_call>")]
 
 
 def test_a_list_gives_the_tokens_and_may_hold_raw_bytes(tmp_path):
-    tokenizer, tokens = said(tmp_path, speaking.parse_speech(["ab", "<0xC3>", "<0xA9>", "ab", "<0x80>"]))
+    tokenizer, tokens = said(tmp_path, fixed_text.parse_says(["ab", "<0xC3>", "<0xA9>", "ab", "<0x80>"]))
     assert tokenizer.decode(tokens) == "ab\u00e9ab\ufffd"
 
 
@@ -80,4 +80,4 @@ def test_a_list_gives_the_tokens_and_may_hold_raw_bytes(tmp_path):
 )
 def test_what_cannot_be_said_is_refused(value, complaint):
     with pytest.raises(ValueError, match=complaint):
-        speaking.parse_speech(value)
+        fixed_text.parse_says(value)

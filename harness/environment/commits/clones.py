@@ -1,21 +1,82 @@
-"""Our own bare clones, in the cache. A user's repository is only ever read."""
+"""Our own bare git clones, in the cache."""
 
 import datetime
 import functools
+import os
 import re
+import subprocess
 import threading
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from harness.cache import Cache
-from harness.digests import digest_value
-from harness.environment.commits.git import GitError, ask, git
+from harness.environment.cache.store import Cache
 from harness.errors import SetupError, UsageError
-from harness.files import hold
+from harness.files import digest_value, hold, owned_folder
 from harness.progress import Progress
-from harness.versions import Origin
+from harness.redaction import Redactor
+from harness.scenario.versions import Origin
+
+# Run git, whatever repository the user's variables or working folder point at.
+
+# `git bisect run` and hooks set these, and they would lead our commands into the user's repository.
+_OF_A_REPOSITORY = (
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+    "GIT_COMMON_DIR",
+    "GIT_DIR",
+    "GIT_INDEX_FILE",
+    "GIT_NAMESPACE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_PREFIX",
+    "GIT_WORK_TREE",
+)
+_SETTINGS = (
+    "core.hooksPath=/dev/null",
+    "core.fsmonitor=false",
+    "core.autocrlf=false",
+    "gc.auto=0",
+    "maintenance.auto=false",
+    "log.showSignature=false",
+)
+
+
+class GitError(SetupError):
+    """Git ran, and failed."""
+
+
+def git(
+    folder: Path, *arguments: str | Path, data: bytes = b"", variables: Mapping[str, str] | None = None
+) -> str:
+    """Give what git prints, or raise GitError."""
+    inherited = {name: value for name, value in os.environ.items() if name not in _OF_A_REPOSITORY}
+    ours = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "GIT_LFS_SKIP_SMUDGE": "1", "LC_ALL": "C"}
+    try:
+        finished = subprocess.run(
+            ["git", "-C", folder, *(word for setting in _SETTINGS for word in ("-c", setting)), *arguments],
+            input=data,
+            capture_output=True,
+            env={**inherited, **ours, **(variables or {})},
+            check=False,
+        )
+    except FileNotFoundError:
+        raise SetupError("Commits and checkouts need git, which is not on PATH. Install it.") from None
+    if finished.returncode:
+        redactor = Redactor.for_user(map(str, arguments))
+        raise GitError(redactor.text(finished.stderr.decode(errors="replace").strip()))
+    return os.fsdecode(finished.stdout)
+
+
+def ask(folder: Path, *arguments: str | Path) -> str | None:
+    """Give git's one line of answer, or None for no."""
+    try:
+        return git(folder, *arguments).removesuffix("\n")
+    except GitError:
+        return None
+
+
+# Our own bare clones, in the cache. A user's repository is only ever read.
 
 _HASH = re.compile(r"[0-9a-f]{40}")
 _TAGS = "+refs/tags/*:refs/tags/*"
@@ -182,3 +243,55 @@ def _look_up(repository: Path, revision: str) -> str | None:
     if revision.startswith("^"):  # To git, everything but that commit.
         return None
     return ask(repository, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+
+
+# Turn a folder as it stands into a commit of our own clone. The same content gives the same commit.
+
+# Results that were stored within the checkout would make it another target after every run.
+_RESULT = re.compile(r"((?:.*/)?)cells/(?:\d{8}T\d{6}Z_|\.draft-)")
+_CLUTTER = re.compile(r"(?:^|/)__pycache__/|^(?:\.?venv|\.nox|build)/|\.egg-info/")
+
+
+def commit_changes(clone: Clone, folder: Path, head: str | None, cache: Path) -> str:
+    """Give `head` itself if nothing differs from it. Files that git ignores are left out."""
+    with owned_folder(cache / "work", "changes-") as scratch:
+        ours = {
+            "GIT_DIR": str(clone.folder),
+            "GIT_WORK_TREE": str(folder),
+            "GIT_INDEX_FILE": str(scratch / "index"),
+        }
+        theirs = None if clone.checkout else ours
+        tracked = _listed(git(folder, "ls-files", "-z", "--cached", variables=theirs))
+        others = _listed(git(folder, "ls-files", "-z", "--others", "--exclude-standard", variables=theirs))
+        paths = [*tracked, *_worth_keeping(others, folder, cache)]
+        known = clone.files(head) if head else {}
+        present = [path for path in paths if (folder / path).is_file() or (folder / path).is_symlink()]
+        git(folder, "update-index", "--add", "-z", "--stdin", data=_joined(present), variables=ours)
+        submodules = (f"{known[path]}\t{path}" for path in tracked if " commit " in known.get(path, ""))
+        git(folder, "update-index", "-z", "--index-info", data=_joined(submodules), variables=ours)
+        tree = git(folder, "write-tree", variables=ours).strip()
+    if head and tree == clone.show(head, "%T"):
+        return head
+    who = {
+        "NAME": "repro",
+        "EMAIL": "repro@invalid",
+        "DATE": f"@{clone.show(head, '%ct') if head else 0} +0000",
+    }
+    identity = {f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in who.items()}
+    arguments = ["--no-gpg-sign", "-m", "Uncommitted changes", *(["-p", head] if head else []), tree]
+    return git(clone.folder, "commit-tree", *arguments, variables=identity).strip()
+
+
+def _worth_keeping(untracked: list[str], folder: Path, cache: Path) -> list[str]:
+    results = {match[1] for match in map(_RESULT.match, untracked) if match}
+    ours = [f"{root}{name}/" for root in results for name in ("cells", "site", "searches")]
+    ours += [f"{cache.relative_to(folder)}/"] if cache.is_relative_to(folder) else []
+    return [path for path in untracked if not path.startswith(tuple(ours)) and not _CLUTTER.search(path)]
+
+
+def _listed(output: str) -> list[str]:
+    return list(dict.fromkeys(output.split("\0")[:-1]))
+
+
+def _joined(lines: Iterable[str]) -> bytes:
+    return b"".join(os.fsencode(line) + b"\0" for line in lines)

@@ -1,18 +1,25 @@
 """What the files of a commit say about its package, with nothing built."""
 
+import datetime
 import posixpath
 import re
 import tomllib
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal, Self
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
+from pydantic import Field
 
+from harness import locations, tomlfile
 from harness.environment.commits.clones import Clone
+from harness.environment.recipes import Device
 from harness.errors import SetupError
+from harness.files import digest_value
+from harness.scenario.fields import RequirementText
 
 BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _NAME_IN_SETUP = {
@@ -92,3 +99,81 @@ class Project:
             return dict(tomllib.loads(self.read("pyproject.toml") or "").get(name, {}))
         except (ValueError, TypeError):  # The build will say what is wrong with it.
             return {}
+
+
+# How an engine's commits are built, read from images/commits.toml. docs/bisect.md is the manual.
+
+_FILE_NAME = "commits.toml"
+
+
+class BuildRule(tomlfile.Table):
+    package: str
+    why: str = ""
+    devices: list[Device] | None = None
+    subdirectory: str = ""
+    env: dict[str, str] = Field(default_factory=dict)
+    requirements: list[str] = Field(default_factory=list)
+    """Files that may list its dependencies, in place of the wheel's list. The first that exists is used."""
+    tools: list[RequirementText] | None = None
+    """What the build gets, in place of what the project asks for."""
+    wheels: str | None = None
+    """An index, or the URL of one wheel, with {commit} in it."""
+    copies_python: bool = False
+    """Whether the build is known to copy every Python file of its packages, and to read none of them."""
+
+
+class _File(tomlfile.Table):
+    format: Literal[1]
+    builds: list[BuildRule]
+
+
+@dataclass(frozen=True)
+class BuildRules:
+    all: tuple[BuildRule, ...] = ()
+
+    @classmethod
+    def load(cls, images: Path) -> Self:
+        """A folder of the user's own that has no such file takes the shipped one."""
+        file = (images if (images / _FILE_NAME).is_file() else locations.shipped_images()) / _FILE_NAME
+        return cls(tuple(tomlfile.parse(tomlfile.read_text(file), _File, file).builds))
+
+    def find(self, package: str, device: Device) -> BuildRule:
+        fitting = (
+            rule for rule in self.all if rule.package == package and device in (rule.devices or [device])
+        )
+        return next(fitting, BuildRule(package=package))
+
+    def subdirectories(self, package: str) -> list[str]:
+        """Where the package may be in its repository. With no name, where any may be."""
+        known = (rule.subdirectory for rule in self.all if package in ("", rule.package))
+        return list(dict.fromkeys([*filter(None, known), ""][:: 1 if package else -1]))
+
+
+# Everything that decides the wheel of a commit.
+
+
+@dataclass(frozen=True)
+class CommitBuild:
+    project: Project
+    rule: BuildRule
+    python: str
+    architecture: str
+    as_of: datetime.date
+    """The day of the build's own tools. It is no part of the key: a wheel is not built anew each day."""
+    published: str | None
+    """The commit that may have a prebuilt wheel: itself, or the one below its uncommitted changes."""
+    emulated: bool = False
+    """Whether it is for an emulated cell, so that its tools come without what only a device can use."""
+
+    @property
+    def name(self) -> str:
+        return self.rule.package
+
+    @property
+    def manner(self) -> str:
+        rule = self.rule
+        how = [rule.env, rule.tools, rule.wheels, rule.requirements, self.project.subdirectory]
+        return digest_value([self.name, *how, self.python, self.architecture])
+
+    def __str__(self) -> str:
+        return f"{self.name} at {self.project.commit[:12]}"

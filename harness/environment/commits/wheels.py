@@ -1,27 +1,225 @@
-"""Get the wheel of a commit: prebuilt, from another commit's compiled parts, or by building it."""
+"""Get the wheel of a commit."""
 
+import base64
+import csv
+import hashlib
+import io
 import os
+import posixpath
 import re
 import shutil
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
-from packaging.utils import canonicalize_name
+from packaging import tags
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
-from harness.cache import Cache
-from harness.environment.commits.build import CommitBuild
-from harness.environment.commits.overlay import compiled_key, overlay
-from harness.environment.commits.prebuilt import fetch_prebuilt
+from harness.environment.cache.store import Cache
+from harness.environment.commits.project import BUILD_FILES, CommitBuild, Project
+from harness.environment.index.settings import IndexSettings
+from harness.environment.index.uv import Uv
 from harness.environment.recipes import Recipes
 from harness.environment.resolver import python_request, today
 from harness.environment.startup import STARTUP_FILE, STARTUP_LINES, build_variables
 from harness.errors import SetupError
-from harness.files import remove_tree
-from harness.index import Uv
+from harness.files import digest_value, remove_tree
 from harness.progress import Progress
+
+# Find the files that a build may read or run, by the names in its scripts and in theirs.
+
+_BUILD_SCRIPT = re.compile(r"[^/]*\.py$|.*(?:CMakeLists\.txt|\.cmake|Makefile|meson\.build|MANIFEST\.in)$")
+_FROM_IMPORT = re.compile(r"from\s+(\.*)([\w.]*)\s+import\s+(\([^)]*|.*)")
+
+
+def read_by_the_build(project: Project, candidates: Iterable[str]) -> set[str]:
+    """A package's `__init__.py` is not followed: builds read its version, and it leads to every module."""
+    unread, found = set(candidates), set[str]()
+    scripts = [path for path in project.files if path in BUILD_FILES or _BUILD_SCRIPT.match(path)]
+    while scripts:
+        names = {name for path in scripts for name in _names_in(path, project.read(path) or "")}
+        named = {path for path in unread if posixpath.basename(path) in names or _module(path) in names}
+        unread, found = unread - named, found | named
+        scripts = [
+            path for path in named if path.endswith((".py", ".sh")) and not path.endswith("/__init__.py")
+        ]
+    return found
+
+
+def _names_in(path: str, text: str) -> Iterator[str]:
+    yield from re.findall(r"[\w-]+\.\w+", text)
+    yield from re.findall(r"(?:import|-m)\s+([\w.]+)", text)
+    for dots, name, members in _FROM_IMPORT.findall(text):
+        parents = _module(path).split(".")[: -len(dots)] if dots else []
+        yield (module := ".".join(filter(None, [*parents, name])))
+        yield from (f"{module}.{member}" for member in re.findall(r"\w+", members))
+
+
+def _module(path: str) -> str:
+    return path.removeprefix("src/").removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+
+
+# Make one commit's wheel from another's, where only files differ that the build merely copies. Compiling an
+# engine takes up to an hour, and most commits change Python alone. A stale file would put a bug down to the
+# wrong commit, so whatever is in doubt is built.
+
+_COPIED = (".py", ".pyi", ".json")
+_COMPILED = re.compile(r"\.(?:so(?:\.\d+)*|pyd|dylib)$")
+_NO_INPUT = re.compile(
+    r"(?:\.\./)*(?:docs?|tests?|examples|benchmarks?|\.github|\.buildkite)/|.*\.(?:md|rst)$"
+)
+
+
+def compiled_key(build: CommitBuild) -> str:
+    """The same for commits that differ only in files which are copied, or play no part."""
+    files, copied = build.project.files, _copied_files(build)
+    inputs = {path: what for path, what in files.items() if path not in copied and not _NO_INPUT.match(path)}
+    # Whether a new folder is shipped is the build's to say, and it often goes by `__init__.py`.
+    packages = sorted(path for path in copied if path.endswith("/__init__.py"))
+    folders = () if build.rule.copies_python else sorted({posixpath.dirname(path) for path in copied})
+    return digest_value([build.manner, str(build.project.version), inputs, folders, packages])
+
+
+def overlay(wheel: Path, built_from: Project, build: CommitBuild, folder: Path) -> bool:
+    """Write the wheel of `build` into `folder`, and say whether that could be done."""
+    with zipfile.ZipFile(wheel) as source:
+        changes = _changes(source, built_from, build)
+        if changes is None:
+            return False
+        _rewrite(source, changes, folder / wheel.name)
+    return True
+
+
+def _copied_files(build: CommitBuild) -> set[str]:
+    files = build.project.files
+    packages = tuple(
+        path.removesuffix("__init__.py") for path in files if re.fullmatch(r"(?:src/)?\w+/__init__\.py", path)
+    )
+    copied = {
+        path
+        for path, what in files.items()
+        if path.startswith(packages)
+        and path.endswith(_COPIED)
+        and what.startswith("100")
+        and not _NO_INPUT.match(path)
+    }
+    if build.rule.copies_python:
+        return copied
+    return copied - read_by_the_build(build.project, (path for path in files if not _NO_INPUT.match(path)))
+
+
+def _changes(wheel: zipfile.ZipFile, old: Project, build: CommitBuild) -> dict[str, bytes | None] | None:
+    """Each member to write or, with None, to leave out."""
+    new, members, is_known = build.project, set(wheel.namelist()), build.rule.copies_python
+    compiled = {_stem(member) for member in members if _COMPILED.search(member)}
+    if not compiled and not is_known:
+        return None  # Such a build is quick, and certain.
+    shipped = {(posixpath.dirname(member), Path(member).suffix) for member in members}
+    changes: dict[str, bytes | None] = {}
+    for path in (path for path in {*old.files, *new.files} if old.files.get(path) != new.files.get(path)):
+        member = path.removeprefix("src/")
+        has_kin = (posixpath.dirname(member), Path(member).suffix) in shipped
+        if _NO_INPUT.match(path) and member not in members and not (has_kin and path not in old.files):
+            continue
+        before, after = (
+            None if text is None else os.fsencode(text) for text in (old.read(path), new.read(path))
+        )
+        if before is None:
+            is_copied = member not in members and has_kin
+        else:
+            is_copied = member in members and wheel.read(member) == before
+        if not is_copied or _stem(member) in compiled:
+            return None
+        changes[member] = after
+    return changes
+
+
+def _stem(member: str) -> str:
+    folder, name = posixpath.split(member)
+    return posixpath.join(folder, name.partition(".")[0])
+
+
+def _rewrite(source: zipfile.ZipFile, changes: Mapping[str, bytes | None], path: Path) -> None:
+    record = next(name for name in source.namelist() if re.fullmatch(r"[^/]+\.dist-info/RECORD", name))
+    rows = [
+        row for row in csv.reader(source.read(record).decode().splitlines()) if row and row[0] not in changes
+    ]
+    with zipfile.ZipFile(path, "w") as target:  # Not compressed: that would take longer than all the rest.
+        for member in source.infolist():
+            if member.filename not in changes and member.filename != record:
+                copy = zipfile.ZipInfo(member.filename, member.date_time)
+                copy.external_attr, copy.file_size = member.external_attr, member.file_size
+                with source.open(member) as reader, target.open(copy, "w") as writer:
+                    shutil.copyfileobj(reader, writer)
+        for name, data in changes.items():
+            if data is not None:
+                target.writestr(name, data)
+                digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
+                rows.append([name, f"sha256={digest}", str(len(data))])
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(rows)
+        target.writestr(record, text.getvalue())
+
+
+# Fetch the wheel that an engine's makers have built for a commit.
+
+
+def fetch_prebuilt(
+    build: CommitBuild, commit: str, folder: Path, settings: IndexSettings, progress: Progress
+) -> bool:
+    """Put the wheel into `folder`, and say whether there was one. Some commits have none."""
+    if build.rule.wheels is None:
+        return False
+    from harness.environment.index.pages import Pages
+
+    address = build.rule.wheels.replace("{commit}", commit).replace("{architecture}", build.architecture)
+    pages = Pages(replace(settings, default=address, extra=(), find_links=(), no_index=False))
+    try:
+        with progress.task(f"Looking for a prebuilt wheel of {build.name} at {commit[:12]}"):
+            offered = (
+                [(address, None)]
+                if address.endswith(".whl")
+                else [(file.url, file.digests.get("sha256")) for file in pages.files(build.name)]
+            )
+            for url, sha256 in offered:
+                name = posixpath.basename(unquote(urlsplit(url).path))
+                if _fits(name, build.python):
+                    _save(pages.download(url), sha256, folder / name)
+                    return True
+    except (SetupError, FileNotFoundError) as error:
+        progress.note(f"There is none to be had. {error}")
+    return False
+
+
+def _fits(file_name: str, python: str) -> bool:
+    version = tuple(map(int, python.split(".")[:2]))
+    interpreter = f"cp{version[0]}{version[1]}"
+    supported = {*tags.cpython_tags(version, [interpreter]), *tags.compatible_tags(version, interpreter)}
+    try:
+        return not supported.isdisjoint(parse_wheel_filename(file_name)[3])
+    except InvalidWheelFilename:
+        return False
+
+
+def _save(chunks: Iterator[bytes], sha256: str | None, path: Path) -> None:
+    digest = hashlib.sha256()
+    try:
+        with path.open("wb") as stream:
+            for chunk in chunks:
+                stream.write(chunk)
+                digest.update(chunk)
+        if sha256 not in (None, digest.hexdigest()) or not zipfile.is_zipfile(path):
+            raise SetupError(f"The download of {path.name} is damaged.")
+    except BaseException:
+        path.unlink(missing_ok=True)
+        raise
+
+
+# Get the wheel of a commit: prebuilt, from another commit's compiled parts, or by building it.
 
 _WORTH_MAKING_ROOM = 50_000_000
 _PIN = re.compile(r"^([\w.-]+)==(\S+)")

@@ -7,12 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from harness.intake import marks
-from harness.intake.drafting.emulation import Emulation, with_flags
-from harness.intake.drafting.localising import Localiser
-from harness.intake.drafting.notes import VARIANTS, Notes, quote
-from harness.intake.drafting.selection import Selection
-from harness.intake.drafting.steps import Step
-from harness.intake.finding import machine
+from harness.intake.drafting.commands import ChosenCommands, Emulation, Localiser, with_flags
+from harness.intake.drafting.steps import VARIANTS, DraftStep, Notes, quote
+from harness.intake.finding import setup
 from harness.intake.finding.command import Command, Flag
 
 _SERVED_NAME = "m"
@@ -20,8 +17,8 @@ _CONVERSATIONS = "conversations.json"
 _WORDS = ("the", "old", "road", "will", "go", "over", "a", "green", "hill", "and", "river", "to", "sea")
 
 
-def name_servers(selection: Selection) -> dict[str, Command]:
-    roles = [machine.transfer_role(server) or "server" for server in selection.servers]
+def name_servers(selection: ChosenCommands) -> dict[str, Command]:
+    roles = [setup.transfer_role(server) or "server" for server in selection.servers]
     seen = Counter[str]()
     named = {}
     for role, server in zip(roles, selection.servers, strict=True):
@@ -44,7 +41,7 @@ def step_env(command: Command) -> dict[str, object]:
     env = {
         name: value
         for name, value in command.env.items()
-        if not machine.is_visibility(name) and not marks.variables_in(value)
+        if not setup.is_visibility(name) and not marks.variables_in(value)
     }
     return {"env": env} if env else {}
 
@@ -55,7 +52,7 @@ class Processes:
     emulation: Emulation
     notes: Notes
 
-    def servers(self, named: Mapping[str, Command]) -> list[Step]:
+    def servers(self, named: Mapping[str, Command]) -> list[DraftStep]:
         reported = [self._listening(server) for server in named.values()]
         emulated = [
             replace(server, flags=tuple(self.emulation.adapt(server.flags)))
@@ -63,10 +60,12 @@ class Processes:
             else server
             for server in reported
         ]
-        shares = zip(machine.share_devices(reported), machine.share_devices(emulated), strict=True)
+        shares = zip(setup.share_devices(reported), setup.share_devices(emulated), strict=True)
         steps = []
         for name, real, tiny, share in zip(named, reported, emulated, shares, strict=True):
-            step = Step({"id": name}, devices=(max(share[0], default=-1) + 1, max(share[1], default=-1) + 1))
+            step = DraftStep(
+                {"id": name}, devices=(max(share[0], default=-1) + 1, max(share[1], default=-1) + 1)
+            )
             if len(named) > 1 and share[0] == share[1]:
                 step.keys["devices"] = share[0]
             elif len(named) > 1:
@@ -88,7 +87,7 @@ class Processes:
             flags.insert(0, Flag("", (model,)) if is_first else Flag("--model", ("--model", model)))
         return replace(server, flags=tuple(with_flags(flags, wanted)))
 
-    def client(self, name: str, command: Command, servers: Mapping[str, Command]) -> Step:
+    def client(self, name: str, command: Command, servers: Mapping[str, Command]) -> DraftStep:
         flags, wanted = self.localiser.flags(command), {}
         server = self.localiser.servers.get(command.port or 0)
         if not command.has("--base-url"):
@@ -100,13 +99,13 @@ class Processes:
             wanted |= {"--model": served_name(asked), "--tokenizer": marks.template("model")}
         return self._program(name, replace(command, flags=tuple(with_flags(flags, wanted))))
 
-    def offline(self, command: Command) -> Step:
+    def offline(self, command: Command) -> DraftStep:
         head = ("python", self.localiser.file(command.script)) if command.script else command.head
         name = "benchmark" if command.program else "script"
         return self._program(name, replace(command, head=head, flags=tuple(self.localiser.flags(command))))
 
-    def _program(self, name: str, command: Command) -> Step:
-        step, program = Step({"id": name, **step_env(command)}), command.program
+    def _program(self, name: str, command: Command) -> DraftStep:
+        step, program = DraftStep({"id": name, **step_env(command)}), command.program
         wanted = {flag: value.replace("STEP", name) for flag, value in program.add.items()} if program else {}
         if program and program.downloads_conversations and _uses_conversations(command):
             wanted["--dataset-path"], step.files[_CONVERSATIONS] = _CONVERSATIONS, _conversations()
@@ -119,8 +118,8 @@ class Processes:
         var = "flags" if command.role == "offline" else f"{name}_flags"
         step.keys["run"] = step.command(command.head, reported, emulated, var)
         step.devices = (
-            machine.devices_needed(command),
-            machine.devices_needed(replace(command, flags=tuple(emulated))),
+            setup.devices_needed(command),
+            setup.devices_needed(replace(command, flags=tuple(emulated))),
         )
         if program and program.success:
             step.keys["result"] = f"{name}.json"

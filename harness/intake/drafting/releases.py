@@ -7,13 +7,12 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from harness.environment.pairings import Pairing, Pairings
-from harness.intake.drafting.notes import VARIANTS, Notes, quote
-from harness.intake.finding import Findings
-from harness.intake.finding.builds import Build
+from harness.environment.recipes import Pairing, Pairings
+from harness.intake.drafting.steps import VARIANTS, Notes, quote
+from harness.intake.finding.findings import Findings
+from harness.intake.finding.setup import Build
 from harness.intake.lookups import Lookups, Published
-from harness.versions import Target
-from harness.versions.target import Pin
+from harness.scenario.versions import Pin, Target
 
 
 def choose_target(findings: Findings, lookups: Lookups, pairings: Pairings, notes: Notes) -> Target:

@@ -8,11 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from harness.intake import marks
-from harness.intake.drafting.notes import VARIANTS, Notes, quote
 from harness.intake.drafting.processes import ids_by_port, served_name
-from harness.intake.drafting.steps import Step
-from harness.intake.finding import Findings
+from harness.intake.drafting.steps import VARIANTS, DraftStep, Notes, quote
 from harness.intake.finding.command import Command
+from harness.intake.finding.findings import Findings
 from harness.intake.finding.requests import Request
 
 _EMULATED_TOKENS = 8
@@ -72,7 +71,9 @@ def context_for(requests: Sequence[Request]) -> int:
     return min(4096, max(64, 1 << (longest + _EMULATED_TOKENS).bit_length()))
 
 
-def request_steps(requests: Sequence[Request], servers: Mapping[str, Command], notes: Notes) -> list[Step]:
+def request_steps(
+    requests: Sequence[Request], servers: Mapping[str, Command], notes: Notes
+) -> list[DraftStep]:
     steps, seen = [], Counter[str]()
     for request in requests:
         kind = _kind(request.path)
@@ -86,15 +87,17 @@ def request_steps(requests: Sequence[Request], servers: Mapping[str, Command], n
         return steps
     comment = "A server may answer and crash a moment later, while /health still says 200."
     again = _step("again", posted[-1][1], servers, notes, posted[-1][0].id)
-    return [*steps, Step({"id": "idle", "wait": _SECONDS_FOR_A_LATE_CRASH}, comment), again]
+    return [*steps, DraftStep({"id": "idle", "wait": _SECONDS_FOR_A_LATE_CRASH}, comment), again]
 
 
 def _kind(path: str) -> tuple[str, str, dict[str, Any]] | None:
     return next((kind for end, kind in _KINDS.items() if path.endswith(end)), None)
 
 
-def _step(name: str, request: Request, servers: Mapping[str, Command], notes: Notes, like: str = "") -> Step:
-    step = Step({"id": name, "request": request.path}, success=[f"{name}.status == 200"])
+def _step(
+    name: str, request: Request, servers: Mapping[str, Command], notes: Notes, like: str = ""
+) -> DraftStep:
+    step = DraftStep({"id": name, "request": request.path}, success=[f"{name}.status == 200"])
     server = ids_by_port(servers).get(request.port or 0) or ("router" if "router" in servers else None)
     if len(servers) > 1:
         step.keys["to"] = server or next(iter(servers))

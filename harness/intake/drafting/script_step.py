@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from importlib import resources
 
 from harness.intake import marks
-from harness.intake.drafting.emulation import Emulation
-from harness.intake.drafting.notes import Notes, quote
+from harness.intake.drafting.commands import Emulation
 from harness.intake.drafting.processes import step_env
-from harness.intake.drafting.steps import Step
-from harness.intake.finding import machine
+from harness.intake.drafting.steps import DraftStep, Notes, quote
+from harness.intake.finding import setup
 from harness.intake.finding.command import Command, Flag
-from harness.intake.finding.scripts import Script
+from harness.intake.finding.python_code import Script
 from harness.intake.knowledge import Flags
 
 _ANSWERING = re.compile(r"\w[\w.]*\.(?:generate|chat|embed|classify|score|beam_search)")
@@ -24,14 +23,14 @@ _HEADER = "# From the report: read it before you run it. The calls of `variant` 
 
 def script_step(
     script: Script, command: Command | None, emulation: Emulation, known: Flags, notes: Notes
-) -> Step:
+) -> DraftStep:
     reported = [_as_flag(name, value, known) for name, value in script.arguments.items()]
     emulated = emulation.adapt(reported)
     names = {flag.name for flag in emulated}
     changed = {_keyword(flag): _value(flag) for flag in emulated if flag not in reported}
     dropped = [_keyword(flag) for flag in reported if flag.name not in names]
     env = step_env(command).get("env") if command else None
-    step = Step(
+    step = DraftStep(
         {
             "id": "script",
             "env": {
@@ -101,7 +100,7 @@ def _value(flag: Flag) -> object:
 
 
 def _devices(flags: list[Flag]) -> int:
-    return machine.devices_needed(Command(("python",), tuple(flags), None))
+    return setup.devices_needed(Command(("python",), tuple(flags), None))
 
 
 def _answering_calls(script: Script) -> Iterator[ast.Call]:

@@ -7,14 +7,12 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from harness.intake import marks
-from harness.intake.finding import builds, machine, model_names
-from harness.intake.finding.builds import Build
+from harness.intake.finding import setup
 from harness.intake.finding.command import Command
-from harness.intake.finding.commands import find_commands
-from harness.intake.finding.logged_arguments import find_logged_command
-from harness.intake.finding.python_code import find_code
+from harness.intake.finding.commands import find_commands, find_logged_command
+from harness.intake.finding.python_code import Script, find_code, find_script
 from harness.intake.finding.requests import Request, find_requests, logged_path
-from harness.intake.finding.scripts import Script, find_script
+from harness.intake.finding.setup import Build
 from harness.intake.finding.symptom import Symptom, find_quoted_exception, find_symptom
 from harness.intake.knowledge import Knowledge
 from harness.intake.reading import Report
@@ -29,7 +27,7 @@ class Findings:
     builds: dict[str, Build | None]
     """For each package of the target."""
     log_day: tuple[int | None, int, int] | None
-    kind: machine.Kind | None
+    kind: setup.Kind | None
     visible_count: int | None
     model: str | None
     """As the report names it."""
@@ -61,30 +59,30 @@ def examine(report: Report, knowledge: Knowledge) -> Findings:
     requests = map(find_requests, report.posts, (each.curls for each in sessions), code)
     symptoms = (find_symptom(post) or find_quoted_exception(post) for post in report.posts)
     seen_in, symptom = next((pair for pair in enumerate(symptoms) if pair[1]), (started[0], None))
-    kind = first(machine.find_kind)
+    kind = first(setup.find_kind)
 
     engine = _engine(report, session.commands, script, symptom)
     if engine == "vllm" and (kind == "ascend" or "/vllm-ascend/" in (report.url or "")):
         engine, kind = "vllm-ascend", "ascend"
     packages = ["vllm", engine] if engine == "vllm-ascend" else [engine] if engine else []
-    found = {name: first(lambda post: builds.find_build(post, name)) for name in packages}  # noqa: B023
+    found = {name: first(lambda post: setup.find_build(post, name)) for name in packages}  # noqa: B023
     if engine and not any(found.values()):
-        found[engine] = builds.find_bare_version(report.posts[0])
+        found[engine] = setup.find_bare_version(report.posts[0])
 
     by_role = sorted(session.commands, key=lambda command: command.role not in ("server", "offline"))
     named = [script.model if script else None, *(command.model for command in by_role)]
-    model = next((name for name in named if name and not model_names.is_blank(name)), None)
-    model = model or first(lambda post: model_names.find_model(post, knowledge.families))
+    model = next((name for name in named if name and not setup.is_blank(name)), None)
+    model = model or first(lambda post: setup.find_model(post, knowledge.families))
     mounts = {inside: outside for command in session.commands for inside, outside in command.mounts.items()}
     return Findings(
         report=report,
         engine=engine,
         builds=found,
-        log_day=first(builds.find_log_day),
+        log_day=first(setup.find_log_day),
         kind=kind,
-        visible_count=first(machine.find_visible_count),
+        visible_count=first(setup.find_visible_count),
         model=model and marks.shown(model),
-        hub_id=model and model_names.hub_id(model, knowledge.families, mounts),
+        hub_id=model and setup.hub_id(model, knowledge.families, mounts),
         commands=session.commands,
         unread_commands=session.unread + sum(not command.whole for command in session.commands),
         script=script,

@@ -4,9 +4,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness.intake.reading.secrets import MASK
-from harness.tracebacks import Frame, Traceback, find_tracebacks
-from harness.tracebacks.exception_lines import Strength, read_exception
+from harness.intake.reading import MASK
+from harness.tracebacks.lines import Strength, read_exception
+from harness.tracebacks.model import Frame, Traceback
+from harness.tracebacks.scanner import find_tracebacks
 
 # Any crash at all leads to these, so a symptom made of one would hold for the wrong bug.
 _AFTERMATH_CLASS = re.compile(

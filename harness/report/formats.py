@@ -1,0 +1,232 @@
+"""The matrix as one document: Markdown, JSON or JUnit."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+from urllib.parse import quote
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from harness.report.cells import MatrixCell
+from harness.report.folder import MARK
+from harness.report.matrix import Matrix, Row, Table
+from harness.report.runs import rerun_command
+from harness.report.text import SYMBOLS, counted, shorten, showable, web_address
+
+# The matrix as JSON, format 1.
+
+FORMAT = 1
+
+
+def as_json(matrix: Matrix, site: str | None) -> str:
+    document = {
+        "generator": MARK,
+        "format": FORMAT,
+        "counts": matrix.counts,
+        "surprises": len(matrix.surprises),
+        "rows": [
+            {"engine": table.engine, **_place(row), "title": row.scenario.title, "observed": row.observed}
+            for table in matrix.tables
+            for row in table.rows
+        ],
+        "cells": [_json_cell(row, cell, site or "") for row, cell in matrix.cells()],
+        "searches": [search.model_dump(mode="json") for search in matrix.searches],
+        "left_out": matrix.left_out,
+    }
+    return json.dumps(document, indent=2) + "\n"
+
+
+def _place(row: Row) -> dict[str, object]:
+    setup = row.setup
+    return {
+        "scenario": row.scenario.id,
+        "variant": setup.variant,
+        "emulated": setup.emulated,
+        "device_model": setup.device_model or None,
+        "profile": setup.profile or None,
+        "architecture": setup.architecture or None,
+        "backend": setup.backend or None,
+    }
+
+
+def _json_cell(row: Row, cell: MatrixCell, site: str) -> dict[str, object]:
+    run, result = cell.shown, cell.shown.result
+    return {
+        **_place(row),
+        "target": result.target,
+        "as_of": run.as_of and run.as_of.isoformat(),
+        "is_release": cell.column.is_release,
+        "verdict": result.verdict,
+        "expected": result.expected,
+        "surprise": result.surprise,
+        "reason": result.reason,
+        "flags": {flag.kind: flag.sentence for flag in cell.flags},
+        "started": run.started.isoformat(),
+        "seconds": result.seconds,
+        "runs": len(cell.runs),
+        "command": rerun_command(run),
+        "path": str(run.folder),
+        "page": site + run.page,
+    }
+
+
+# The matrix as JUnit XML: a suite for each scenario, and a test for each cell. A surprise is a failure.
+
+_TOTALS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+
+
+def as_junit(matrix: Matrix, site: str | None) -> str:
+    root = Element("testsuites", name="Repro Matrix")
+    suites = {name: SubElement(root, "testsuite", name=name) for name in matrix.scenarios}
+    for row, cell in matrix.cells():
+        suites[row.scenario.id].append(_case(row, cell, site))
+    if matrix.left_out:
+        suite = SubElement(root, "testsuite", name="left out")
+        for problem in matrix.left_out:
+            SubElement(
+                SubElement(suite, "testcase", classname="left out", name=problem), "error", message=problem
+            )
+    for element in (root, *root):
+        element.attrib |= {total: str(len(element.findall(f".//{tag}"))) for total, tag in _TOTALS.items()}
+    indent(root)
+    return showable(f'<?xml version="1.0" encoding="utf-8"?>\n<!-- {MARK} -->\n{tostring(root, "unicode")}\n')
+
+
+def _case(row: Row, cell: MatrixCell, site: str | None) -> Element:
+    result = cell.shown.result
+    name = " ".join(filter(None, (result.target, cell.column.day_note, f"[{row.label}: {row.setup.device}]")))
+    case = Element("testcase", classname=row.scenario.id, name=name, time=f"{result.seconds:.3f}")
+    if result.surprise:
+        failure = SubElement(case, "failure", message=f"{result.verdict}, expected {result.expected}")
+        sighting = result.deciding and result.deciding.sighting
+        failure.text = result.reason + (f"\n\n{sighting.text}" if sighting else "")
+    elif result.verdict == "error" or cell.flag("later-error"):
+        SubElement(case, "error", message=shorten(cell.news, 300)).text = cell.news
+    elif not cell.shown.is_about_engine:
+        SubElement(case, "skipped", message=f"{result.verdict}: {shorten(result.reason, 300)}")
+    lines = [
+        f"{result.verdict}: {result.reason}",
+        *(flag.sentence for flag in cell.flags),
+        rerun_command(cell.shown),
+        *([site + cell.shown.page] if site else []),
+    ]
+    SubElement(case, "system-out").text = "\n".join(lines)
+    return case
+
+
+# The matrix as Markdown, short enough for a job summary or an issue comment.
+
+LONGEST = 60_000  # A GitHub comment may have 65,536 characters.
+_MOST_COLUMNS = 8
+_MOST_LISTED = 20
+_MARKUP = re.compile(r"[\\`*_\[\]<>|&~$!]")
+# GitHub finds mentions, references and bare links in the rendered text, where no backslash stops it.
+_SUMMONS = re.compile(r"(@|#(?=\d)|:(?=//)|\bwww(?=\.)|\bGH(?=-\d))", re.IGNORECASE)
+_WORD_JOINER = "&#8288;"
+
+
+def as_markdown(matrix: Matrix, site: str | None) -> str:
+    lines, length = [], 0
+    for line in _lines(matrix, site):
+        length += len(line.encode()) + 1
+        if length > LONGEST:
+            lines += ["", "**Cut here, to fit a comment.** The site has the rest."]
+            break
+        lines.append(line)
+    return "\n".join(lines) + "\n"
+
+
+def _lines(matrix: Matrix, site: str | None) -> Iterator[str]:
+    yield from (f"<!-- {MARK} -->", "## Repro Matrix", "")
+    if matrix.runs:
+        counts = ", ".join(f"{count} {verdict}" for verdict, count in matrix.counts.items())
+        surprises = counted(len(matrix.surprises), "surprise")
+        yield f"**{surprises}.** {counts}. Newest run: {matrix.runs[-1].when}."
+    else:
+        yield "There are no results yet. Run `repro run 001`."
+    yield from _list("Surprises", [_item(*pair, site) for pair in matrix.surprises])
+    yield from _list("Emulated and real disagree", [_item(*pair, site) for pair in matrix.disagreements])
+    yield from _list("Errors on our side", [_item(*pair, site) for pair in matrix.errors])
+    yield from _list("Left out", [_text(problem) for problem in matrix.left_out])
+    for table in matrix.tables:
+        yield from _table(table, site)
+
+
+def _list(heading: str, items: Sequence[str]) -> Iterator[str]:
+    if items:
+        yield from ("", f"### {heading}", "")
+        yield from (f"- {item}" for item in items[:_MOST_LISTED])
+    if len(items) > _MOST_LISTED:
+        yield f"- and {len(items) - _MOST_LISTED} more"
+
+
+def _item(row: Row, cell: MatrixCell, site: str | None) -> str:
+    result = cell.shown.result
+    where = f"{row.scenario.id} on {result.target or 'Python alone'} {cell.column.day_note}"
+    sentences = " ".join([*(flag.sentence for flag in cell.flags), shorten(cell.news, 200)])
+    return f"{_verdict(cell, site)}: {_text(where)} ({_hardware(row)}). {_text(sentences, 700)}"
+
+
+def _table(table: Table, site: str | None) -> Iterator[str]:
+    columns = table.columns
+    yield from ("", f"### {_text(table.engine)}", "")
+    if len(columns) > _MOST_COLUMNS:
+        columns = ([column for column in columns if column.is_release] or columns)[-_MOST_COLUMNS:]
+        yield from (
+            f"{len(columns)} of {len(table.columns)} targets are shown. Observed covers the others too.",
+            "",
+        )
+    yield _line(["Scenario", "Hardware", "Observed", *(_text(column.label) for column in columns)])
+    yield _line(["---"] * (3 + len(columns)))
+    for row in table.rows:
+        scenario = row.scenario
+        url = site + scenario.page if site else scenario.url
+        name = f"{_link(_text(scenario.id), url)}: {_text(scenario.title)}"
+        cells = (
+            _markdown_cell(row.cells[column], site) if column in row.cells else "not run"
+            for column in columns
+        )
+        yield _line([name, _hardware(row), _text(row.observed, 500), *cells])
+
+
+def _line(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _hardware(row: Row) -> str:
+    return _text(row.setup.device if row.label == row.setup.hardware else f"{row.label}: {row.setup.device}")
+
+
+def _markdown_cell(cell: MatrixCell, site: str | None) -> str:
+    flags = (f"**{flag.word}**" if flag.kind == "surprise" else flag.word for flag in cell.flags)
+    return ", ".join([_verdict(cell, site), *flags])
+
+
+def _verdict(cell: MatrixCell, site: str | None) -> str:
+    return _link(f"{SYMBOLS[cell.verdict]} {cell.verdict}", site and site + cell.shown.page)
+
+
+def _link(label: str, url: str | None) -> str:
+    return (
+        f"[{label}]({quote(url, safe=':/?#=&%+,;@', errors='replace')})"
+        if url and web_address(url)
+        else label
+    )
+
+
+def _text(text: str, most: int = 300) -> str:
+    escaped = _MARKUP.sub(r"\\\g<0>", showable(shorten(text, most)))
+    return _SUMMONS.sub(rf"\1{_WORD_JOINER}", escaped)
+
+
+class Format(NamedTuple):
+    file_name: str
+    write: Callable[[Matrix, str | None], str]
+    """Takes the address of the published site, with its last slash, if there is one."""
+
+
+FORMATS = {
+    "markdown": Format("matrix.md", as_markdown),
+    "json": Format("matrix.json", as_json),
+    "junit": Format("junit.xml", as_junit),
+}

@@ -1,0 +1,1 @@
+"""Run cells on the nodes of a Ray cluster."""

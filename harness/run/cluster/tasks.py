@@ -1,0 +1,169 @@
+"""What runs on a node."""
+
+import dataclasses
+import os
+import queue
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any, Literal, Self
+
+import ray
+
+from harness import locations
+from harness.files import owned_folder
+from harness.loading import load_scenario
+from harness.progress import Progress
+from harness.results.model import StoredResult
+from harness.results.writing import ResultStore
+from harness.run.cell import Cell
+from harness.run.pipeline import run_cell
+from harness.run.resume import EarlierResults
+from harness.run.services import Services
+
+# Carry a folder between hosts in parcels of bounded size, so that a huge log never sits in memory.
+
+_SIZE = 4_000_000
+
+
+@dataclass(frozen=True)
+class Piece:
+    name: str
+    data: bytes | None
+    """The next part of a file, or None for a folder."""
+    executable: bool = False
+
+
+@dataclass(frozen=True)
+class Parcel:
+    pieces: tuple[Piece, ...]
+
+    def unpack(self, root: Path) -> None:
+        """Parcels are unpacked in the order in which they were packed."""
+        for piece in self.pieces:
+            name = PurePosixPath(piece.name)
+            if name.is_absolute() or ".." in name.parts:
+                raise ValueError(f"{piece.name!r} lies outside its folder")
+            if piece.data is None:
+                (root / name).mkdir(parents=True, exist_ok=True)
+                continue
+            with (root / name).open("ab") as stream:
+                stream.write(piece.data)
+            if piece.executable:
+                (root / name).chmod(0o755)
+
+
+def pack(root: Path) -> Iterator[Parcel]:
+    """What a link leads to is packed in its place."""
+    pieces: list[Piece] = []
+    size = 0
+    for piece in _pieces(root):
+        pieces.append(piece)
+        size += len(piece.name) + len(piece.data or b"")
+        if size >= _SIZE:
+            yield Parcel(tuple(pieces))
+            pieces, size = [], 0
+    if pieces:
+        yield Parcel(tuple(pieces))
+
+
+def unpack(parcels: Iterable[Parcel], root: Path) -> Path:
+    root.mkdir(parents=True, exist_ok=True)
+    for parcel in parcels:
+        parcel.unpack(root)
+    return root
+
+
+def _pieces(root: Path) -> Iterator[Piece]:
+    for parent, _, names in os.walk(root, followlinks=True):
+        folder = Path(parent).relative_to(root)
+        yield Piece(str(folder), None)
+        for file in (Path(parent, name) for name in sorted(names)):
+            name, executable = str(folder / file.name), os.access(file, os.X_OK)
+            with file.open("rb") as stream:
+                yield Piece(name, stream.read(_SIZE), executable)
+                while data := stream.read(_SIZE):
+                    yield Piece(name, data, executable)
+
+
+# Run one cell on a node, in a process of its own, whose end ends the cell's sandbox.
+
+
+@dataclass(frozen=True)
+class Errand:
+    """A cell on its way to a node. Folders are references to their parcels."""
+
+    scenario_id: str
+    scenario: Sequence[Any]
+    images: Sequence[Any] | None
+    """The recipes and locks, unless they are the shipped ones."""
+    fields: Mapping[str, Any]
+    """All of the cell but its scenario."""
+    earlier: Sequence[StoredResult]
+
+    @classmethod
+    def of(
+        cls,
+        cell: Cell,
+        scenario: Sequence[Any],
+        images: Sequence[Any] | None,
+        earlier: Sequence[StoredResult],
+    ) -> Self:
+        names = (field.name for field in dataclasses.fields(cell) if field.name != "scenario")
+        return cls(cell.scenario.id, scenario, images, {name: getattr(cell, name) for name in names}, earlier)
+
+
+@dataclass(frozen=True)
+class Remark:
+    kind: Literal["note", "warn", "detail"]
+    text: str
+
+
+def run_errand(errand: Errand) -> Iterator[Remark | Parcel | StoredResult]:
+    """Give progress, then the result's folder, and last the result. Without that last, nothing counts."""
+    with owned_folder(locations.cache() / "work", "errand-") as folder:
+        os.environ.pop("REPRO_IMAGES", None)
+        if errand.images is not None:
+            os.environ["REPRO_IMAGES"] = str(unpack(map(ray.get, errand.images), folder / "images"))
+        copy = unpack(map(ray.get, errand.scenario), folder / "scenarios" / errand.scenario_id)
+        cell = Cell(load_scenario(copy), **errand.fields)
+        relay = _Relay()
+        services = Services(relay)
+
+        def work() -> None:
+            try:
+                store = ResultStore(folder / "results", services.redactor)
+                relay.said.put(run_cell(cell, services, store, earlier=EarlierResults(errand.earlier)))
+            except BaseException as error:
+                relay.said.put(error)
+
+        threading.Thread(target=work, daemon=True).start()
+        while isinstance(said := relay.said.get(), Remark):
+            yield dataclasses.replace(said, text=services.redactor.text(said.text))
+        if isinstance(said, BaseException):
+            raise said
+        if said.folder and not said.reused:
+            yield from pack(said.folder)
+    yield said
+
+
+class _Relay(Progress):
+    def __init__(self) -> None:
+        self.said: queue.SimpleQueue[Remark | StoredResult | BaseException] = queue.SimpleQueue()
+
+    def note(self, text: str) -> None:
+        self.said.put(Remark("note", text))
+
+    def warn(self, text: str) -> None:
+        self.said.put(Remark("warn", text))
+
+    def detail(self, text: str) -> None:
+        if self.said.empty():
+            self.said.put(Remark("detail", text))
+
+    @contextmanager
+    def task(self, title: str) -> Iterator[None]:
+        self.note(title)
+        yield
