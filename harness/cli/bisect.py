@@ -1,13 +1,12 @@
 """`repro bisect`."""
 
-import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from harness.cli import options
-from harness.errors import ExitCode, UsageError
+from harness.errors import ExitCode
 
 if TYPE_CHECKING:
     from harness.progress import Progress
@@ -60,62 +59,40 @@ def bisect(
     as_json: options.AsJson = False,
 ) -> None:
     """Find the release, commit or dependency that brought a bug, or fixed it."""
-    from harness.bisect.bisection import Bisection
-    from harness.bisect.question import Wishes, pose
-    from harness.bisect.search import Rules
-    from harness.bisect.summary import command_for, record
-    from harness.results.reading import read_results
-    from harness.results.writing import ResultStore
-    from harness.run.selection import Selection
-    from harness.run.services import Services
-    from harness.scenario.versions import Target
+    from harness import api
     from harness.terminal import TerminalProgress
 
-    if not 0.5 <= confidence < 1:
-        raise UsageError(f"--confidence: {confidence:g} is out of range. Give at least 0.5 and less than 1.")
-    scenario, *others = options.load_scenarios([selector])
-    if others:
-        raise UsageError(f"{selector} holds {len(others) + 1} scenarios. Name one of them.")
-    try:
-        held = Target.parse(" ".join(at or ()))
-    except ValueError as error:
-        raise UsageError(f"--at: {error}") from None
-    selection = Selection(
+    progress = TerminalProgress()
+    search = api.find_culprit(
+        selector,
+        good=good,
+        bad=bad,
+        at=at or (),
+        repo=repo,
+        confidence=confidence,
+        intermittent=intermittent,
+        max_runs=max_runs,
         variant=variant,
         hardware=hardware,
-        as_of=options.parse_as_of(as_of),
+        as_of=as_of,
         backend=backend,
         image=image,
         base_image=base_image,
+        results=results,
+        progress=progress,
+        on_result=lambda search, path: _present(search, path, results, progress, as_json=as_json),
     )
-    wishes = Wishes(good, bad, held, repo, selection, Rules(confidence, intermittent), max_runs)
-    services, started = Services(TerminalProgress()), datetime.datetime.now(datetime.UTC)
-    store = ResultStore(results.absolute(), services.redactor)
-    known = read_results([store.root]).results
-    question = pose(scenario, wishes, known, services)
-    store.check()
-    services.progress.note(question.title)
-    bisection = Bisection(question, services, store, known)
-    try:
-        status = bisection.run().status
-    finally:  # After Ctrl-C too, for as far as it came.
-        if finding := bisection.finding:
-            search = record(bisection, finding, command_for(selector, question, wishes), started, services)
-            _present(search, store.root, services.progress, as_json=as_json)
-    raise typer.Exit(ExitCode.AS_EXPECTED if status == "found" else ExitCode.ERROR)
+    raise typer.Exit(ExitCode.AS_EXPECTED if search.status == "found" else ExitCode.ERROR)
 
 
-def _present(search: "Search", root: Path, progress: "Progress", *, as_json: bool) -> None:
-    from harness.cli.report import write_site
-    from harness.results.searches import store_search
+def _present(search: "Search", path: Path | None, root: Path, progress: "Progress", *, as_json: bool) -> None:
+    from harness.api import write_report
     from harness.terminal import make_console, plain, print_json
 
-    path = None
     try:
-        path = store_search(search, root)
-        progress.note(f"Matrix: {write_site([root], root / 'site', progress)}")
-    except Exception as error:  # The finding stands without them.
-        progress.warn(f"The {'matrix' if path else 'search'} cannot be written: {error}")
+        progress.note(f"Matrix: {write_report(root, progress=progress)}")
+    except Exception as error:  # The finding stands without it.
+        progress.warn(f"The matrix cannot be written: {error}")
     make_console(stderr=as_json).print(plain(f"\n{search.summary}".rstrip()))
     if as_json:
         print_json({**{key: getattr(search, key) for key in _JSON_KEYS}, "path": path and str(path)})

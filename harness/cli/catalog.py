@@ -130,11 +130,12 @@ def lock(
     ] = False,
 ) -> None:
     """Write the locks of scenarios' cells under images/locks, for runs to use."""
+    from harness import api
     from harness.run.services import Services
     from harness.run.shipping import locks_to_ship
     from harness.terminal import TerminalProgress, make_console, plain, print_error
 
-    scenarios = options.load_scenarios(selectors)
+    scenarios = api.load_scenarios(*selectors or (), progress=TerminalProgress())
     names = {name for scenario in scenarios for name in scenario.variants}
     if variant is not None and variant not in names:
         raise UsageError(f"--variant: no scenario has a variant {variant!r}. {suggest(variant, names)}")

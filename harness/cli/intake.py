@@ -2,15 +2,14 @@
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from harness.cli import options
 
 if TYPE_CHECKING:
-    from harness.intake.drafting.draft import Draft
-    from harness.intake.finding.findings import Findings
+    from harness.api import ImportedReport
 
 
 def import_report(
@@ -26,64 +25,46 @@ def import_report(
     as_json: options.AsJson = False,
 ) -> None:
     """Draft a scenario from a bug report. Nothing from the report is run."""
-    from harness import intake
-    from harness.environment.index.releases import Index
-    from harness.environment.index.settings import IndexSettings
+    from harness import api
     from harness.intake.drafting.layout import WARNING
-    from harness.terminal import make_console, plain, print_json
+    from harness.terminal import print_json, print_warning
 
-    knowledge = intake.load_knowledge()
-    findings = intake.examine(intake.read_report(source), knowledge)
-    draft = intake.make_draft(findings, intake.look_up(findings, Index(IndexSettings.discover())), knowledge)
-    folder = intake.save_draft(draft, out)
-    summary = _summarise(findings, draft, folder)
+    found = api.import_report(source, out=out)
     if as_json:
-        print_json(summary)
+        print_json(
+            {
+                **{key: getattr(found, key) for key in ("title", "engine", "target", "model")},
+                "hardware": {"kind": found.device, "count": found.device_count},
+                **{
+                    key: getattr(found, key)
+                    for key in ("commands", "requests", "symptom", "missing", "notes")
+                },
+                "path": str(found.path.absolute()),
+            }
+        )
     else:
-        _show(summary, draft, folder)
-    make_console(stderr=True).print(plain("warning: ", "bold yellow") + plain(WARNING))
+        _show(found)
+    print_warning(WARNING)
 
 
-def _summarise(findings: "Findings", draft: "Draft", folder: Path) -> dict[str, Any]:
-    from harness.intake.marks import shown
-
-    symptom = findings.symptom
-    return {
-        "title": draft.title,
-        "engine": findings.engine,
-        "target": draft.target and str(draft.target),
-        "model": findings.hub_id or findings.model,
-        "hardware": {
-            "kind": None if findings.kind == "other" else findings.kind,
-            "count": draft.device_count,
-        },
-        "commands": [shown(str(command)) for command in findings.commands],
-        "requests": [request.path for request in findings.requests],
-        "symptom": {key: symptom and getattr(symptom, key) for key in ("exception", "message", "function")},
-        "missing": draft.missing,
-        "notes": [note.text for note in draft.notes],
-        "path": str(folder.absolute()),
-    }
-
-
-def _show(summary: dict[str, Any], draft: "Draft", folder: Path) -> None:
+def _show(found: "ImportedReport") -> None:
     from harness.terminal import make_console, plain
 
-    exception, message, function = summary["symptom"].values()
-    hardware = summary["hardware"]
+    exception, message, function = found.symptom.values()
+    folder = found.path
     rows = [
-        ("Title", summary["title"]),
-        ("Target", summary["target"]),
-        ("Model", summary["model"]),
-        ("Hardware", hardware["kind"] and f"{hardware['count'] or '?'} x {hardware['kind']}"),
-        *(("Command", command) for command in summary["commands"]),
-        *(("Request", path) for path in summary["requests"]),
+        ("Title", found.title),
+        ("Target", found.target),
+        ("Model", found.model),
+        ("Hardware", found.device and f"{found.device_count or '?'} x {found.device}"),
+        *(("Command", command) for command in found.commands),
+        *(("Request", path) for path in found.requests),
         (
             "Symptom",
             ": ".join(filter(None, (exception, message))) + (f" (in {function})" if function else ""),
         ),
-        *(("Note", note.text) for note in draft.notes if not note.missing),
-        *(("Missing", note.text) for note in draft.notes if note.missing),
+        *(("Note", text) for text in found.notes if text not in found.gaps),
+        *(("Missing", text) for text in found.gaps),
     ]
     console = make_console()
     for label, text in rows:

@@ -69,15 +69,16 @@ def export(
 def _one_cell(
     selector: str, at: str | None, variant: str | None, as_of: str | None, **where: Any
 ) -> tuple["Services", "Cell"]:
+    from harness import api
     from harness.run.selection import Selection, select_cells
     from harness.run.services import Services
     from harness.terminal import TerminalProgress
 
-    scenarios = options.load_scenarios([selector])
+    scenarios = api.load_scenarios(selector, progress=TerminalProgress())
     services = Services(TerminalProgress())
     targets = options.parse_targets([at] if at is not None else (), services)
     cells = select_cells(
-        scenarios, Selection(targets, variant=variant, as_of=options.parse_as_of(as_of), **where), services
+        scenarios, Selection(targets, variant=variant, as_of=api.as_day(as_of), **where), services
     )
     if len(cells) != 1:
         raise UsageError(f"That is {len(cells)} cells. Name one scenario, and one release with --at.")

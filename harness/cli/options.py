@@ -3,7 +3,6 @@
 Modules of `cli` import the rest of the harness within their functions, so that `repro --help` is quick.
 """
 
-import datetime
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +14,6 @@ from harness.errors import UsageError
 
 if TYPE_CHECKING:
     from harness.run.services import Services
-    from harness.scenario.format import Scenario
     from harness.scenario.versions import Target
 
 DEFAULT_RESULTS = Path("reports")
@@ -63,15 +61,6 @@ Results = Annotated[Path, typer.Option("--results", metavar="DIR", help="Store r
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document on standard output.")]
 
 
-def load_scenarios(selectors: Sequence[str] | None) -> list["Scenario"]:
-    from harness.loading import load_scenario
-    from harness.scenario.catalog import refuse_namesakes
-
-    folders = scenario_folders(selectors)
-    refuse_namesakes(folders)
-    return [load_scenario(folder) for folder in folders]
-
-
 def scenario_folders(selectors: Sequence[str] | None) -> list[Path]:
     """Find them, and warn of what looks like a scenario and is not taken for one."""
     from harness.scenario.catalog import find_folders, passed_over
@@ -94,12 +83,3 @@ def parse_shard(text: str | None) -> tuple[int, int]:
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise UsageError(f"--shard: {text!r} is not a part of a whole. Write it as I/N, with I from 1 to N.")
     return int(match[1]), int(match[2])
-
-
-def parse_as_of(text: str | None) -> datetime.date | None:
-    from harness.scenario.fields import parse_day
-
-    try:
-        return None if text is None else parse_day(text)
-    except ValueError as error:
-        raise UsageError(f"--as-of: {error}.") from None

@@ -8,7 +8,7 @@ from typing import TextIO
 
 from rich.console import Console
 
-from harness.cli.report import write_site
+from harness.api import write_report
 from harness.errors import ExitCode
 from harness.judge.verdicts import ABOUT_THE_ENGINE
 from harness.progress import Progress
@@ -61,7 +61,7 @@ def present(
         if in_order:
             show_table(console, [stored.result for stored in in_order])
             try:
-                console.print(plain(f"\nMatrix: {write_site([store.root], store.root / 'site', progress)}"))
+                console.print(plain(f"\nMatrix: {write_report(store.root, progress=progress)}"))
             except Exception as error:  # The verdicts stand without it.
                 progress.warn(f"The matrix cannot be written: {str(error) or repr(error)}")
     if not in_order and not git_bisect:

@@ -60,14 +60,10 @@ def run(
 ) -> None:
     """Run scenarios on pinned releases, store the results and write the matrix."""
     gc.disable()  # What imports make lasts for ever, and searching it for cycles would slow a short run.
+    from harness import api
     from harness.cli.outcome import present
-    from harness.results.reading import read_results
-    from harness.results.writing import ResultStore
-    from harness.run.cluster.joining import go_on_in_child, join_cluster
-    from harness.run.resume import EarlierResults
-    from harness.run.schedule import run_cells
-    from harness.run.selection import Selection, select_cells
-    from harness.run.services import Services
+    from harness.run.cluster.joining import go_on_in_child
+    from harness.run.selection import Selection
     from harness.terminal import TerminalProgress
 
     gc.freeze()
@@ -78,14 +74,12 @@ def run(
     with ExitStack() as stack:
         if as_json:  # Ray prints its own news of the cluster there.
             stack.enter_context(redirect_stdout(sys.stderr))
-        scenarios = options.load_scenarios(selectors)
-        services = Services(TerminalProgress(side_by_side=ray is not None or (workers or 1) > 1))
+        progress = TerminalProgress(side_by_side=ray is not None or (workers or 1) > 1)
         selection = Selection(
-            at=options.parse_targets(at, services),
             matrix=matrix,
             variant=variant,
             hardware=hardware,
-            as_of=options.parse_as_of(as_of),
+            as_of=api.as_day(as_of),
             attempts=attempts,
             backend=backend,
             image=image,
@@ -93,22 +87,13 @@ def run(
             shard=options.parse_shard(shard),
             no_confirm=no_confirm,
         )
-        store = ResultStore(results.absolute(), services.redactor)
-        cluster = None if ray is None else stack.enter_context(join_cluster(ray, services))
-        cells = select_cells(scenarios, selection, cluster.services if cluster else services)
-        if git_bisect and (
-            stray := [cell for cell in cells if cell.target.pins and not cell.target.unreleased]
-        ):
+        run = stack.enter_context(api.open_run(selectors or (), at or (), selection, results, progress, ray))
+        stray = [cell for cell in run.cells if cell.target.pins and not cell.target.unreleased]
+        if git_bisect and stray:
             raise UsageError(
                 f"--git-bisect would judge {stray[0].target}, not the commit. Pass `--at .` alone."
             )
-        store.check()
-        stored = read_results([store.root]).results if resume else []
-        if cluster:
-            finishing = cluster.run_cells(cells, store, most=workers, earlier=stored)
-        else:
-            finishing = run_cells(
-                cells, services, store, workers=workers or 1, earlier=EarlierResults(stored)
-            )
-        code = present(finishing, store, services.progress, json_to=json_to, git_bisect=git_bisect)
+        code = present(
+            run.start(workers, resume), run.store, progress, json_to=json_to, git_bisect=git_bisect
+        )
     raise typer.Exit(code)

@@ -1,6 +1,6 @@
 """Follow the files that a step's output is redirected to, so that its log has their lines too.
 
-A shell announces a file before it opens it: harness/scenario/observing.py respells commands to that end.
+A shell announces a file before it opens it: harness/scenario/redirects.py respells commands to that end.
 What other programs redirect is found by looking at the descriptors of the step's processes.
 """
 

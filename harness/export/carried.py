@@ -21,9 +21,9 @@ from harness.errors import SetupError
 from harness.export import launcher
 
 _ROOTS = ("harness.export.replay", "harness.driver.__main__", "harness.driver.main")
-# The scenario's format imports these. What their functions import is for making models, finding devices
-# and planning, all of which is over once a cell is exported.
-_NOT_CALLED = ("harness.emulator", "harness.hardware", "harness.models", "harness.scenario.launch")
+# The scenario's format imports these. What their functions import is for finding devices and planning,
+# which is over once a cell is exported.
+_NOT_CALLED = ("harness.emulator", "harness.sandbox.devices", "harness.scenario.launch")
 _LICENCE = re.compile(r"LICEN[CS]E|COPYING|NOTICE|AUTHORS")
 
 
@@ -36,11 +36,7 @@ def carry_judge(folder: Path) -> None:
             parents=True, exist_ok=True
         )
         shutil.copyfile(file, copy)
-    for package, lines in needs.reexports.items():
-        (copy := folder.joinpath(*package.split("."), "__init__.py")).parent.mkdir(
-            parents=True, exist_ok=True
-        )
-        copy.write_text("".join(f"{line}\n" for line in sorted(lines)), encoding="utf-8")
+    (folder / "harness/__init__.py").touch()  # The real one's API would bring everything along.
     shutil.copyfile(launcher.__file__, folder / "launcher.py")
     pins = _copy_libraries(needs.libraries, folder / launcher.LIBRARIES)
     (folder / "requirements.txt").write_text("".join(f"{pin}\n" for pin in sorted(pins)), encoding="utf-8")
@@ -51,9 +47,6 @@ class _Needs:
         self.files: set[Path] = set()
         self.libraries: set[str] = set()
         """By the name that they are imported under."""
-        self.reexports: dict[str, set[str]] = {}
-        """For an __init__.py that only passes names on, the imports that are used. The rest would bring
-        the whole harness along."""
 
     def add(self, module: str, names: Iterable[str] = ()) -> None:
         """Take what `from module import names` needs."""
@@ -65,15 +58,10 @@ class _Needs:
         for name in names:
             if _file_of(f"{module}.{name}"):
                 self.add(f"{module}.{name}")
-        if (file := _file_of(module)) is None or file in self.files:
-            return
-        if not names and module in self.reexports:
+        if (file := _file_of(module)) is None or file in self.files or module == top:
             return
         tree = ast.parse(file.read_bytes())
         package = module if file.name == "__init__.py" else module.rpartition(".")[0]
-        if package == module and all(map(_only_passes_on, tree.body)):
-            self._add_reexports(package, tree, set(names))
-            return
         self.files.add(file)
         for node in _reached(tree, within_functions=not module.startswith(_NOT_CALLED)):
             if isinstance(node, ast.Import):
@@ -83,14 +71,6 @@ class _Needs:
                 self.add(_source(node, package), [alias.name for alias in node.names])
             elif isinstance(node, ast.Constant) and isinstance(node.value, str):
                 self._add_named(node.value, file.parent, package)
-
-    def _add_reexports(self, package: str, tree: ast.Module, names: set[str]) -> None:
-        lines = self.reexports.setdefault(package, set())
-        for node in (node for node in tree.body if isinstance(node, ast.ImportFrom)):
-            for alias in (alias for alias in node.names if (alias.asname or alias.name) in names):
-                if (line := f"from {_source(node, package)} import {ast.unparse(alias)}") not in lines:
-                    lines.add(line)
-                    self.add(_source(node, package), [alias.name])
 
     def _add_named(self, text: str, folder: Path, package: str) -> None:
         """A string may name a file beside its module, or a module to start."""
@@ -110,13 +90,6 @@ def _file_of(module: str) -> Path | None:
 
 def _source(node: ast.ImportFrom, package: str) -> str:
     return importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-
-
-def _only_passes_on(statement: ast.stmt) -> bool:
-    if isinstance(statement, ast.Assign):
-        return ast.unparse(statement.targets[0]) == "__all__"
-    is_docstring = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
-    return is_docstring or isinstance(statement, ast.ImportFrom)
 
 
 def _reached(tree: ast.Module, *, within_functions: bool) -> Iterator[ast.AST]:

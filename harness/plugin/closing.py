@@ -40,13 +40,12 @@ class Closing:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if not self._verdicts:
             return
-        from harness.cli.report import write_site
+        from harness.api import write_report
         from harness.judge.verdicts import ABOUT_THE_ENGINE
-        from harness.progress import Progress
 
         root = results_folder(self._config)
         try:
-            self._lines.append(f"Matrix: {write_site([root], root / 'site', Progress())}")
+            self._lines.append(f"Matrix: {write_report(root)}")
         except Exception as error:  # The verdicts stand without it.
             self._lines.append(f"The matrix cannot be written: {error}")
         kind = self._config.getoption("repro_hardware")

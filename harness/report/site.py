@@ -1,23 +1,28 @@
 """Write the site."""
 
 import datetime
+import gc
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from harness.errors import UsageError
+from harness.files import hold
 from harness.progress import Progress
 from harness.report.cell_pages import CellPages
 from harness.report.cells import KeptScenario, MatrixCell
 from harness.report.folder import SiteFolder, mark
-from harness.report.matrix import Matrix, Row, Table
+from harness.report.formats import FORMATS
+from harness.report.matrix import Matrix, Row, Table, read_matrix
 from harness.report.plots import plots_of
 from harness.report.rendering import HERE, design, key_of, render_page
 from harness.report.runs import Run
+from harness.report.text import web_address
 
 # A scenario's history: its cells down, and the days on which any of them ran across.
 
@@ -160,3 +165,52 @@ def _write_scenario(scenario: KeptScenario, tables: list[Table], matrix: Matrix,
         probed={run.folder.name: run for cell in cells for run in cell.runs} if searches else {},
     )
     folder.write(scenario.page, page)
+
+
+def write_site(folders: Sequence[Path], out: Path, progress: Progress) -> Path:
+    """Bring the site up to date, and give its first page."""
+    out.mkdir(parents=True, exist_ok=True)
+    # Results are read under the lock too, so that of two runs the last to write has seen both.
+    with (
+        hold(out, on_wait=lambda: progress.note("Waiting for another run to write the matrix")),
+        _no_collecting(),
+    ):
+        return write_pages(read_with_warnings(folders, progress), out.absolute(), progress)
+
+
+def read_with_warnings(folders: Sequence[Path], progress: Progress) -> Matrix:
+    matrix = read_matrix(folders)
+    for problem in matrix.left_out:
+        progress.warn(f"Left out {problem}")
+    return matrix
+
+
+def site_address(url: str | None) -> str | None:
+    if url is not None and not web_address(url):
+        raise UsageError(
+            f"--site-url: {url!r} is not a web address. Write it as in https://example.org/matrix."
+        )
+    return url and url.removesuffix("index.html").rstrip("/") + "/"
+
+
+@contextmanager
+def _no_collecting() -> Iterator[None]:
+    """Results hold no cycles, and searching thousands of them for some takes longer than reading them."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000, *thresholds[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+def write_document(
+    folders: Sequence[Path], out: Path, form: str, site: str | None, progress: Progress
+) -> Path:
+    name, text = FORMATS[form].file_name, FORMATS[form].write(read_with_warnings(folders, progress), site)
+    out.mkdir(parents=True, exist_ok=True)
+    with hold(out):
+        folder = SiteFolder(out)
+        folder.claim(name)
+        folder.write(name, text)
+    return out.absolute() / name

@@ -29,9 +29,44 @@ from harness.scenario.expressions.patience import patience
 from harness.scenario.format import Slowdown
 from harness.scenario.plan import Plan
 
-# Set a cell up for one run of the driver: its leases, its folders, its ports and its plan.
-
 _LONGEST_TEMPORARY_ROOT = 12  # Engines put Unix sockets deep under TMPDIR, and such a path ends at 107 bytes.
+
+
+@dataclass(frozen=True)
+class ReadyCell:
+    """A cell that is ready to run."""
+
+    cell: Cell
+    materials: Materials
+    runtime: Runtime
+
+
+def judge_attempt(
+    ready: ReadyCell, baseline: ReadyCell | None, services: Services, keep: Callable[[Evidence], None]
+) -> Judgement:
+    """`keep` is given the evidence first, so that a fault in judging leaves the logs to look at."""
+    if (slowdown := ready.cell.scenario.document.slowdown) and baseline:
+        return _compare(slowdown, ready, baseline, services, keep)
+    with _run_steps(ready, services) as evidence, patience(check=services.clock.check):
+        keep(evidence)
+        return judge(ready.cell.scenario, evidence)
+
+
+@contextmanager
+def _run_steps(ready: ReadyCell, services: Services) -> Iterator[Evidence]:
+    """Run them once, in a fresh sandbox. The evidence's logs last as long as the context."""
+    with open_workspace(ready.cell, ready.materials, ready.runtime, services) as workspace:
+        job, plan, symptom = workspace.job, workspace.plan, ready.cell.scenario.document.symptom
+        with ready.runtime.start(job) as driver:
+            evidence = follow(
+                driver, job, plan, Recorder(plan, job), symptom, services.progress, services.clock
+            )
+        # Nobody saw when a device broke, so nothing but a pass can be trusted.
+        broken = [
+            Fault(message=f"After the cell, {fault}. Have it mended.", time=0, log_sizes={}, certain=False)
+            for fault in services.leases.faults(job.devices)
+        ]
+        yield evidence.model_copy(update={"faults": [*evidence.faults, *broken]})
 
 
 @dataclass(frozen=True)
@@ -47,6 +82,7 @@ class Workspace:
 def open_workspace(
     cell: Cell, materials: Materials, runtime: Runtime, services: Services
 ) -> Iterator[Workspace]:
+    """Set a cell up for one run of the driver: its leases, its folders, its ports and its plan."""
     network, versions = bool(cell.environment.network), materials.lock.versions
     on_host_network = network or runtime.isolation_warning is not None
     with ExitStack() as stack:
@@ -102,40 +138,9 @@ def _shell_safe(path: Path, aliases: Path) -> str:
     return str(alias)
 
 
-# Run a cell's steps once, in a fresh sandbox.
-
-
-@contextmanager
-def run_attempt(cell: Cell, materials: Materials, runtime: Runtime, services: Services) -> Iterator[Evidence]:
-    """Give the evidence. Its logs last as long as the context."""
-    with open_workspace(cell, materials, runtime, services) as workspace:
-        job, plan, symptom = workspace.job, workspace.plan, cell.scenario.document.symptom
-        recorder = Recorder(plan, job)
-        with runtime.start(job) as driver:
-            evidence = follow(driver, job, plan, recorder, symptom, services.progress, services.clock)
-        # Nobody saw when a device broke, so nothing but a pass can be trusted.
-        broken = [
-            Fault(message=f"After the cell, {fault}. Have it mended.", time=0, log_sizes={}, certain=False)
-            for fault in services.leases.faults(workspace.job.devices)
-        ]
-        yield evidence.model_copy(update={"faults": [*evidence.faults, *broken]})
-
-
-# Run a slowdown's steps on the target and on its baseline in turn, until the difference is clear.
-
-
-@dataclass(frozen=True)
-class Side:
-    """A cell that is ready to run."""
-
-    cell: Cell
-    materials: Materials
-    runtime: Runtime
-
-
 def open_baseline(
-    slowdown: Slowdown, target: Side, placed: Placement, services: Services, stack: ExitStack
-) -> Side:
+    slowdown: Slowdown, target: ReadyCell, placed: Placement, services: Services, stack: ExitStack
+) -> ReadyCell:
     """A day that moves the target's dependencies leaves the baseline's alone."""
     cell = replace(target.cell, target=slowdown.baseline, as_of=None, backend=placed.backend)
     if placed.backend == "docker":  # An official image and one of ours may differ in speed.
@@ -143,15 +148,22 @@ def open_baseline(
     try:
         placement = place(cell, services)
         materials = Materials(cell, placement.lock, target.materials.snapshot, services, stack)
-        return Side(cell, materials, stack.enter_context(placement.open()))
+        return ReadyCell(cell, materials, stack.enter_context(placement.open()))
     except ReproError as error:
         raise SetupError(f"The baseline {slowdown.baseline} cannot be set up. {error}") from error
 
 
-def compare(
-    slowdown: Slowdown, target: Side, baseline: Side, services: Services, keep: Callable[[Evidence], None]
+def _compare(
+    slowdown: Slowdown,
+    target: ReadyCell,
+    baseline: ReadyCell,
+    services: Services,
+    keep: Callable[[Evidence], None],
 ) -> Judgement:
-    """`keep` is last called with the evidence of the run that failed, or else of the target's last one."""
+    """Run a slowdown's steps on the target and on its baseline in turn, until the difference is clear.
+
+    `keep` is last called with the evidence of the run that failed, or else of the target's last one.
+    """
     values: list[float] = []
     baseline_values: list[float] = []
     while True:
@@ -160,7 +172,7 @@ def compare(
         for side in (target, baseline) if number % 2 else (baseline, target):
             services.progress.note(f"Round {number}: {side.cell.target}")
             with (
-                run_attempt(side.cell, side.materials, side.runtime, services) as evidence,
+                _run_steps(side, services) as evidence,
                 patience(check=services.clock.check),
             ):
                 judgement = _measure(slowdown, side, evidence, values if side is target else baseline_values)
@@ -174,7 +186,7 @@ def compare(
             return decided.model_copy(update={"checks": [*decided.checks, *success]})
 
 
-def _measure(slowdown: Slowdown, side: Side, evidence: Evidence, values: list[float]) -> Judgement:
+def _measure(slowdown: Slowdown, side: ReadyCell, evidence: Evidence, values: list[float]) -> Judgement:
     """Only a run that passed is measured: one that fails may well be quick."""
     judgement = judge(side.cell.scenario, evidence)
     try:

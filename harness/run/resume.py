@@ -47,7 +47,7 @@ def _model_state(source: str, scenario_folder: Path) -> object:
 
 @functools.cache
 def _generators() -> str:
-    folder = locations.PACKAGE / "models"
+    folder = locations.PACKAGE / "environment/models"
     return digest_files(folder, folder.glob("*.py"))
 
 

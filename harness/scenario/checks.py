@@ -5,7 +5,6 @@ import difflib
 import re
 from collections.abc import Iterator
 
-from harness.environment.models.store import check_model
 from harness.errors import UsageError, suggest
 from harness.scenario.expressions.data import ExpressionError
 from harness.scenario.expressions.expression import Expression, template_references
@@ -147,11 +146,6 @@ def _variants(scenario: Scenario) -> Iterator[Problem]:
     for name, variant in scenario.variants.items():
         for reserved in sorted(set(variant.vars) & set(RESERVED_NAMES)):
             yield f"variants.{name}.vars.{reserved}", "templates have this name already. Choose another."
-        for key, model in variant.all_models.items():
-            try:
-                check_model(model, scenario.folder)
-            except ValueError as error:
-                yield f"variants.{name}.{key}", str(error)
 
 
 def _ranges(scenario: Scenario) -> Iterator[Problem]:

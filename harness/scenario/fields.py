@@ -9,10 +9,10 @@ from typing import Annotated, Any
 from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import AfterValidator, PlainValidator
 
-from harness.environment.models.fixed_text import parse_says
 from harness.scenario.expressions.data import ExpressionError
 from harness.scenario.expressions.expression import Expression
 from harness.scenario.pasted_symptoms import as_pattern, understand_pattern
+from harness.scenario.says import parse_says
 
 _EXPRESSION_WORDS = frozenset({"and", "or", "not", "in", "is", "if", "else", "true", "false", "none"})
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, SerializerFunctionWrapHandler, field_validator, model_serializer, model_validator
 
 from harness import emulator
-from harness.environment.models import fixed_text
+from harness.scenario import says
 from harness.scenario.catalog import FILE_NAME
 from harness.scenario.expressions.expression import Expression
 from harness.scenario.fields import (
@@ -129,8 +129,8 @@ class Variant(Table):
 
     @model_validator(mode="after")
     def _check_says(self) -> Self:
-        if self.says is not None and self.model != fixed_text.MODEL:
-            raise ValueError(f'only one model can be told what it `says`. Set model = "{fixed_text.MODEL}"')
+        if self.says is not None and self.model != says.MODEL:
+            raise ValueError(f'only one model can be told what it `says`. Set model = "{says.MODEL}"')
         return self
 
     def said_by(self, name: str) -> tuple[str, ...]:

@@ -2,8 +2,8 @@
 
 import pytest
 
-from harness.cli.report import write_site
 from harness.progress import Progress
+from harness.report.site import write_site
 from tests.browser.chromium import open_browser, why_no_browser
 from tests.support.made_results import MadeResults, add_showcase
 

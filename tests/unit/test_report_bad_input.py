@@ -9,9 +9,9 @@ from bs4 import BeautifulSoup
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.cli.report import write_site
 from harness.progress import Progress
 from harness.report.matrix import read_matrix
+from harness.report.site import write_site
 from harness.report.text import showable, showable_bytes, web_address
 from tests.support.made_results import MARKUP, MadeResults, add_unruly
 

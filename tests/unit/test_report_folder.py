@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from bs4 import BeautifulSoup
 
-from harness.cli.report import write_site
 from harness.progress import Progress
 from harness.report.folder import ForeignFileError
 from harness.report.matrix import read_matrix
+from harness.report.site import write_site
 from tests.support.made_results import FIRST_NIGHT, REAL, MadeResults, add_showcase
 
 LONG_LOG = b"line\n" * 50_000

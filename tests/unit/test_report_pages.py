@@ -3,11 +3,11 @@
 import pytest
 from bs4 import BeautifulSoup
 
-from harness.cli.report import write_site
 from harness.host import ImageFacts
 from harness.judge.evidence import Response
 from harness.progress import Progress
 from harness.report.matrix import read_matrix
+from harness.report.site import write_site
 from tests.support.made_results import REAL, SCENARIO, TRACEBACK, MadeResults, add_showcase
 
 

@@ -54,11 +54,9 @@ class Models:
     def open(self, source: str, scenario_folder: Path, says: Sequence[str] = ()) -> Iterator[Model]:
         here = Path(__file__).parent
         if says:
-            revision = digest_value(
-                [says, digest_files(here, [*here.glob("tiny*.py"), here / "speaking.py"])]
-            )
+            revision = digest_value([says, digest_files(here, [here / "tiny.py", here / "fixed_text.py"])])
             with self.cache.entry(
-                "models", f"speaking-{revision}", lambda entry: fixed_text.generate(says, entry / "model")
+                "models", f"says-{revision}", lambda entry: fixed_text.generate(says, entry / "model")
             ) as entry:
                 yield Model(source, entry / "model", revision, entry)
         elif source.startswith(_SHRUNK):
@@ -69,16 +67,14 @@ class Models:
                     f"The model {source} would lose {lost} when it is shrunk, and the engine would run other "
                     "code. Name the real model, or remove that if the bug does not depend on it."
                 )
-            revision = digest_value(
-                [config, digest_files(here, [*here.glob("tiny*.py"), here / "shrunk.py"])]
-            )
+            revision = digest_value([config, digest_files(here, [here / "tiny.py", here / "shrinking.py"])])
             with self.cache.entry(
                 "models", f"shrunk-{revision}", lambda entry: shrinking.generate(config, entry / "model")
             ) as entry:
                 yield Model(source, entry / "model", revision, entry)
         elif is_generated(source):
             name = source.removeprefix(_TINY)
-            revision = digest_files(here, here.glob("tiny*.py"))
+            revision = digest_files(here, [here / "tiny.py"])
             with self.cache.entry(
                 "models", f"{name}-{revision}", lambda entry: _generate(name, entry)
             ) as entry:

@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from harness.scenario.says import SPECIAL_TOKENS
+
 # The tiny models' tokenizer: ASCII characters and common words, so any run of tokens is valid text.
 
-SPECIAL_TOKENS = ("<unk>", "<s>", "</s>")
 UNKNOWN_ID, BEGIN_ID, END_ID = range(3)
 
 _WORDS = """

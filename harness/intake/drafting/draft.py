@@ -18,7 +18,17 @@ from harness.intake.drafting.processes import Processes, ids_by_port, name_serve
 from harness.intake.drafting.releases import choose_target
 from harness.intake.drafting.request_steps import choose_requests, context_for, request_steps
 from harness.intake.drafting.script_step import script_step
-from harness.intake.drafting.steps import VARIANTS, DraftStep, Note, Notes, implied_variables, quote
+from harness.intake.drafting.steps import (
+    VARIANTS,
+    DraftStep,
+    Note,
+    Notes,
+    first_step,
+    implied_variables,
+    last_step,
+    quote,
+    unset_variables,
+)
 from harness.intake.finding.findings import Findings
 from harness.intake.finding.requests import Request
 from harness.intake.finding.setup import family_of
@@ -126,9 +136,9 @@ def make_draft(findings: Findings, lookups: Lookups, knowledge: Knowledge) -> Dr
     count, counts = _device_counts(findings, selection, steps, notes)
     symptom = _symptom(findings, notes)
     success = [*(check for step in steps for check in step.success), *_unseen(symptom, steps)]
-    variables = steps.unset_variables(steps, notes)
+    variables = unset_variables(steps, notes)
     unfinished = [bool(notes.leave_unfinished(name)) for name in VARIANTS]
-    steps = [*steps.first_step(localiser.files, variables), *steps, *[steps.last_step()] * any(unfinished)]
+    steps = [*first_step(localiser.files, variables), *steps, *[last_step()] * any(unfinished)]
 
     implied = implied_variables(findings, target, notes)
     variant_keys: list[dict[str, object]] = [

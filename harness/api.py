@@ -1,0 +1,323 @@
+"""The public API, on which the commands and the pytest plugin are built. docs/python.md is its manual.
+
+Each function imports what it alone needs, so that a short command starts quickly.
+"""
+
+import datetime
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Self
+
+from pydantic import Field
+
+from harness import loading
+from harness.errors import ReproError as ReproError
+from harness.errors import SetupError as SetupError
+from harness.errors import UsageError as UsageError
+from harness.judge.verdicts import Verdict as Verdict
+from harness.progress import Progress as Progress
+from harness.results.model import Result, StoredResult
+from harness.results.reading import read_results
+from harness.results.searches import Search as Search
+from harness.results.searches import store_search
+from harness.results.writing import ResultStore
+from harness.scenario import catalog
+from harness.scenario.fields import parse_day
+from harness.scenario.format import Scenario as Scenario
+
+if TYPE_CHECKING:
+    from harness.run.cell import Cell
+    from harness.run.schedule import Finishing
+    from harness.run.selection import Selection
+
+Location = str | os.PathLike[str]
+Format = Literal["html", "markdown", "json", "junit"]
+_RESULTS = "reports"
+
+
+class CellResult(Result):
+    """The fields of result.json, and where it is stored."""
+
+    folder: Path | None = Field(default=None, exclude=True)
+    """It has the logs. None if the result could not be stored."""
+    reused: bool = Field(default=False, exclude=True)
+
+    @classmethod
+    def of(cls, stored: StoredResult) -> Self:
+        return cls.model_construct(**dict(stored.result), folder=stored.folder, reused=stored.reused)
+
+
+@dataclass(frozen=True)
+class ImportedReport:
+    """What was found in a report, and where its scenario is."""
+
+    path: Path
+    title: str
+    engine: str | None
+    target: str | None
+    model: str | None
+    device: str | None
+    device_count: int | None
+    commands: list[str]
+    requests: list[str]
+    symptom: dict[str, str | None]
+    missing: list[str]
+    """The topics that the report leaves open."""
+    notes: list[str]
+    gaps: list[str]
+    """Those of the notes that are about what is missing."""
+
+
+def load_scenarios(*selectors: Location | Scenario, progress: Progress | None = None) -> list[Scenario]:
+    """Load and check scenarios, by id, leading number or folder. With no selector, give all."""
+    texts = [os.fspath(item.folder if isinstance(item, Scenario) else item) for item in selectors]
+    folders = catalog.find_folders(texts)
+    for warning in catalog.passed_over(texts, folders):
+        (progress or Progress()).warn(warning)
+    catalog.refuse_namesakes(folders)
+    return [loading.load_scenario(folder) for folder in folders]
+
+
+def load_scenario(selector: Location | Scenario, *, progress: Progress | None = None) -> Scenario:
+    """As `load_scenarios`, for a selector that names just one."""
+    scenario, *others = load_scenarios(selector, progress=progress)
+    if others:
+        raise UsageError(f"{selector} holds {len(others) + 1} scenarios. Name one of them.")
+    return scenario
+
+
+def load_results(*folders: Location, progress: Progress | None = None) -> list[CellResult]:
+    """The stored results, oldest first. One that cannot be read is a warning to `progress`."""
+    reading = read_results(result_folders(folders))
+    for problem in reading.left_out:
+        (progress or Progress()).warn(f"Left out {problem}")
+    return [CellResult.of(stored) for stored in reading.results]
+
+
+def reproduce(
+    *scenarios: Location | Scenario,
+    at: str | Iterable[str] = (),
+    matrix: bool = False,
+    variant: str | None = None,
+    hardware: Literal["cuda", "ascend"] | None = None,
+    as_of: datetime.date | str | None = None,
+    attempts: int | None = None,
+    confirm: bool = True,
+    backend: Literal["venv", "docker"] | None = None,
+    image: Literal["built", "official"] | None = None,
+    base_image: str | None = None,
+    workers: int = 1,
+    resume: bool = False,
+    results: Location = _RESULTS,
+    progress: Progress | None = None,
+    on_result: Callable[[CellResult], None] | None = None,
+) -> list[CellResult]:
+    """Run scenarios as `repro run` does, and give each cell's result. `on_result` gets each as it ends."""
+    from harness.run.selection import Selection
+
+    if min(workers, 1 if attempts is None else attempts) < 1:
+        raise UsageError("`workers` and `attempts` must be at least 1.")
+    selection = Selection(
+        (),
+        matrix,
+        variant,
+        hardware,
+        as_day(as_of),
+        attempts,
+        backend,
+        image,
+        base_image,
+        no_confirm=not confirm,
+    )
+    finished = {}
+    with (
+        open_run(scenarios, _texts(at), selection, Path(results), progress or Progress()) as run,
+        closing(run.start(workers, resume)) as finishing,
+    ):
+        for index, stored in finishing:
+            finished[index] = CellResult.of(stored)
+            if on_result:
+                on_result(finished[index])
+    return [finished[index] for index in sorted(finished)]
+
+
+def find_culprit(
+    scenario: Location | Scenario,
+    *,
+    good: str | None = None,
+    bad: str | None = None,
+    at: str | Iterable[str] = (),
+    repo: Location | None = None,
+    confidence: float = 0.95,
+    intermittent: bool = False,
+    max_runs: int = 1000,
+    variant: str | None = None,
+    hardware: Literal["cuda", "ascend"] | None = None,
+    as_of: datetime.date | str | None = None,
+    backend: Literal["venv", "docker"] | None = None,
+    image: Literal["built", "official"] | None = None,
+    base_image: str | None = None,
+    results: Location = _RESULTS,
+    progress: Progress | None = None,
+    on_result: Callable[[Search, Path | None], None] | None = None,
+) -> Search:
+    """Bisect as `repro bisect` does. `on_result` gets the search and its file, also after an interruption."""
+    from harness.bisect.bisection import Bisection
+    from harness.bisect.question import Wishes, pose
+    from harness.bisect.search import Rules
+    from harness.bisect.summary import command_for, record
+    from harness.run.selection import Selection
+    from harness.run.services import Services
+    from harness.scenario.versions import Target
+
+    if not 0.5 <= confidence < 1:
+        raise UsageError(f"--confidence: {confidence:g} is out of range. Give at least 0.5 and less than 1.")
+    loaded = load_scenario(scenario, progress=progress)
+    try:
+        held = Target.parse(" ".join(_texts(at)))
+    except ValueError as error:
+        raise UsageError(f"--at: {error}") from None
+    selection = Selection((), False, variant, hardware, as_day(as_of), None, backend, image, base_image)
+    repository = None if repo is None else os.fspath(repo)
+    wishes = Wishes(good, bad, held, repository, selection, Rules(confidence, intermittent), max_runs)
+    services, started = Services(progress), datetime.datetime.now(datetime.UTC)
+    store = ResultStore(Path(results).absolute(), services.redactor)
+    known = read_results([store.root]).results
+    question = pose(loaded, wishes, known, services)
+    store.check()
+    services.progress.note(question.title)
+    bisection = Bisection(question, services, store, known)
+    try:
+        bisection.run()
+    finally:
+        if bisection.finding:
+            selector = os.fspath(scenario.folder if isinstance(scenario, Scenario) else scenario)
+            command, path = command_for(selector, question, wishes), None
+            search = record(bisection, bisection.finding, command, started, services)
+            try:
+                path = store_search(search, store.root)
+            except Exception as error:  # The finding stands without it.
+                services.progress.warn(f"The search cannot be written: {error}")
+            if on_result:
+                on_result(search, path)
+    return search
+
+
+def import_report(source: Location, *, out: Location = "scenarios") -> ImportedReport:
+    """Draft a scenario from a bug report, in a new folder within `out`. Nothing from the report is run."""
+    from harness.environment.index.releases import Index
+    from harness.environment.index.settings import IndexSettings
+    from harness.intake.drafting.draft import make_draft, save_draft
+    from harness.intake.finding.findings import examine
+    from harness.intake.knowledge import load_knowledge
+    from harness.intake.lookups import look_up
+    from harness.intake.marks import shown
+    from harness.intake.reading import read_report
+
+    knowledge = load_knowledge()
+    findings = examine(read_report(os.fspath(source)), knowledge)
+    draft = make_draft(findings, look_up(findings, Index(IndexSettings.discover())), knowledge)
+    return ImportedReport(
+        path=save_draft(draft, Path(out)),
+        title=draft.title,
+        engine=findings.engine,
+        target=None if draft.target is None else str(draft.target),
+        model=findings.hub_id or findings.model,
+        device=None if findings.kind == "other" else findings.kind,
+        device_count=draft.device_count,
+        commands=[shown(str(command)) for command in findings.commands],
+        requests=[request.path for request in findings.requests],
+        symptom={key: getattr(findings.symptom, key, None) for key in ("exception", "message", "function")},
+        missing=draft.missing,
+        notes=[note.text for note in draft.notes],
+        gaps=[note.text for note in draft.notes if note.missing],
+    )
+
+
+def write_report(
+    *folders: Location,
+    out: Location | None = None,
+    format: Format = "html",
+    site_url: str | None = None,
+    progress: Progress | None = None,
+) -> Path:
+    """Write the matrix into `out`, by default `site` in the first folder, and give its first file."""
+    from harness.report.folder import ForeignFileError
+    from harness.report.site import site_address, write_document, write_site
+
+    roots, address = result_folders(folders), site_address(site_url)
+    site = roots[0] / "site" if out is None else Path(out)
+    if out is not None and site.exists() and not site.is_dir():
+        raise UsageError(f"--out: {out} is a file. Name a folder.")
+    try:
+        if format == "html":
+            return write_site(roots, site, progress or Progress())
+        return write_document(roots, site, format, address, progress or Progress())
+    except ForeignFileError as error:
+        raise UsageError(f"{error.strerror}: {error.filename}. Move it, or pass another --out.") from None
+
+
+# The commands need these too. They are not public.
+
+
+@dataclass(frozen=True)
+class Run:
+    cells: "list[Cell]"
+    store: ResultStore
+    start: "Callable[[int | None, bool], Finishing]"
+    """Takes the number of workers, and whether to resume."""
+
+
+@contextmanager
+def open_run(
+    selectors: Sequence[Location | Scenario],
+    at: Sequence[str],
+    selection: "Selection",
+    results: Path,
+    progress: Progress,
+    ray: str | None = None,
+) -> Iterator[Run]:
+    """Choose the cells, and refuse bad input. Nothing runs yet."""
+    from harness.run.cluster.joining import join_cluster
+    from harness.run.resume import EarlierResults
+    from harness.run.schedule import run_cells
+    from harness.run.selection import expand_target, select_cells
+    from harness.run.services import Services
+
+    def start(workers: int | None, resume: bool) -> "Finishing":
+        store.check()
+        stored = read_results([store.root]).results if resume else []
+        if cluster:
+            return cluster.run_cells(cells, store, most=workers, earlier=stored)
+        return run_cells(cells, services, store, workers=workers or 1, earlier=EarlierResults(stored))
+
+    scenarios, services = load_scenarios(*selectors, progress=progress), Services(progress)
+    targets = [target for text in at for target in expand_target(text, services.index)]
+    store = ResultStore(results.absolute(), services.redactor)
+    with ExitStack() as stack:
+        cluster = None if ray is None else stack.enter_context(join_cluster(ray, services))
+        cells = select_cells(
+            scenarios, replace(selection, at=targets), cluster.services if cluster else services
+        )
+        yield Run(cells, store, start)
+
+
+def as_day(day: datetime.date | str | None) -> datetime.date | None:
+    try:
+        return None if day is None else parse_day(str(day))
+    except ValueError as error:
+        raise UsageError(f"--as-of: {error}.") from None
+
+
+def _texts(at: str | Iterable[str]) -> list[str]:
+    return [at] if isinstance(at, str) else [*at]
+
+
+def result_folders(folders: Sequence[Location]) -> list[Path]:
+    for folder in map(Path, folders):
+        if not folder.is_dir():
+            raise UsageError(f"{folder} is not a folder. Name one that `repro run` has stored results in.")
+    return [*map(Path, folders)] or [Path(_RESULTS)]
