@@ -1,5 +1,6 @@
 """Failures that look like the engine's, and whose traceback shows that they are ours."""
 
+import difflib
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -140,21 +141,24 @@ def _withheld_file(traceback: Traceback, plan: Plan) -> str | None:
 
 _LOOKED_AT = 50_000  # Bytes at each end of a log.
 _NOT_RUN = (126, 127)
-_SHELL = r"^[^\s:]{1,200}: (?:-c: )?(?:line )?\d+: "  # dash says "sh: 1: ", and bash "run.sh: line 1: ".
+_ENGINE_PROGRAMS = ("python", "python3", "vllm", "sglang", "torchrun", "uvicorn", "pytest")
+# dash says "sh: 1: ", and bash "run.sh: line 1: ".
+_SHELL = r"^(?P<shell>[^\s:]{1,200}): (?:-c: )?(?:line )?\d+: "
 _PYTHON = r"^\S{0,400}python[\d.]*: "
+# `program` could not be run, or `name` not be opened. With neither, the text did not parse.
 _COMPLAINTS = [
     re.compile(pattern, re.MULTILINE)
     for pattern in (
-        rf"{_SHELL}(?:exec: )?(?P<name>.{{1,400}}?): "
+        rf"{_SHELL}(?:exec: )?(?P<name>[^:\n]{{1,400}}): "
         r"(?:(?:command )?not found|Permission denied|No such file|Is a directory|cannot execute)",
         rf"{_SHELL}(?:cd: can't cd to|cd:|cannot (?:open|create)) (?P<name>[^\s:]+)",
         r"^(?:ba)?sh: (?P<name>\S+): No such file or directory",
         r"^(?:env|nohup|timeout|stdbuf): (?:failed to run command )?['\u2018](?P<name>.+)['\u2019]: ",
-        rf"{_PYTHON}can't open file '(?:.*/)?(?P<name>[^/']+)'",
-        rf"{_PYTHON}(?:No module named|Error while finding module specification for) '?(?P<name>[\w.]+)",
+        rf"{_PYTHON}can't open file '(?:.*/)?(?P<program>[^/']+)'",
+        rf"{_PYTHON}(?:No module named|Error while finding module specification for) '?(?P<program>[\w.]+)",
         # A script that does not parse has no frames.
-        r'\A  File "(?:.*/)?(?P<name>[^/"]+)", line \d+\n(?:.*\n){0,3}(?:Syntax|Indentation|Tab)Error: ',
-        r"^sh: (?:-c: )?(?:line )?\d+: (?:[Ss]yntax error|Bad substitution|unexpected EOF)(?P<name>)",
+        r'\A  File "(?:.*/)?(?P<program>[^/"]+)", line \d+\n(?:.*\n){0,3}(?:Syntax|Indentation|Tab)Error: ',
+        rf"{_SHELL}(?:[Ss]yntax error|Bad substitution|unexpected EOF|\.: |set: .*option)",
     )
 ]
 
@@ -170,21 +174,32 @@ def find_unstarted(evidence: Evidence) -> tuple[str, Sighting] | None:
         for start in sorted({0, max(0, log.size - _LOOKED_AT)}):
             text = "".join(log.cut(start + _LOOKED_AT).texts(start))
             for found in (found for complaint in _COMPLAINTS for found in complaint.finditer(text)):
-                if _is_the_steps_own(found["name"], step.command, record.exit_code):
+                if _kept_from_starting(found, step.command, record.exit_code):
                     sighting = sight_span(step.id, text, found.span(), _lines(log.cut(start)))
                     said = sighting.text.strip().rpartition("\n")[2]
                     return f"The command of {step.id!r} did not start: {said}. Mend the scenario.", sighting
     return None
 
 
-def _is_the_steps_own(name: str, command: str, exit_code: int | None) -> bool:
-    """An engine may try a program that is not there, and so may a step that goes on with `||`."""
+def _kept_from_starting(complaint: re.Match[str], command: str, exit_code: int | None) -> bool:
+    """A step may try `nvidia-smi` and go on, and so may an engine. Only the engine's own start counts."""
     if exit_code in _NOT_RUN:
         return True
-    if name in ("", "<string>", "<stdin>"):
-        return exit_code in (1, 2)
-    uses = re.findall(rf"(?<![\w.-]){re.escape(name)}(?![\w.-])([^;\n]*)", command)
-    return any("||" not in rest for rest in uses)
+    groups = complaint.groupdict()
+    name = groups.get("program") or groups.get("name") or ""
+    ended_step = bool(exit_code) and complaint.string[complaint.end() :].strip().count("\n") <= 1
+    if not name:
+        return ended_step and exit_code in (1, 2)
+    uses = re.findall(rf"(?<![\w.-]){re.escape(name)}(?![\w.-])([^;\n]*)(.?)", command, re.DOTALL)
+    is_the_steps = any("||" not in rest for rest, _ in uses)
+    is_its_scripts = groups.get("shell") not in (None, "sh") and groups["shell"].lstrip("./") in command
+    if "program" in groups:
+        return is_the_steps or ended_step
+    if name.endswith((".py", ".sh")) or difflib.get_close_matches(
+        name.rpartition("/")[2], _ENGINE_PROGRAMS, cutoff=0.75
+    ):
+        return is_the_steps or is_its_scripts
+    return ended_step and any("||" not in rest and ("&&" in rest or not more) for rest, more in uses)
 
 
 def _lines(log: Log) -> int:

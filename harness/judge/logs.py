@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from harness.judge.evidence import Evidence, Log, by_lines
 from harness.judge.verdicts import Check, Sighting
-from harness.scenario.expressions.patience import find
+from harness.scenario.expressions.patience import find, tick
 from harness.scenario.format import Symptom
 from harness.tracebacks.model import Traceback
 from harness.tracebacks.scanner import Scanner
@@ -100,9 +100,10 @@ def _windows(log: Log) -> Iterator[tuple[str, int, bool, bool]]:
 
 # Notice the symptom's traceback in a log that is too torn to prove it. Such a cell is never a pass.
 
-_ANY_EXCEPTION = r"(?:Error|Exception|Exit|Interrupt)\b|Traceback \(most"
+_ANY_EXCEPTION = r"(?:Error|Exception|Exit|Interrupt)[:(]|Traceback \(most"
 # Other processes may print this many characters between a class and its message, or a frame and its class.
 _REACH = 20_000
+_GAP = 200  # And this many between two words of a message.
 
 
 def find_near_match(logs: Logs, symptom: Symptom, checks: Sequence[Check]) -> tuple[str, Sighting] | None:
@@ -110,19 +111,41 @@ def find_near_match(logs: Logs, symptom: Symptom, checks: Sequence[Check]) -> tu
     # Another key that is false tells this bug from what a healthy release prints.
     if not symptom.names_traceback or any(check.holds is False for check in checks[1:]):
         return None
-    name = re.escape((symptom.exception or "").partition("(")[0].rpartition(".")[2])
-    exception = rf"{name}\b(?<!\w{name})" if name else _ANY_EXCEPTION
-    if symptom.message:
-        before, wanted = name or _ANY_EXCEPTION, re.escape(max(symptom.message.splitlines(), key=len))
-    elif symptom.function:
-        before, wanted = rf", in (?:[\w.]+\.)?{re.escape(symptom.function)}(?![a-z_])", exception
-    else:
-        before, wanted = rf'File "|Traceback \(most|{name}: ', exception
     for step, text, lines_before in logs.windows():
-        if span := _first_after(re.compile(before), re.compile(wanted), text):
+        if span := _near_span(symptom, text):
             sighting = sight_span(step, text, span, lines_before)
             return _doubt(checks, sighting), sighting
     return None
+
+
+def _near_span(symptom: Symptom, text: str) -> tuple[int, int] | None:
+    name = re.escape((symptom.exception or "").partition("(")[0].rpartition(".")[2])
+    if not symptom.message:
+        exception = re.compile(rf"{name}\b(?<!\w{name})" if name else _ANY_EXCEPTION)
+        frame = rf", in (?:[\w.]+\.)?{re.escape(symptom.function or '')}(?![a-z_])"
+        before = frame if symptom.function else rf'File "|Traceback \(most|^{name}: '
+        return _first_after(re.compile(before, re.MULTILINE), exception, text)
+    # Within a sentence, a class's name is only a word.
+    raised = re.compile(rf"{name}(?!,? [a-z])" if name else _ANY_EXCEPTION)
+    longest_line = re.compile(re.escape(max(symptom.message.splitlines(), key=len)))
+    if span := _first_after(raised, longest_line, text):
+        return span
+    words = [re.compile(rf"\b{word}\b", re.IGNORECASE) for word in re.findall(r"\w+", symptom.message)]
+    for found in raised.finditer(text):
+        tick()
+        above = text[max(0, found.start() - 2 * _GAP) : found.start()]  # The source line of an `assert`.
+        if _in_order(words, text, found.end()) or symptom.message in above.partition('File "')[2]:
+            return found.span()
+    return None
+
+
+def _in_order(words: Sequence[re.Pattern[str]], text: str, position: int) -> bool:
+    """A message may be wrapped, escaped, torn or shortened."""
+    for word in words:
+        if not (found := word.search(text, position, position + _GAP)):
+            return False
+        position = found.end()
+    return bool(words)
 
 
 def _first_after(before: re.Pattern[str], wanted: re.Pattern[str], text: str) -> tuple[int, int] | None:

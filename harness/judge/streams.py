@@ -127,7 +127,7 @@ def read_stream(response: Response, path: str = "", *, with_message: bool = True
             continue
         body = _parsed(event.data)
         table = body if isinstance(body, dict) else {}
-        done = done or event.data == _END_MARKER or table.get("type") in _LAST_EVENTS
+        done = done or event.data.strip() == _END_MARKER or table.get("type") in _LAST_EVENTS
         end_is_due = end_is_due or table.get("type") in _FIRST_EVENTS
         end_is_due = end_is_due or any(key in table for key in _KEYS_WITH_AN_END)
         if with_message:
@@ -148,9 +148,12 @@ def read_stream(response: Response, path: str = "", *, with_message: bool = True
     return stream
 
 
-def _is_error(event: Mapping[str, object]) -> bool:
+def _is_error(event: object) -> bool:
     """A stream's status is sent before its work is done, so a failure comes as an event."""
-    kinds = (event.get("object"), event.get("type"))
+    if not isinstance(event, dict):
+        return False
+    reasons = (choice.get("finish_reason") for choice in _tables(event, "choices"))
+    kinds = (event.get("object"), event.get("type"), *reasons)
     return bool(event.get("error")) or "error" in kinds or "response.failed" in kinds
 
 
@@ -168,6 +171,8 @@ def _events(response: Response, start: int = 0) -> Iterator[_Event | None]:
         line, ending = found.groups()
         if line.startswith("data:"):
             lines.append(line.removeprefix("data:").removeprefix(" "))
+        elif line.startswith("{") and not lines and _is_error(_parsed(line)):
+            lines.append(line)  # An error handler that does not know of the stream writes plain JSON.
         elif line.startswith("event:"):
             name = line.removeprefix("event:").strip()
         elif not line and ending:
@@ -177,7 +182,7 @@ def _events(response: Response, start: int = 0) -> Iterator[_Event | None]:
             name, lines = "", []
         if not ending:
             data = "\n".join(lines)
-            looks_whole = data == _END_MARKER or _parsed(data) is not data or (lines and not line)
+            looks_whole = data.strip() == _END_MARKER or _parsed(data) is not data or (lines and not line)
             if looks_whole and response.is_whole and not response.truncated:
                 yield _Event(name, data, found.end())
             elif lines or name or (line and "data:".startswith(line)):
@@ -188,7 +193,7 @@ def _events(response: Response, start: int = 0) -> Iterator[_Event | None]:
 def _bodies(response: Response) -> Iterator[object]:
     start = 0
     for event in filter(None, _events(response)):
-        if event.data != _END_MARKER:
+        if event.data.strip() != _END_MARKER:
             body = _parsed(event.data)
             yield _Table(response, start) if isinstance(body, dict) else body
         start = event.end

@@ -70,12 +70,19 @@ def test_a_command_that_never_starts_is_our_error_whatever_the_symptom(project):
         "env A=1 pyhton x.py": "error",
         "bash inner.sh": "error",
         "echo 'unclosed": "error",
+        "sh starts_absent.sh": "error",
+        "bash goes_on.sh": "error",
+        "bash unclosed.sh": "error",
+        "absent-smi; source absent/activate; exit 1": "reproduced",
         "probe || true; exit 1": "reproduced",
         "python engine.py": "reproduced",
     }
     files = {
         "broken.py": "def (:\n",
         "inner.sh": "pyhton x.py\n",
+        "starts_absent.sh": "python absent.py\n",
+        "goes_on.sh": "pyhton x.py\necho done\nexit 1\n",
+        "unclosed.sh": "if true; then\n",
         "engine.py": "import os, sys; os.system('absent-compiler'); sys.exit(1)",
     }
     checks = table("symptom", when=["job.exit_code != 0"]), success("job.exit_code == 0")

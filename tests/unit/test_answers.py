@@ -53,6 +53,7 @@ TOKEN = 'data: {"choices": [{"delta": {"content": "a"}}]}\n\n'
     [
         (TOKEN + "data: [DONE]\n\n", "", False),
         (TOKEN + "data: [DONE]", "", False),
+        (TOKEN + "data: [DONE] \n\n", "", False),
         (TOKEN + "data: [DONE]\n\n: ping", "", False),
         (TOKEN, "", True),
         (TOKEN + TOKEN[:30], "", True),

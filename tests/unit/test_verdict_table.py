@@ -68,11 +68,21 @@ def test_a_near_miss_is_another_failure(judged, log):
     [
         traceback_text(function="other"),
         BUG.splitlines()[-1],
+        BUG.replace("object has", "object\nINFO tick\nhas"),
+        BUG.replace("'Engine' object", "\\'Engine\\' Object"),
         BUG.replace("AttributeError: ", "AttributeErrorINFO another process\n: "),
         "".join(one + other for one, other in zip(BUG.splitlines(True), OTHER.splitlines(True), strict=True)),
         "".join(OTHER.splitlines(True)[:3]) + "INFO idle\n" * 500 + BUG,
     ],
-    ids=["another function", "no frames", "torn", "interleaved", "after an unfinished one"],
+    ids=[
+        "another function",
+        "no frames",
+        "wrapped",
+        "escaped",
+        "torn",
+        "interleaved",
+        "after an unfinished one",
+    ],
 )
 def test_a_near_match_is_never_a_pass(judged, log):
     judgement = judged(logs={"server": log})
@@ -96,6 +106,9 @@ def test_a_near_match_is_never_a_pass(judged, log):
         (table("symptom", exception="KeyError"), "KeyError: 1\n", "other-failure"),
         (table("symptom", exception="KeyError"), "INFO we no longer raise KeyError\n", "passed"),
         (table("symptom", message="too long"), "WARNING the prompt is too long\n", "passed"),
+        (table("symptom", message="too long"), "on_error=KeyError\nWARNING it is too long\n", "passed"),
+        (table("symptom", exception="KeyError"), "WARNING skipped after KeyError: 1\n", "passed"),
+        (table("symptom", exception="KeyError", message="raise error"), OTHER, "other-failure"),
         (table("symptom", message="too long"), "ValueError: too long\n", "other-failure"),
     ],
 )
@@ -127,6 +140,8 @@ def test_a_traceback_is_found_behind_any_progress_bar(judged):
         ('data: {"error": {"code": 500}}\n\ndata: [DONE]\n\n', "an error event"),
         ("event: error\ndata: overloaded\n\ndata: [DONE]\n\n", "an error event"),
         ('data: {"type": "response.failed"}\n\n', "an error event"),
+        ('data: {"choices": [{"finish_reason": "error"}]}\n\ndata: [DONE]\n\n', "an error event"),
+        ('data: {"n": 1}\n\n{"error": "dead"}\n\ndata: [DONE]\n\n', "an error event"),
         ('data: {"n": 1}\n\n', "its end marker never came"),
     ],
 )
