@@ -1,4 +1,4 @@
-"""How long the report takes to build, to open and to filter. docs/report.md has the figures.
+"""How long the report takes to build, to open and to filter. docs/speed.md has the figures.
 
 Run it from the repository's root: python -m benchmarks.report
 """

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Literal, Self, get_args
 
 from pydantic import Field
 
@@ -248,6 +248,8 @@ def write_report(
     from harness.report.folder import ForeignFileError
     from harness.report.site import site_address, write_document, write_site
 
+    if format not in get_args(Format):
+        raise UsageError(f"There is no format {format!r}. Choose from {', '.join(get_args(Format))}.")
     roots, address = result_folders(folders), site_address(site_url)
     site = roots[0] / "site" if out is None else Path(out)
     if out is not None and site.exists() and not site.is_dir():

@@ -126,7 +126,8 @@ run.cluster.courier: cluster.courier
 run.cluster.dispatch: cluster.nodes cluster.dispatch
 run.cluster.joining: cluster cluster.supervision
 run.cluster.roster: cluster.roster
-run.cluster.tasks: cluster.parcels cluster.tasks
+run.cluster.parcels: cluster.parcels
+run.cluster.tasks: cluster.tasks
 run.doctor: run.diagnosis
 run.follow: run.recorder
 run.pipeline: run.runner

@@ -53,6 +53,9 @@ def _pins(word: str, index: Index) -> list[str]:
     raise UsageError(f"No release of {name} matches {word}. {known}")
 
 
+_CHOICES = {"backend": ("venv", "docker"), "image": ("built", "official")}
+
+
 @dataclass(frozen=True)
 class Selection:
     at: Sequence[Target] = ()
@@ -68,6 +71,9 @@ class Selection:
     no_confirm: bool = False
 
     def __post_init__(self) -> None:
+        for key, valid in _CHOICES.items():
+            if (value := getattr(self, key)) not in (None, *valid):
+                raise UsageError(f"There is no {key} {value!r}. Choose {' or '.join(valid)}.")
         if self.backend == "venv" and (self.image or self.base_image):
             raise UsageError(
                 "--image and --base-image are for Docker. Leave them out, or pass --backend docker."

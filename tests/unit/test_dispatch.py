@@ -13,7 +13,7 @@ from harness.results.writing import ResultStore
 from harness.run.cell import Cell
 from harness.run.cluster.dispatch import ClusterMachine, Dispatch, Node, choose_node
 from harness.run.cluster.joining import join_cluster
-from harness.run.cluster.tasks import Parcel, Piece, pack, unpack
+from harness.run.cluster.parcels import Parcel, Piece, pack, unpack
 from harness.run.resume import EarlierResults
 from harness.run.services import Services
 from harness.sandbox.devices import Device, Inventory

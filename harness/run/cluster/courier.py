@@ -16,8 +16,9 @@ from harness.results.reading import folder_as_stored
 from harness.results.writing import ResultStore
 from harness.run.cell import Cell
 from harness.run.cluster.dispatch import Node
+from harness.run.cluster.parcels import Parcel, pack
 from harness.run.cluster.roster import last_line, only_on
-from harness.run.cluster.tasks import Errand, Parcel, Remark, pack, run_errand
+from harness.run.cluster.tasks import Errand, Remark, run_errand
 from harness.run.materials import snapshot_scenario
 from harness.run.services import Services
 
