@@ -8,6 +8,7 @@ from tokenizers import Tokenizer
 from harness.environment.models import fixed_text, tiny
 from harness.environment.models.tiny import END_ID
 from harness.loading import load_scenario
+from harness.scenario.says import parse_says
 from tests.support import REPOSITORY
 from tests.support.llama import Llama
 
@@ -50,19 +51,19 @@ def test_each_engine_has_a_smoke_scenario():
     )
 )
 def test_a_model_says_any_text_and_then_ends(tmp_path_factory, text):
-    tokenizer, tokens = said(tmp_path_factory.mktemp("model"), fixed_text.parse_says(text))
+    tokenizer, tokens = said(tmp_path_factory.mktemp("model"), parse_says(text))
     assert tokenizer.decode(tokens) == text
 
 
 def test_tags_are_tokens_of_their_own_name_even_if_the_prompt_has_them(tmp_path):
     text = '<tool_call>\n{"a": "a a", "b": {"a": 1}}\n</tool_call>'
-    tokenizer, tokens = said(tmp_path, fixed_text.parse_says(text), "Answer within <tool_call></tool_call>:")
+    tokenizer, tokens = said(tmp_path, parse_says(text), "Answer within <tool_call></tool_call>:")
     assert tokenizer.decode(tokens) == text
     assert [tokens[0], tokens[-1]] == [tokenizer.token_to_id(tag) for tag in ("<tool_call>", "</tool_call>")]
 
 
 def test_a_list_gives_the_tokens_and_may_hold_raw_bytes(tmp_path):
-    tokenizer, tokens = said(tmp_path, fixed_text.parse_says(["ab", "<0xC3>", "<0xA9>", "ab", "<0x80>"]))
+    tokenizer, tokens = said(tmp_path, parse_says(["ab", "<0xC3>", "<0xA9>", "ab", "<0x80>"]))
     assert tokenizer.decode(tokens) == "ab\u00e9ab\ufffd"
 
 
@@ -80,4 +81,4 @@ def test_a_list_gives_the_tokens_and_may_hold_raw_bytes(tmp_path):
 )
 def test_what_cannot_be_said_is_refused(value, complaint):
     with pytest.raises(ValueError, match=complaint):
-        fixed_text.parse_says(value)
+        parse_says(value)
