@@ -69,6 +69,7 @@ def check(selectors: options.Selectors = None) -> None:
     """Check scenarios, and that their releases exist, without installing or running anything."""
     from harness.loading import load_scenario
     from harness.run.services import Services
+    from harness.scenario.checks import find_doubts
     from harness.terminal import TerminalProgress, make_console, plain, print_error
 
     services = Services(TerminalProgress())
@@ -81,6 +82,8 @@ def check(selectors: options.Selectors = None) -> None:
             print_error(str(error))
             code = ExitCode.BAD_USAGE
         else:
+            for doubt in find_doubts(scenario):
+                services.progress.warn(f"{scenario.id}: {doubt}")
             make_console().print(plain(f"{scenario.id}: ok"))
     refuse_namesakes(folders)
     raise typer.Exit(code)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import shutil
 import sys
 from contextlib import ExitStack
@@ -25,7 +26,14 @@ from harness.run.materials import open_source, plan_cell, snapshot_scenario
 from harness.run.services import Services
 from harness.run.variables import driver_steps
 from harness.scenario.expectation import expected_verdict, why_not_applicable
-from harness.scenario.snapshot import leave_out_private, private_files, secrets_in, snapshot_files
+from harness.scenario.snapshot import (
+    is_used,
+    leave_out_private,
+    private_files,
+    public_text,
+    secrets_in,
+    snapshot_files,
+)
 
 _RUNTIME, _TOOLKIT, _LOGS = INSIDE / "emulator", INSIDE / "toolkit", Path("/tmp")
 _LARGEST_MASKED_FILE = 16_000_000
@@ -53,7 +61,8 @@ class _Export:
         self.services = services
         self.folder = folder
         self.stack = stack
-        self.redactor = services.redactor.knowing(secrets_in(private_files(folder / "scenario")))
+        self.public = public_text(folder / "scenario")
+        self.redactor = services.redactor.knowing(secrets_in(private_files(folder / "scenario"), self.public))
         official = services.images.official(cell.target, cell.device, None)
         self.official = official[0] if official else None
         self.no_lock = official[1].no_lock if official else None
@@ -68,7 +77,8 @@ class _Export:
         if outside := why_not_applicable(cell.scenario, versions):
             raise UsageError(f"{cell}: {outside} Pass another --at.")
         links, copy = self.take_out_links(), self.folder / "scenario"
-        private = [str(file.relative_to(copy)) for file in private_files(copy)]
+        uses = re.sub(r"(?m)^ *#.*", "", "\n".join([self.public, *versions]))
+        private = [file.relative_to(copy) for file in private_files(copy)]
         if left_out := leave_out_private(copy):
             self.services.progress.warn(left_out)
         for file in snapshot_files(copy):
@@ -93,7 +103,7 @@ class _Export:
             expected=expected,
             folders=[str(Path(path).relative_to(INSIDE)) for path in named],
             links=links,
-            private=private,
+            private=[str(name) for name in private if is_used(name, uses)],
             startup_file=None if self.no_lock else STARTUP_FILE,
             python=f"{sys.version_info.major}.{sys.version_info.minor}",
         )

@@ -1,7 +1,6 @@
 """What reproduce.py calls. This module, and all that it imports, is copied into an exported folder."""
 
 import os
-import re
 import shutil
 import sys
 from collections import defaultdict
@@ -122,7 +121,7 @@ class ExportedCell(BaseModel):
     links: dict[str, str]
     """The local models within the scenario's folder, and which of `folders` each is."""
     private: list[str]
-    """The scenario's files that were left out, as they may hold credentials."""
+    """The scenario's files that the steps may use, but that were left out as they may hold credentials."""
     startup_file: str | None
     """None for an official image, which runs without one."""
     python: str
@@ -170,6 +169,12 @@ class _Replay:
         for name in self.cell.folders:  # Or the engine would be blamed for a model that is not there.
             if not any((folder / name).glob("*")) and not (folder / name).is_file():
                 raise SetupError(f"{folder / name} is missing or empty. README.md says what goes there.")
+        for name in self.cell.private:  # Without it, any verdict could be another than that of `repro run`.
+            if not (file.parent / name).exists():
+                raise SetupError(
+                    f"The steps may use {name}, which was not exported. Put your own into scenario/, "
+                    "or an empty file if they need nothing from it."
+                )
         self.sandbox = Sandbox.probe(_TEMPORARY)
 
     def attempts(self, total: int) -> Iterator[Judgement]:
@@ -194,17 +199,9 @@ class _Replay:
             judgement = judge(self.scenario, evidence)
             if document.slowdown and judgement.verdict == "passed":
                 return _without_baseline(document.slowdown, evidence, judgement)
-        is_seen_in_a_log = judgement.verdict == "reproduced" and judgement.sighting is not None
-        if judgement.verdict != "passed" and not is_seen_in_a_log and (name := self.missed_file()):
-            reason = f"The steps name {name}, which was not exported. Put your own into scenario/."
-            return Judgement(verdict="error", reason=f"{reason} {judgement.reason}")
+        if judgement.verdict == "passed":
+            return judgement.model_copy(update={"reason": plan.qualify(judgement.reason)})
         return judgement
-
-    def missed_file(self) -> str | None:
-        """A private file whose absence, and not the engine, may have made the steps fail."""
-        steps = "\n".join(str(value) for step in self.plan.steps for value in dict(step).values())
-        absent = (name for name in self.cell.private if not (self.scenario.folder / name).exists())
-        return next((name for name in absent if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", steps)), None)
 
     @contextmanager
     def open_job(self) -> Iterator[tuple[Job, Plan]]:

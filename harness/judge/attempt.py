@@ -8,9 +8,9 @@ from harness.judge.fields import logs_read_by
 from harness.judge.harness_faults import find_harness_fault, find_unstarted
 from harness.judge.logs import Logs, find_near_match, headline, sight
 from harness.judge.verdicts import Check, Judgement, Sighting
+from harness.patience import OutOfPatience, patience
 from harness.scenario.expressions.data import ExpressionError
 from harness.scenario.expressions.expression import Expression
-from harness.scenario.expressions.patience import OutOfPatience, patience
 from harness.scenario.format import Scenario
 
 _SECONDS = 60

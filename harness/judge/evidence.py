@@ -9,8 +9,8 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from harness.patience import tick
 from harness.redaction import Redactor
-from harness.scenario.expressions.patience import tick
 from harness.scenario.plan import Plan
 from harness.tracebacks.lines import COLOUR_CODE
 

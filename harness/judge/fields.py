@@ -9,9 +9,9 @@ from packaging.version import Version
 
 from harness.judge.evidence import Evidence, Log, Response, StepRecord, by_lines
 from harness.judge.streams import is_stream, message_fields, read_stream
+from harness.patience import tick
 from harness.scenario.expressions.data import MISSING, UNKNOWN, ExpressionError, Lines
 from harness.scenario.expressions.expression import Expression
-from harness.scenario.expressions.patience import tick
 from harness.scenario.plan import (
     PlannedMemory,
     PlannedRequest,

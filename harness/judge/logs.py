@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 from harness.judge.evidence import Evidence, Log, by_lines
 from harness.judge.verdicts import Check, Sighting
-from harness.scenario.expressions.patience import find, tick
+from harness.patience import find, tick
 from harness.scenario.format import Symptom
-from harness.tracebacks.model import Traceback
+from harness.scenario.pasted_symptoms import split_pasted_line
+from harness.tracebacks.model import PATTERN_IN_TEXT, Traceback
 from harness.tracebacks.scanner import Scanner
 
 _LONGEST_SIGHTING = 20_000
@@ -119,24 +120,31 @@ def find_near_match(logs: Logs, symptom: Symptom, checks: Sequence[Check]) -> tu
 
 
 def _near_span(symptom: Symptom, text: str) -> tuple[int, int] | None:
-    name = re.escape((symptom.exception or "").partition("(")[0].rpartition(".")[2])
-    if not symptom.message:
+    wanted, message = symptom.exception or "", symptom.message or ""
+    if not wanted and (pasted := split_pasted_line(message)):
+        wanted, message = pasted
+    name = re.escape(wanted.partition("(")[0].rpartition(".")[2])
+    if not (message := PATTERN_IN_TEXT.sub(_without_signs, message)).strip():
         exception = re.compile(rf"{name}\b(?<!\w{name})" if name else _ANY_EXCEPTION)
         frame = rf", in (?:[\w.]+\.)?{re.escape(symptom.function or '')}(?![a-z_])"
         before = frame if symptom.function else rf'File "|Traceback \(most|^{name}: '
         return _first_after(re.compile(before, re.MULTILINE), exception, text)
     # Within a sentence, a class's name is only a word.
     raised = re.compile(rf"{name}(?!,? [a-z])" if name else _ANY_EXCEPTION)
-    longest_line = re.compile(re.escape(max(symptom.message.splitlines(), key=len)))
+    longest_line = re.compile(re.escape(max(message.splitlines(), key=len)))
     if span := _first_after(raised, longest_line, text):
         return span
-    words = [re.compile(rf"\b{word}\b", re.IGNORECASE) for word in re.findall(r"\w+", symptom.message)]
+    words = [re.compile(rf"\b{word}\b", re.IGNORECASE) for word in re.findall(r"\w+", message)]
     for found in raised.finditer(text):
         tick()
         above = text[max(0, found.start() - 2 * _GAP) : found.start()]  # The source line of an `assert`.
-        if _in_order(words, text, found.end()) or symptom.message in above.partition('File "')[2]:
+        if _in_order(words, text, found.end()) or message in above.partition('File "')[2]:
             return found.span()
     return None
+
+
+def _without_signs(found: re.Match[str]) -> str:
+    return re.sub(r"\.[*+]|\\[dsw][+*]|[\\^]", " ", found[0])
 
 
 def _in_order(words: Sequence[re.Pattern[str]], text: str, position: int) -> bool:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from harness.judge.evidence import Evidence
 from harness.judge.fields import expression_names
 from harness.judge.verdicts import Check, Comparison, Judgement
+from harness.patience import OutOfPatience, patience
 from harness.scenario.expressions.data import ExpressionError
-from harness.scenario.expressions.patience import OutOfPatience, patience
 from harness.scenario.format import Slowdown
 
 # After so many rounds the interval is looked at, with Student's t for 99% on both sides.

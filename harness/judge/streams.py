@@ -9,8 +9,8 @@ from io import StringIO
 from typing import Any, NamedTuple
 
 from harness.judge.evidence import Response
+from harness.patience import tick
 from harness.scenario.expressions.data import LazyList
-from harness.scenario.expressions.patience import tick
 
 # What the model said in an answer of the OpenAI API, the same whether it was streamed or not.
 

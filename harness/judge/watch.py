@@ -4,7 +4,7 @@ import codecs
 from collections import defaultdict
 
 from harness.judge.evidence import by_lines, plain_text
-from harness.scenario.expressions.patience import OutOfPatience, find
+from harness.patience import OutOfPatience, find
 from harness.scenario.format import Symptom
 from harness.tracebacks.model import Traceback
 from harness.tracebacks.scanner import Scanner

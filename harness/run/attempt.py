@@ -17,6 +17,7 @@ from harness.judge.attempt import judge
 from harness.judge.evidence import Evidence, Fault
 from harness.judge.slowdown import judge_rounds, measured
 from harness.judge.verdicts import Judgement
+from harness.patience import patience
 from harness.run.cell import Cell
 from harness.run.follow import Recorder, follow
 from harness.run.materials import Materials
@@ -25,7 +26,6 @@ from harness.run.services import Services
 from harness.run.variables import cell_variables, driver_steps
 from harness.sandbox.job import Job, Runtime
 from harness.scenario.expressions.data import ExpressionError
-from harness.scenario.expressions.patience import patience
 from harness.scenario.format import Slowdown
 from harness.scenario.plan import Plan
 

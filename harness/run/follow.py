@@ -14,9 +14,9 @@ from harness import emulator
 from harness.judge.checks import has_failed
 from harness.judge.evidence import Evidence, Fault, Log, StepRecord, plain_text
 from harness.judge.watch import SymptomWatch
+from harness.patience import patience
 from harness.progress import Progress
 from harness.sandbox.job import Driver, Job
-from harness.scenario.expressions.patience import patience
 from harness.scenario.format import Symptom
 from harness.scenario.plan import Plan
 from harness.timing import Clock

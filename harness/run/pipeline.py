@@ -21,7 +21,13 @@ from harness.run.record import CellRecord
 from harness.run.resume import EarlierResults, inputs_digest
 from harness.run.services import Services
 from harness.scenario import expectation
-from harness.scenario.snapshot import describe_left_out, private_files, secrets_in, snapshot_digest
+from harness.scenario.snapshot import (
+    describe_left_out,
+    private_files,
+    public_text,
+    secrets_in,
+    snapshot_digest,
+)
 
 _REPAIRS = 2  # One repair may bring other damage to light.
 
@@ -120,7 +126,7 @@ class _Run:
         snapshot = snapshot_scenario(record.cell.scenario, self.services, results, stack)
         record.scenario_digest = snapshot_digest(snapshot)
         if private := private_files(snapshot):
-            pending.redactor = pending.redactor.knowing(secrets_in(private))
+            pending.redactor = pending.redactor.knowing(secrets_in(private, public_text(snapshot)))
             record.warn(describe_left_out(private, snapshot))
         if too_large := pending.add_scenario(readable(record.cell.scenario.id), snapshot, private):
             record.notes.append(f"Too large to keep with the result: {', '.join(too_large)}.")
@@ -192,7 +198,7 @@ class _Run:
 
     def attempt(self, ready: ReadyCell, baseline: ReadyCell | None, find_damage: DamageCheck) -> Attempt:
         """An attempt on a damaged cache does not count."""
-        record, seconds = self.record, []
+        record, seconds, plans = self.record, [], []
         number, total = len(record.attempts) + 1, record.cell.attempts_wanted
 
         def keep(evidence: Evidence) -> None:
@@ -200,6 +206,9 @@ class _Run:
             record.has_evidence = True
             record.stand_ins.update(evidence.stand_ins)
             seconds.append(evidence.seconds)
+            plans.append(evidence.plan)
+            for doubt in evidence.plan.doubts:
+                record.warn(doubt)
 
         title = "Running the steps" + f", attempt {number} of {total}" * (total > 1)
         if record.needs_confirming():
@@ -209,6 +218,8 @@ class _Run:
         is_in_doubt = judgement.verdict != "passed" or is_surprise(judgement.verdict, record.expected())
         if is_in_doubt and (damage := find_damage()):
             raise _DamagedCacheError(damage)
+        if judgement.verdict == "passed":
+            judgement = judgement.model_copy(update={"reason": plans[-1].qualify(judgement.reason)})
         return Attempt(**dict(judgement), seconds=round(sum(seconds), 3))
 
 

@@ -12,34 +12,36 @@ from harness.scenario.expressions.shapes import Shape, shape_of_values
 from harness.scenario.format import Document, Scenario, Symptom
 from harness.scenario.launch import Launch
 from harness.scenario.pasted_symptoms import CLASS, FUNCTION
+from harness.scenario.plan import Plan
 from harness.scenario.planning import RESERVED_NAMES, STEP_FUNCTIONS, Facts, installed_among, make_plan
 from harness.scenario.steps import RequestStep, RunStep, ServeStep, evidence_shape
 from harness.scenario.versions import Range, Target
+from harness.tracebacks.model import PATTERN_IN_TEXT
 
 # Find a symptom that can never hold. With one, every release would seem free of the bug.
 
-_PATTERN_IN_TEXT = re.compile(r"(?<![.\w])\.[*+]|\w\.[*+][\w ]|\\[dsw][+*]|\\[()\[\]]|^\^\w")
 _TEMPLATE = re.compile(r"\{\{ *[A-Za-z_][\w.]* *\}\}")
 _ESCAPE = re.compile(r"(?<![(|\[^\\])(?<!\(\?:)(?:\x1b|\\x1[bB]|\\033|\\u001[bB])")
 
 
 def symptom_problems(scenario: Scenario) -> Iterator[tuple[str, str]]:
     document = scenario.document
-    for key, problem in (*_texts(document.symptom), *_impossible_conditions(document)):
+    for key, problem in (*_texts(document.symptom, _all_vars(scenario)), *_impossible_conditions(document)):
         yield f"symptom.{key}", problem
 
 
 def plain_part(message: str) -> str:
     """The longest part of a real message that is not taken for a pattern or a template."""
-    parts = (part for piece in _TEMPLATE.split(message) for part in _PATTERN_IN_TEXT.split(piece))
+    parts = (part for piece in _TEMPLATE.split(message) for part in PATTERN_IN_TEXT.split(piece))
     return max(parts, key=len).strip()
 
 
-def _texts(symptom: Symptom) -> Iterator[tuple[str, str]]:
+def _texts(symptom: Symptom, variables: set[str]) -> Iterator[tuple[str, str]]:
     message, log = symptom.message or "", symptom.log.pattern if symptom.log else ""
     for key, text in (("message", message), ("log", log)):
-        if found := _TEMPLATE.search(text):
-            yield key, f"is no template, so {found[0]} never matches. Leave it out, or use `when`."
+        for found in _TEMPLATE.findall(text):  # With another name, it may be a chat template's own text.
+            if found.strip("{ }").partition(".")[0] in (*RESERVED_NAMES, *variables):
+                yield key, f"is no template, so {found} never matches. Leave it out, or use `when`."
     if symptom.exception and (problem := _exception(symptom.exception)):
         yield "exception", problem
     if symptom.function and not re.fullmatch(FUNCTION, symptom.function):
@@ -48,14 +50,6 @@ def _texts(symptom: Symptom) -> Iterator[tuple[str, str]]:
             f"{symptom.function!r} is not one function's name. Write the word after `in` in the traceback, "
             'as in function = "forward". For a file, or for one of several, use `log`.',
         )
-    if found := _PATTERN_IN_TEXT.search(message):
-        yield (
-            "message",
-            f"is plain text, and {found[0].strip()} looks like a regular expression. "
-            f"Write log = '''{message}''', or take a part of the message without it.",
-        )
-    if message.endswith(" "):
-        yield "message", f"ends with a blank. Write message = {message.strip()!r}, or add the next word."
     if "\b" in log:
         yield "log", r"in double quotes, \b is a backspace. Write \\b, or put the pattern in single quotes."
     if _ESCAPE.search(log):
@@ -131,9 +125,14 @@ def check_scenario(scenario: Scenario) -> None:
     for check in (*checks, symptom_problems):
         for key, message in check(scenario):
             raise UsageError(f"{scenario.file}: {key}: {message}")
-    for variant in scenario.variants:
-        for target in (*scenario.document.versions.targets, *scenario.document.baselines):
-            _render_dry(scenario, variant, target)
+    find_doubts(scenario)
+
+
+def find_doubts(scenario: Scenario) -> list[str]:
+    """Plan every cell, and say why the symptom could go unnoticed. Raises UsageError."""
+    targets = (*scenario.document.versions.targets, *scenario.document.baselines)
+    plans = (_render_dry(scenario, variant, target) for variant in scenario.variants for target in targets)
+    return [*dict.fromkeys(doubt for plan in plans if plan for doubt in plan.doubts)]
 
 
 def _step_ids(scenario: Scenario) -> Iterator[Problem]:
@@ -258,7 +257,7 @@ def _all_vars(scenario: Scenario) -> set[str]:
     return {name for variant in scenario.variants.values() for name in variant.vars}
 
 
-def _render_dry(scenario: Scenario, variant: str, target: Target) -> None:
+def _render_dry(scenario: Scenario, variant: str, target: Target) -> Plan | None:
     """Render the steps with made-up paths. Without a lock, only the target's own packages are known."""
     asked_about: set[str] = set()
 
@@ -275,7 +274,8 @@ def _render_dry(scenario: Scenario, variant: str, target: Target) -> None:
         launches={name: Launch(name, "") for name in (*target.names, *_ENGINES)},
     )
     try:
-        make_plan(scenario, variant, facts)
+        return make_plan(scenario, variant, facts)
     except UsageError:
         if asked_about <= set(target.versions):  # Otherwise the fault may lie in our guess.
             raise
+    return None

@@ -1,13 +1,14 @@
 """Read a symptom's keys as they are meant, when they were pasted from a log or from source code.
 
-Nothing here refuses: a stored result's scenario must open. `symptom_checks` refuses what is left.
+Nothing here refuses: a stored result's scenario must open. `checks` refuses what is left.
 """
 
 import builtins
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from harness.tracebacks.lines import COLOUR_CODE, TIME_OF_DAY
+from harness.tracebacks.model import PATTERN_IN_TEXT
 from harness.tracebacks.scanner import find_tracebacks
 
 CLASS = r"(?:(?:\w+|<locals>)\.)*[^\W\d]\w*(?:\([\w.]+(?:Error|Exception)\))?"
@@ -17,7 +18,8 @@ FUNCTION = r"[^\W\d]\w*|<[^<>]+>"
 _LEVEL = "(?:DEBUG|INFO|WARNING|ERROR|CRITICAL)"
 _PREFIX = re.compile(
     rf"^(?:(?:\([^()\n]*pid=\d+[^()\n]*\)|\[rank\d+\]:|\[{TIME_OF_DAY}[^\]\n]*\]"
-    rf"|(?:{_LEVEL} +)?{TIME_OF_DAY}(?:[ -]+{_LEVEL}\b)?"
+    rf"|(?!\d\d:\d\d:\d\d(?: (?![-[]|{_LEVEL})|$))"  # A time with nothing else may be a duration.
+    rf"(?:\[?{_LEVEL}\]?:? +|[IWEF]\d{{4}} )?{TIME_OF_DAY}(?:[ -]+{_LEVEL}\b)?"
     r"|\[?[\w.]+\.py:\d+\])(?: |$))+",
     re.MULTILINE,
 )
@@ -70,6 +72,23 @@ def understand(keys: Mapping[str, object]) -> dict[str, object]:
     return {**keys, **{key: text or None for key, text in texts.items()}}
 
 
+def doubts_about(message: str) -> Iterator[str]:
+    """A real message may look like this, so it is not refused."""
+    if found := PATTERN_IN_TEXT.search(message):
+        try:
+            re.compile(message)
+        except re.error as error:
+            yield (
+                f"symptom.message has {found[0].strip()}, but is no valid regular expression ({error}), "
+                "so it is matched as plain text. If it is meant as one, correct it."
+            )
+
+
+def split_pasted_line(message: str) -> tuple[str, str] | None:
+    """The class and the rest, if the message is the whole last line of a traceback."""
+    return (found[1], found[2] or "") if (found := _EXCEPTION_LINE.fullmatch(message)) else None
+
+
 def _plain(text: str) -> str:
     """As the judge reads a log. Of a whole traceback, its last line."""
     text = re.sub(r"\r\n?", "\n", COLOUR_CODE.sub("", text))
@@ -82,7 +101,9 @@ def _split_message(texts: dict[str, str]) -> None:
     """A message may quote another class than its own, as when a worker's error is raised again."""
     if found := _EXCEPTION_LINE.fullmatch(texts["message"]):
         short = found[1].rpartition(".")[2]
-        if re.search(rf"(?<![\w(]){short}\b", texts.setdefault("exception", short).partition(":")[0]):
+        if "exception" not in texts:  # `Raised.matches` tries both readings.
+            texts["message"] = short + texts["message"][found.end(1) :]
+        elif re.search(rf"(?<![\w(]){short}\b", texts["exception"].partition(":")[0]):
             texts["message"] = found[2] or ""
     elif re.fullmatch(CLASS, name := texts.get("exception", "")):
         texts["message"] = texts["message"].removeprefix(f"{name}: ")
@@ -103,7 +124,7 @@ _COLOUR_IN_PATTERN = re.compile(rf"{_ESCAPE}\\?\[[0-9;]*[mK](?![?*+{{])")
 _LINE_END_IN_PATTERN = re.compile(r"\\\\|(?:\r|\\r)(?:\??(?:\n|\\n))?")
 _ONLY_IN_PATTERNS = re.compile(r"\\|\.[*+]|^\^|\(\?|\||\]\+|\]\*|\w\$$")
 _BRACKETS = re.compile(r"\\.|(?:\((?!\?)[^\\|*+?^$]*?\)+|\[(?!\^|(?:\w-\w)+_?\])[^\\\]]+\]+)(?![*+?{])")
-_MOMENT = re.compile(rf"{TIME_OF_DAY}|(?<=pid=)\d+")
+_MOMENT = re.compile(TIME_OF_DAY)
 
 
 def understand_pattern(source: str) -> str:
@@ -124,7 +145,11 @@ def _or_as_text(source: str) -> str:
         as_text = _BRACKETS.sub(lambda found: found[0] if found[0][0] == "\\" else as_pattern(found[0]), body)
     else:
         as_text = as_pattern(body) if re.search(r"[][()*+?^${}]", body) else body
-    as_text = _MOMENT.sub(lambda found: re.sub(r"\d+", r"\\d+", found[0]), as_text)
+    # A time outside a log's prefix belongs to the message.
+    for prefix in _PREFIX.findall(re.sub(r"^\^|\\(?=\W)", "", body)):
+        for moment in _MOMENT.findall(prefix):
+            as_text = as_text.replace(moment, re.sub(r"\d+", r"\\d+", moment), 1)
+    as_text = re.sub(r"(?<=pid=)\d+", r"\\d+", as_text)
     as_text = re.sub(r"(?<=[^\\ ]) +$", "(?: |$)", re.sub(r"^ +(?=\w)", "(?: |^)", as_text))
     if as_text == body or not _is_usable(as_text):
         return source

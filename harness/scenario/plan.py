@@ -92,3 +92,9 @@ class Plan(BaseModel):
     """Those of the locked packages that only a device can use, and that an emulated cell does not install."""
     withheld_files: list[str] = Field(default_factory=list)
     """Glob patterns of such files, below site-packages."""
+    doubts: list[str] = Field(default_factory=list)
+    """Why the symptom could go unnoticed. `check` and the run warn of each."""
+
+    def qualify(self, reason: str) -> str:
+        """The reason for a pass, with what speaks against it."""
+        return f"{reason} But the symptom may have been missed. {self.doubts[0]}" if self.doubts else reason

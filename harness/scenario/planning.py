@@ -15,6 +15,7 @@ from harness.scenario.expressions.data import ExpressionError
 from harness.scenario.expressions.expression import render, render_text
 from harness.scenario.format import Scenario
 from harness.scenario.launch import Launch, Launcher
+from harness.scenario.pasted_symptoms import doubts_about
 from harness.scenario.plan import (
     Plan,
     PlannedMemory,
@@ -25,7 +26,7 @@ from harness.scenario.plan import (
     PlannedStop,
     PlannedWait,
 )
-from harness.scenario.redirects import observe, wanted_of
+from harness.scenario.redirects import hiding_scripts, observe, wanted_of
 from harness.scenario.steps import MemoryStep, RequestStep, RunStep, ServeStep, Step, StopStep
 from harness.scenario.versions import Range
 
@@ -82,6 +83,8 @@ class _Planner:
         self.servers: list[str] = []  # Those that run at the step being rendered.
         self.number = 0  # Of the step being rendered.
         self.launcher = Launcher(facts.launches, self.data)
+        self.scripts: set[str] = set()  # The shell scripts that the steps are known to run.
+        self.unseen: list[str] = []
 
     @property
     def names(self) -> dict[str, object]:
@@ -118,7 +121,18 @@ class _Planner:
             withheld=[*self.facts.withheld],
             withheld_modules=[*self.facts.withheld_modules],
             withheld_files=[*self.facts.withheld_files],
+            doubts=[*self.doubts()],
         )
+
+    def doubts(self) -> Iterator[str]:
+        symptom = self.scenario.document.symptom
+        yield from doubts_about(symptom.message or "")
+        if symptom.shows_in_logs or any(key == "log" for item in symptom.when for _, key in item.references):
+            for text in dict.fromkeys([*self.unseen, *hiding_scripts(self.scenario.folder, self.scripts)]):
+                yield (
+                    f"The log may not get all the output of `{' '.join(text.split())[:120]}`. "
+                    "If the engine runs there, let it print straight to the log."
+                )
 
     def assign_ports(self) -> None:
         servers = {
@@ -146,10 +160,10 @@ class _Planner:
             self.claim_port(step_id)
             ready = None if step.ready is False else self.url_path("ready", str(step.ready))
             own = {"port": self.ports[step_id], "ready": ready}
-            return PlannedServe.model_validate({**common, **self.process(step), **own, "timeout": timeout})
+            return PlannedServe.model_validate({**common, **self.process(step, timeout), **own})
         if isinstance(step, RunStep):
             own = {"result": self.result_file(step)}
-            return PlannedRun.model_validate({**common, **self.process(step), **own, "timeout": timeout})
+            return PlannedRun.model_validate({**common, **self.process(step, timeout), **own})
         if isinstance(step, RequestStep):
             return PlannedRequest.model_validate(
                 {**common, **self.request(step, timeout), "timeout": timeout}
@@ -170,7 +184,7 @@ class _Planner:
                     )
         self.servers.append(step_id)
 
-    def process(self, step: ServeStep | RunStep) -> dict[str, object]:
+    def process(self, step: ServeStep | RunStep, timeout: float) -> dict[str, object]:
         count = self.scenario.variants[self.variant].hardware.count
         with self.key("devices"):
             devices = render(step.devices, self.names)
@@ -184,15 +198,18 @@ class _Planner:
         with self.key("serve" if isinstance(step, ServeStep) else "run"):
             self.launcher.settle(*marked, self.scenario.folder)
         command, env = self.command_and_variables(step)
-        wanted = wanted_of(self.scenario, self.number, command)
+        wanted = wanted_of(self.scenario, self.number, command, timeout)
         observed = observe(command, wanted, self.scenario.folder)
+        self.scripts.update(observed.scripts)
+        self.unseen += observed.unseen
         return {
             "command": command,
+            "timeout": timeout,
             "env": env,
             "devices": devices,
             "helper": step.helper,
             "observed_command": None if observed.command == command else observed.command,
-            "observed_scripts": observed.scripts,
+            "observed_scripts": {path: text for path, text in observed.scripts.items() if text},
             "follow_files": wanted.stderr,
         }
 

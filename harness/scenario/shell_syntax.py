@@ -11,10 +11,12 @@ _TOKEN = re.compile(
     rf"""(?>(?:[ \t\r]|\\\n)*) (?>(?:\#[^\n]*)?)
     (?: (?P<redirection>(?P<number>\d?)(?P<arrow>&>>?|<<<|<<-?|[<>]&|>>|>\||<>|[<>](?!\())
             (?>(?:[ \t]|\\\n)*)(?P<target>{_WORD}))
+      | (?P<arithmetic>\(\((?>(?:[^()]|\([^()]*+\))*)\)\))
       | (?P<operator>&&|\|\||\|&|;;|[\n;&|()]|\Z)
       | (?P<word>{_WORD}) )""",
     re.VERBOSE | re.DOTALL,
 )
+SUBSTITUTION = re.compile(_NESTED, re.VERBOSE)
 _CLOSERS = {"(": ")", "{": "}", "if": "fi", **dict.fromkeys(("for", "while", "until"), "done")}
 _WITHIN_COMPOUNDS = ("then", "else", "elif", "do", "!")
 
@@ -55,6 +57,8 @@ class Command:
     redirections: list[Redirection] = field(default_factory=list)
     body: "list[Pipeline]" = field(default_factory=list)
     """Of a group, a loop or a branch."""
+    documents: list[str] = field(default_factory=list)
+    """The text of its here-documents."""
     after: Piece = Piece("", 0)
     """The operator that ends it."""
 
@@ -71,7 +75,7 @@ class _Parser:
     def __init__(self, text: str) -> None:
         self._text = text
         self._position = 0
-        self._documents: list[str] = []
+        self._documents: list[tuple[str, Command]] = []
 
     def pipelines(self, closer: str) -> list[Pipeline]:
         found: list[Pipeline] = []
@@ -79,6 +83,9 @@ class _Parser:
             if text == "":
                 raise ValueError(f"{closer} is missing")
             if text in ("\n", ";", ";;", ")", *_WITHIN_COMPOUNDS):  # A lone ) ends a pattern of `case`.
+                self._take()
+            elif text == "function":  # With its name.
+                self._take()
                 self._take()
             else:
                 found.append(self._pipeline())
@@ -96,8 +103,6 @@ class _Parser:
     def _command(self) -> Command:
         first = self._peek()
         command = Command(first.start, first.start)
-        if first.text == "function" or self._text.startswith("((", first.start):
-            raise ValueError("this is not for sh")
         if is_compound := first.text in _CLOSERS:
             self._take()
             command.body = self.pipelines(_CLOSERS[first.text])
@@ -109,11 +114,11 @@ class _Parser:
             command.end = piece.end
             if token["word"]:
                 command.words.append(piece)
-            else:
+            elif token["redirection"]:
                 target = Piece(token["target"], token.start("target"))
                 command.redirections.append(Redirection(piece, token["number"], token["arrow"], target))
                 if token["arrow"] in ("<<", "<<-"):
-                    self._documents.append(target.value)
+                    self._documents.append((target.value, command))
         if token["operator"] not in ("(", ")"):
             command.after = self._take()
         return command
@@ -132,6 +137,9 @@ class _Parser:
         piece = self._peek()
         self._position = piece.end
         while piece.text == "\n" and self._documents:
-            closing = re.compile(rf"^\t*{re.escape(self._documents.pop(0))}$|\Z", re.MULTILINE)
-            self._position = next(closing.finditer(self._text, self._position)).end()
+            tag, command = self._documents.pop(0)
+            closing = re.compile(rf"^\t*{re.escape(tag)}$|\Z", re.MULTILINE)
+            end = next(closing.finditer(self._text, self._position)).end()
+            command.documents.append(self._text[self._position : end])
+            self._position = end
         return piece

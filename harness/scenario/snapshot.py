@@ -77,8 +77,8 @@ _HEAD = 65_536
 
 _SECRET = re.compile(
     rb"""
-      (?i: (?:token|secret|passw(?:or)?d|[_-]pass|key|auth|credentials?) (?:[_-]\w{0,40})?
-           ["']?[ \t]*[=:][ \t]* )
+      (?i: (?:token|secret|passw(?:or)?d|passphrase|[_-]pass|[_-]pwd?\b|key|auth|credentials?)
+           (?:[_-]\w{0,40})? ["']?[ \t]*[=:][ \t]* )
         (?: "([^"\n]+)" | '([^'\n]+)' | (\S+) )
     | \bpassword[ \t]+(\S+)
     | ://[^\s/:@]*:([^\s/]+)@
@@ -88,18 +88,46 @@ _SECRET = re.compile(
     re.VERBOSE | re.MULTILINE,
 )
 _NO_SECRET = re.compile(rb"[\d.]+|[$/~].*")
+_KEY_OF_DATA = re.compile(  # As in SORT_KEY=max_tokens.
+    rb"""(?i:\b(?!\w*(?:api|access|auth|secret|private))\w+_key)=["']?[a-z]+(?:_[a-z]+)+["']?(?!\S)"""
+)
+_ANY_VALUE = re.compile(rb"""^(?:export )?\w+ *= *["']?([^\s"']{8,})["']?(?: +#.*)?\r?$""", re.MULTILINE)
+_SETTING = re.compile(  # A number, a path, a flag, an address, a model, or words.
+    rb"[\d.,:]+|[$/~.-].*|\w+://.*|[\w.-]+/[\w.-]+|(?:(?:[A-Z]++|[A-Z]?[a-z]++|\d)\d{0,3}+(?:[_.,:-]|$))+"
+)
+_LOADS_DOTENV = r"dotenv|decouple|\benvirons\b|env.file|pipenv"
 
 
 def private_files(snapshot: Path) -> list[Path]:
     return [file for file in snapshot_files(snapshot) if _is_private(file, file.relative_to(snapshot))]
 
 
-def secrets_in(files: list[Path]) -> Iterator[str]:
-    """The values to mask, should a step print them. Plain settings, such as a model's name, are none."""
-    for file in files:
-        for match in _SECRET.finditer(_head(file)):
-            if not _NO_SECRET.fullmatch(value := match[match.lastindex or 0]):
-                yield os.fsdecode(value)
+def secrets_in(files: list[Path], public: str = "") -> Iterator[str]:
+    """The values to mask, should a step print them. Plain settings, such as a model's name, are none.
+
+    Under a name that tells nothing, a value is a secret if it reads like no setting and is not in `public`.
+    """
+    for head in (_KEY_OF_DATA.sub(b"", _head(file)) for file in files):
+        named = (match[match.lastindex or 0] for match in _SECRET.finditer(head))
+        odd = (value for value in _ANY_VALUE.findall(head) if not _SETTING.fullmatch(value))
+        found = [os.fsdecode(value) for value in named if not _NO_SECRET.fullmatch(value)]
+        yield from dict.fromkeys([*found, *(text for text in map(os.fsdecode, odd) if text not in public)])
+
+
+def public_text(snapshot: Path) -> str:
+    """The start of each file that is kept."""
+    private = private_files(snapshot)
+    files = (file for file in snapshot_files(snapshot) if file not in private and not file.is_symlink())
+    return "\n".join(os.fsdecode(_head(file)) for file in files)
+
+
+def is_used(name: Path, text: str) -> bool:
+    """Whether `text` names a private file, or a library that loads it unasked."""
+    word = next((part for part in name.parts if part in _FOLDERS), name.name)
+    by_pattern = rf"|(?:[*}}]|\$\w+){re.escape(name.suffix)}\b" * bool(name.suffix)
+    if word.startswith(".env"):
+        by_pattern += rf"|\.env[.*$]|{_LOADS_DOTENV}"
+    return re.search(rf"(?<![\w.]){re.escape(word)}(?!\w){by_pattern}", text) is not None
 
 
 def describe_left_out(files: list[Path], snapshot: Path) -> str:

@@ -1,6 +1,12 @@
 """A traceback, and what it takes for one to match a symptom."""
 
+import re
 from dataclasses import dataclass, field
+
+from harness.patience import find
+
+PATTERN_IN_TEXT = re.compile(r"(?<![.\w])\.[*+]|\w\.[*+][\w ]|\\[dsw][+*]|\\[()\[\]]|^\^\w")
+"""Signs that a symptom's message was written as a regular expression."""
 
 
 @dataclass(frozen=True)
@@ -21,7 +27,20 @@ class Raised:
         # Ray names its wrapper after the cause: ray.exceptions.RayTaskError(KeyError).
         names = (self.exception, self.exception.partition("(")[0])
         named = exception is None or any(f".{name}".endswith(f".{exception}") for name in names)
-        return named and (message is None or message in self.message)
+        if not named or message is None or _is_within(message, self.message):
+            return named
+        pasted_class, _, rest = message.partition(":")  # The whole last line may have been pasted.
+        return self.matches(pasted_class, None) and _is_within(rest.lstrip(), self.message)
+
+
+def _is_within(wanted: str, message: str) -> bool:
+    """A blank at the end of `wanted` tells 1 from 10, so the end of a line satisfies it too."""
+    if wanted in message or (wanted.endswith(" ") and f"{wanted[:-1]}\n" in f"{message}\n"):
+        return True
+    try:
+        return bool(PATTERN_IN_TEXT.search(wanted) and find(re.compile(wanted, re.MULTILINE), message))
+    except re.error:
+        return False
 
 
 @dataclass(frozen=True)

@@ -217,6 +217,16 @@ def test_a_damaged_folder_gives_no_verdict(lost, advice, exports, tmp_path):
     assert (done.returncode, advice in done.stdout) == (3, True)
 
 
+def test_a_private_file_that_a_script_sources_is_asked_for(project):
+    files = {".env": "MODE=bug\n", "go.sh": ". ./.env 2>/dev/null\ntest $MODE = bug && echo BUG\n"}
+    folder = project.scenario("private", script_scenario("sh go.sh"), files)
+    assert project.repro("export", folder, "--out", "exported").code == 0
+
+    done = run_script(project.folder / "exported")
+
+    assert (done.returncode, "may use .env" in done.stdout) == (3, True)
+
+
 def test_an_unknown_option_gives_no_verdict(exports):
     assert run_script(exports / "healthy", "--quick").returncode == 3
 

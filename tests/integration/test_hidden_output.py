@@ -31,14 +31,29 @@ SCRIPTS = {
     "python - <<'E' | tail -1\nprint('BUG', 1 > 2)\nprint()\nE": "reproduced",
     "sh start.sh": "reproduced",
     "python launch.py": "reproduced",
+    "bash -c 'for ((i=0; i<1; i++)); do python bug.py stderr 2>/dev/null; done'": "reproduced",
+    "bash -c 'function go { python bug.py stderr 2>/dev/null; }; go'": "reproduced",
+    'D=.; sh "$D/start.sh"': "reproduced",
+    "mkdir d; cp bug.py d; cd d; sh ../start.sh": "reproduced",
     "python printf.py": "reproduced",
     "python crash.py 2>&1 | tee f": "other-failure",
     "bash -o pipefail -c 'python crash.py | grep -q last'": "other-failure",
     "echo BUG > f; python bug.py stdout > body.json; grep -q BUG f body.json": "passed",
     "python -V >> stale.log 2>&1; python -V > stale.log; grep -c Python stale.log": "passed",
     "python crash.py | grep -q last": "passed",
+    "python crash.py 2>&1 | grep last": "passed",
+    "cat stale.log | wc -l": "passed",
+    "python bug.py stdout > prompts.txt; python -V": "passed",
+    "python bug.py stdout | grep -v BUG": "passed",
+    "bash -c 'python crash.py | cat; test ${PIPESTATUS[0]} = 3'": "passed",
+    "python -c 'while True: print(1)' | head -1": "passed",
     "python -c 'print(\"x\\n\" * 99999)' | head -1": "passed",
 }
+UNSEEN = [
+    "x=$(python bug.py stderr 2>&1)",
+    "eval 'python bug.py stderr 2>/dev/null'",
+    "bash -c 'python bug.py stderr 2> >(wc -l)'",
+]
 SERVERS = [
     "python server.py {{ port }} bug > server.log 2>&1",
     "nohup python server.py {{ port }} bug &> server.log &\necho $! > pid",
@@ -60,6 +75,7 @@ def server(command):
 def cells(module_project):
     texts = {command: script(command, verdict) for command, verdict in SCRIPTS.items()}
     texts |= {command: server(command) for command in SERVERS}
+    texts |= {command: script(command, "passed") for command in UNSEEN}
     texts["value"] = scenario_text(
         step(id="count", run="python bug.py stdout | wc -l"), success("count.log | int == 2")
     )
@@ -76,6 +92,17 @@ def test_a_scripts_output_and_exit_code_are_seen_and_its_data_is_not(cells, comm
 def test_a_servers_traceback_is_seen_once(cells, command):
     assert cells[command]["verdict"] == "reproduced"
     assert cells[command].log("server").count("AttributeError: ") == 1
+
+
+@pytest.mark.parametrize("command", UNSEEN)
+def test_output_that_cannot_be_seen_is_named_in_the_result(cells, command):
+    assert "may not get all the output of" in cells[command]["reason"]
+    assert "bug.py" in cells[command]["reason"]
+
+
+def test_check_names_output_that_cannot_be_seen(project):
+    project.scenario("hidden", script(UNSEEN[0], "passed"), {"bug.py": FILES["bug.py"]})
+    assert "may not get all the output of" in project.repro("check", "hidden").err
 
 
 def test_a_log_that_a_check_takes_for_a_value_is_left_alone(cells):

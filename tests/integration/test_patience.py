@@ -8,7 +8,7 @@ import pytest
 
 from harness.judge.attempt import judge
 from harness.judge.evidence import StepRecord
-from harness.scenario.expressions.patience import OutOfPatience, find, patience, tick
+from harness.patience import OutOfPatience, find, patience, tick
 from tests.support.evidence import load_text, make_evidence
 from tests.support.scenarios import scenario_text, step, success, table
 

@@ -5,6 +5,7 @@ import pytest
 from harness.errors import UsageError
 from harness.judge.attempt import judge
 from harness.judge.evidence import plain_text
+from harness.scenario.checks import find_doubts
 from tests.support.evidence import load_text, make_evidence, request, server, traceback_text
 from tests.support.scenarios import chat, scenario_text, serve, step, success, table
 
@@ -54,6 +55,7 @@ def verdict(scenario, log):
                 *("ValueError: bad block", " bad block ", "bad block\r\n", "\x1b[31mbad block\x1b[0m", BUG),
                 "(Worker pid=7) ERROR 03-04 12:00:01 [core.py:3] ValueError: bad block",
                 "[2025-03-04 12:00:01 TP0] bad block",
+                *("bad.*block", r"bad\s+block", r"^bad \w+"),
             )
         ),
         {"exception": "ValueError", "message": "ValueError: bad block"},
@@ -65,6 +67,35 @@ def test_a_pasted_traceback_matches_its_bug_and_no_other(tmp_path, symptom):
     scenario = load(tmp_path, (serve(), chat()), **symptom)
     assert verdict(scenario, BUG) == "reproduced"
     assert verdict(scenario, OTHER_BUG) != "reproduced"
+
+
+@pytest.mark.parametrize(
+    ("message", "log", "expected"),
+    [
+        ("ValueError: bad block", traceback_text("RuntimeError", "ValueError: bad block", "f"), "reproduced"),
+        ("ValueError: bad block", traceback_text("KeyError", "bad block", "f"), "passed"),
+        ("ValueError: bad block", "ValueError: bad block\n", "other-failure"),
+        ("block 1 ", traceback_text("ValueError", "block 1", "f"), "reproduced"),
+        ("block 1 ", traceback_text("ValueError", "block 10", "f"), "passed"),
+        (r"block \d+ is bad", traceback_text("ValueError", "block 10 is bad", "f"), "reproduced"),
+        (r"block \d+ is bad", "ValueError: block 10 is bad\n", "other-failure"),
+        (r"regex (\d+ is bad", traceback_text("ValueError", r"regex (\d+ is bad", "f"), "reproduced"),
+        ("no layers.*mlp+", traceback_text("ValueError", "no layers.*mlp+", "f"), "reproduced"),
+    ],
+)
+def test_a_message_is_read_in_each_way_that_it_may_be_meant(tmp_path, message, log, expected):
+    assert verdict(load(tmp_path, (serve(), chat()), message=message), log) == expected
+
+
+def test_a_broken_pattern_in_a_message_is_warned_of(tmp_path):
+    (doubt,) = find_doubts(load(tmp_path, message=r"block (\d+ is bad"))
+    assert "no valid regular expression" in doubt
+
+
+def test_a_time_within_a_message_stays_as_it_is(tmp_path):
+    pattern = load(tmp_path, log="timed out after 00:10:00").document.symptom.log
+    assert pattern.search("timed out after 00:10:00")
+    assert not pattern.search("timed out after 00:00:05")
 
 
 def test_a_message_may_quote_another_class(tmp_path):
@@ -106,9 +137,6 @@ def test_a_pattern_matches_the_text_that_it_was_pasted_from(tmp_path, pattern, l
         ({"function": "engine.py"}, "For a file"),
         ({"function": "engine.py:12"}, "For a file"),
         ({"function": "step|stop"}, "use `log`"),
-        ({"message": r"block \d+ is bad"}, r"Write log = '''block \d+ is bad'''"),
-        ({"message": "bad.*block"}, "Write log ="),
-        ({"message": "block 1 "}, "Write message = 'block 1'"),
         ({"message": "no {{ model }}"}, "is no template"),
         ({"log": "\bbad"}, r"Write \\b"),
         ({"log": r"\x1b\[\d+mbad"}, "colour code"),

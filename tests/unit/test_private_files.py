@@ -30,6 +30,8 @@ def test_credentials_are_left_out_and_ordinary_files_stay(tmp_path):
         ("machine host login me password hunter22", ["hunter22"]),
         ("DATABASE=postgres://me:hunter22@host/db", ["hunter22"]),
         ("ANY=hf_0123456789abcdef", ["hf_0123456789abcdef"]),
+        ("DB_PW=hunter22\nLOGIN=x9Kq27LmZp", ["hunter22", "x9Kq27LmZp"]),
+        ("SORT_KEY=max_tokens\nBACKEND=FLASH_ATTN", []),
         ("0123456789abcdefXYZ\n", ["0123456789abcdefXYZ"]),
     ],
 )

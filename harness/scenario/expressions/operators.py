@@ -7,6 +7,7 @@ from typing import Any
 
 from jinja2.tests import TESTS as JINJA_TESTS
 
+from harness.patience import find
 from harness.scenario.expressions.data import (
     Absent,
     Lines,
@@ -16,7 +17,6 @@ from harness.scenario.expressions.data import (
     no_such,
     present,
 )
-from harness.scenario.expressions.patience import find
 
 MAX_SIZE = 10_000_000  # Characters or items; room for a prompt longer than any context.
 MAX_BITS = 4096
