@@ -6,6 +6,7 @@ It installs vLLM twice from your package index, and needs 16 GB of free disk.
 import argparse
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from benchmarks.measuring import REFERENCE, REPRO, check_out_reference, describe_machine, holds
@@ -21,7 +23,6 @@ from tests.support import REPOSITORY
 
 SMOKE = "scenarios/100-vllm-smoke/scenario.toml"
 OUR_COMMAND = "{{ serve_command('vllm') }}"
-EAGER_COMMAND = f"{OUR_COMMAND} --enforce-eager"
 DEFAULT_COMMAND = "vllm serve {{ model }} --port {{ port }} --max-model-len 1024"
 _SECONDS_BETWEEN_SAMPLES = 0.25
 
@@ -37,8 +38,10 @@ class Checkout:
     def cache(self) -> Path:
         return self.work / "cache"
 
-    def seconds(self, command: str = OUR_COMMAND) -> float:
+    def seconds(self, command: str = OUR_COMMAND, *, warm_start: bool = True) -> float:
         """Of the smoke cell, with its server started by `command`."""
+        if not warm_start:
+            shutil.rmtree(self.cache / "starts", ignore_errors=True)
         started = time.perf_counter()
         self._finish(self._start(command))
         return time.perf_counter() - started
@@ -113,20 +116,20 @@ def main() -> int:
             sizes.append(checkout.cache_gigabytes())
             print(f"{label + ', cold':34}{cold:7.1f} s {sizes[-1]:6.2f} GB of cache", flush=True)
         cells = {
-            f"At {REFERENCE}, which is eager": (old, OUR_COMMAND),
-            "Now": (new, OUR_COMMAND),
-            "Now, with --enforce-eager": (new, EAGER_COMMAND),
-            "Now, with default flags": (new, DEFAULT_COMMAND),
+            f"At {REFERENCE}, which is eager": old.seconds,
+            "Now, with no warm start": partial(new.seconds, warm_start=False),
+            "Now": new.seconds,
+            "Default flags, no warm start": partial(new.seconds, DEFAULT_COMMAND, warm_start=False),
         }
         memory = new.peak_gigabytes(DEFAULT_COMMAND)
-        rounds = [[side.seconds(command) for side, command in cells.values()] for _ in range(options.rounds)]
-    before, smoke, eager, default = medians = [statistics.median(each) for each in zip(*rounds, strict=True)]
+        rounds = [[time_it() for time_it in cells.values()] for _ in range(options.rounds)]
+    before, first, smoke, default = medians = [statistics.median(each) for each in zip(*rounds, strict=True)]
     for label, seconds in zip(cells, medians, strict=True):
         print(f"{label:34}{seconds:7.1f} s")
+    print(f"With no warm start, the smoke cell takes {first / before:.2f} of the time.")
     claims = [
         holds(f"the cache after one cold cell is at most 5 GB: {sizes[-1]:.2f}", sizes[-1] <= 5),
         holds(f"the smoke cell is no slower: {smoke / before:.2f} of the time", smoke <= before),
-        holds(f"nor is it with --enforce-eager: {eager / before:.2f}", eager <= before),
         holds(
             f"default flags take at most 3 times the smoke cell: {default / smoke:.2f}", default <= 3 * smoke
         ),

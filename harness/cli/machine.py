@@ -79,7 +79,9 @@ def gc(
             "kind": entry.kind,
             "label": entry.label,
             "bytes": cache.budget.size_of(entry),
-            "last_used": f"{datetime.datetime.fromtimestamp(entry.last_used / 1e9):%Y-%m-%d %H:%M}",
+            "last_used": f"{datetime.datetime.fromtimestamp(used / 1e9):%Y-%m-%d %H:%M}"
+            if (used := entry.last_used)
+            else "never",
             "in_use": entry.in_use,
         }
         for entry in entries

@@ -41,6 +41,8 @@ class Recipe(tomlfile.Table):
     withhold: WithholdRule | None = None
     env: dict[str, str] = Field(default_factory=dict)
     memory_gb: float = 0
+    keeps: list[str] = Field(default_factory=list)
+    """Glob patterns of small text files, below the home folder, for a cell's warm start."""
     serve: dict[str, Words] = Field(default_factory=dict)
     """By engine, the command that starts its server, up to where the model goes."""
     flags: dict[str, dict[str, bool | int | float | str]] = Field(default_factory=dict)

@@ -24,6 +24,7 @@ from harness.run.materials import Materials
 from harness.run.placement import Placement, place
 from harness.run.services import Services
 from harness.run.variables import cell_variables, driver_steps
+from harness.run.warm_start import WarmStart
 from harness.sandbox.job import Job, Runtime
 from harness.scenario.expressions.data import ExpressionError
 from harness.scenario.format import Slowdown
@@ -39,6 +40,7 @@ class ReadyCell:
     cell: Cell
     materials: Materials
     runtime: Runtime
+    warm_start: WarmStart | None = None
 
 
 def judge_attempt(
@@ -57,10 +59,14 @@ def _run_steps(ready: ReadyCell, services: Services) -> Iterator[Evidence]:
     """Run them once, in a fresh sandbox. The evidence's logs last as long as the context."""
     with open_workspace(ready.cell, ready.materials, ready.runtime, services) as workspace:
         job, plan, symptom = workspace.job, workspace.plan, ready.cell.scenario.document.symptom
+        if ready.warm_start:
+            ready.warm_start.lay_out(job.home)
         with ready.runtime.start(job) as driver:
             evidence = follow(
                 driver, job, plan, Recorder(plan, job), symptom, services.progress, services.clock
             )
+        if ready.warm_start:
+            ready.warm_start.collect(job.home)
         # Nobody saw when a device broke, so nothing but a pass can be trusted.
         broken = [
             Fault(message=f"After the cell, {fault}. Have it mended.", time=0, log_sizes={}, certain=False)

@@ -20,6 +20,7 @@ from harness.run.placement import Placement, choose_backend, place
 from harness.run.record import CellRecord
 from harness.run.resume import EarlierResults, inputs_digest
 from harness.run.services import Services
+from harness.run.warm_start import find_warm_start
 from harness.scenario import expectation
 from harness.scenario.snapshot import (
     describe_left_out,
@@ -213,8 +214,12 @@ class _Run:
         title = "Running the steps" + f", attempt {number} of {total}" * (total > 1)
         if record.needs_confirming():
             title = f"Running the steps again, as {record.attempts[0].verdict} is a surprise"
+        warm = find_warm_start(record, self.services)
         with self.services.progress.task(title):
-            judgement = judge_attempt(ready, baseline, self.services, keep)
+            judgement = judge_attempt(replace(ready, warm_start=warm), baseline, self.services, keep)
+        if warm:
+            record.notes += [f"Attempt 1 started with ~/{name} from an earlier pass." for name in warm.files]
+            warm.settle(has_passed=judgement.verdict == "passed")
         is_in_doubt = judgement.verdict != "passed" or is_surprise(judgement.verdict, record.expected())
         if is_in_doubt and (damage := find_damage()):
             raise _DamagedCacheError(damage)

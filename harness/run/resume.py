@@ -58,7 +58,7 @@ _SIGNS_OF_DAMAGE = re.compile(
 )
 
 
-def _identity(result: Result) -> tuple[object, ...]:
+def identity(result: Result) -> tuple[object, ...]:
     return (
         (result.scenario, result.scenario_digest, result.inputs_digest, result.variant, result.target),
         result.lock and result.lock.digest,
@@ -70,7 +70,7 @@ def _identity(result: Result) -> tuple[object, ...]:
 def repeats(intended: Result, earlier: Result, base_image: str | None = None) -> bool:
     """Whether both are of the same scenario, environment and device, and on the base if one is asked for."""
     is_on_base = base_image is None or earlier.image is None or earlier.image.base == base_image
-    return is_on_base and _identity(intended) == _identity(earlier) and not _may_blame_the_cache(earlier)
+    return is_on_base and identity(intended) == identity(earlier) and not _may_blame_the_cache(earlier)
 
 
 def _may_blame_the_cache(result: Result) -> bool:
@@ -84,7 +84,7 @@ def _may_blame_the_cache(result: Result) -> bool:
 class EarlierResults:
     def __init__(self, results: Iterable[StoredResult] = ()) -> None:
         """`results` come oldest first."""
-        self._newest = {_identity(stored.result): stored for stored in results}
+        self._newest = {identity(stored.result): stored for stored in results}
         self._ran = {
             (result.scenario, result.variant, result.target)
             for result in (stored.result for stored in self._newest.values())
@@ -97,7 +97,7 @@ class EarlierResults:
 
     def find(self, intended: Result, attempts: int, cell: Cell | None = None) -> StoredResult | None:
         """`intended` says all that is known before the cell runs. With no `attempts`, it will not run."""
-        stored = self._newest.get(_identity(intended))
+        stored = self._newest.get(identity(intended))
         if stored is None or stored.result.verdict == "error" or _may_blame_the_cache(stored.result):
             return None
         finished = sum(attempt.verdict != "error" for attempt in stored.result.attempts)
