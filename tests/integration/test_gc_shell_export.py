@@ -174,7 +174,7 @@ def test_a_step_that_misses_a_file_with_credentials_gives_no_verdict(project):
 
     done = run_script(project.folder / "out")
 
-    assert (done.returncode, "The steps name .env" in done.stdout) == (3, True)
+    assert (done.returncode, "The steps may use .env" in done.stdout) == (3, True)
 
 
 def test_an_export_finds_its_models_wherever_it_is_and_never_blames_the_engine_for_a_missing_one(project):

@@ -14,15 +14,15 @@ from tests.support.project import PATIENCE, eventually
 from tests.support.scenarios import expecting, script_scenario
 
 FAULTY_JUDGE = """
-import harness.run.runner as runner, os
-judge = runner.judge
+import harness.run.attempt as attempt, os
+judge = attempt.judge
 def faulty(scenario, evidence):
     if scenario.id == "dies":
         os._exit(1)
     if scenario.id in ("MemoryError", "RecursionError", "KeyError"):
         raise eval(scenario.id)
     return judge(scenario, evidence)
-runner.judge = faulty
+attempt.judge = faulty
 """
 
 
@@ -130,9 +130,9 @@ def test_output_that_cannot_be_written_is_no_verdict(module_project, arguments, 
 @pytest.mark.parametrize("fault", ["EOFError", "BrokenPipeError(32, 'Broken pipe')", "SystemExit(1)"])
 def test_no_fault_exits_with_the_code_of_a_verdict(project, fault):
     main = f"""
-import harness.catalog
+import harness.scenario.catalog
 def faulty(*_): raise {fault}
-harness.catalog.find_folders = faulty
+harness.scenario.catalog.find_folders = faulty
 from harness.cli.main import main
 main()
 """
