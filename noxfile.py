@@ -15,9 +15,9 @@ nox.options.sessions = ["lint", "tests"]
 nox.options.reuse_existing_virtualenvs = True
 
 ROOT = Path(__file__).parent
-# The cells that CI runs on real engines: each reported version, and one fix.
+# The cells that CI runs on real engines: each reported version, and one fix. tests/installed runs 004.
 CI_CELLS = (
-    ["--variant", "emulated", "000", "001", "002", "003", "004"],
+    ["--variant", "emulated", "000", "001", "002", "003"],
     ["--variant", "emulated", "001", "--at", "vllm==0.9.1 vllm-ascend==0.9.1rc1"],
 )
 # On releases that those cells install too.
@@ -82,7 +82,7 @@ def lint(session: nox.Session) -> None:
 
 @nox.session
 def smoke(session: nox.Session) -> None:
-    """Each reported bug, and one fix, on its real engine with an emulated device."""
+    """The first four bugs, and one fix, on its real engine with an emulated device."""
     install(session)
     for arguments in CI_CELLS:
         session.run("repro", "run", *arguments, *session.posargs)

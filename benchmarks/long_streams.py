@@ -39,7 +39,7 @@ def main() -> int:
     before, one, each, ten = sizes
     claims = [
         holds(f"an 11 MB stream takes under 100 MB: {one / before:.2f} of what it took", one < 100),
-        holds("also if a check reads each event", each < 100),
+        holds(f"a check that keeps every event adds under a fifth: {each / one:.2f}", each < 1.2 * one),
         holds("ten take under 1 GB", ten < 1000),
     ]
     return int(not all(claims))
