@@ -10,7 +10,8 @@ import reference
 from repro_emulator.extensions import vllm
 from repro_emulator.extensions.kernels import sgl
 
-# vLLM calls these only on some releases, or only beside another kernel.
+# vLLM calls these only on some releases, or only beside another kernel. Where a release has both, its
+# marlin_gemm is an older kernel, which has no stand-in.
 NOT_CALLED_ALONE = ("get_scheduler_metadata", "fwd_kvcache")
 
 
@@ -23,7 +24,7 @@ def untested_kernels(journal: Path) -> list[str]:
         for name in kernels
         if reference.find(namespace, name) and name not in NOT_CALLED_ALONE
     }
-    return sorted(names - called)
+    return sorted(names - called - {"torch.ops._C.marlin_gemm" * ("torch.ops._C.gptq_marlin_gemm" in called)})
 
 
 def main() -> int:

@@ -34,6 +34,19 @@ class Routing(reference.KernelTest):
         ops.moe_sum(torch.tensor([[[3.0]], [[torch.nan]]]), weights, experts)
         self.assertEqual(weights.tolist(), [[3], [0]])
 
+    def test_a_bias_chooses_experts_but_does_not_weigh_them(self):
+        weights, (experts, rows) = torch.zeros(1, 1), torch.zeros(2, 1, 1, dtype=torch.int32)
+        ops.topk_sigmoid(weights, experts, rows, torch.tensor([[2.0, 0.0]]), False, torch.tensor([0.0, 1.0]))
+        self.assertEqual((experts.item(), weights.item()), (1, 0.5))
+
+    def test_experts_come_from_the_best_group(self):
+        if "Tensor bias" not in str(getattr(reference.find("_moe_C", "grouped_topk"), "_schemas", "")):
+            self.skipTest("this release has no such kernel, or adds the bias in Python")
+        scores, bias = torch.tensor([[0.9, 0.1, 0.2, 0.6]]), torch.tensor([0.0, 0.0, 0.5, 0.0])
+        weights, experts = ops.grouped_topk(scores, 2, 1, 2, True, 2.0, bias, 0)
+        self.assertEqual(experts.tolist(), [[2, 3]])
+        self.assert_close(weights, [[0.5, 1.5]])
+
     def test_align_block_size(self):
         name, choices = "moe_align_block_size", torch.tensor([[3, 0], [0, 1], [0, 3]])
         for kernel, scratch in (

@@ -20,7 +20,14 @@ from ..pytorch import device
 Kernels = Mapping[str, Callable[..., Any]]
 
 # Releases spell these arguments in several ways. Our kernels use the name on the right.
-_SPELLINGS = {"result": "out", "output": "out", "experts_ids": "expert_ids", "kv_scale": "k_scale"}
+_SPELLINGS = {
+    "result": "out",
+    "output": "out",
+    "experts_ids": "expert_ids",
+    "kv_scale": "k_scale",
+    **dict.fromkeys(("b_q_type", "b_q_type_id"), "b_type_id"),
+    **{name: f"{name}_or_none" for name in ("b_zeros", "g_idx", "perm")},
+}
 _LIBRARY = re.compile(
     r"\b(?:STABLE_)?TORCH_LIBRARY(?:_FRAGMENT)?(?:_EXPAND)?\s*\(\s*(.*?),\s*\w+\s*\)\s*\{", re.S
 )
@@ -49,7 +56,10 @@ def by_name(label: str, schema: Any, function: Callable[..., Any]) -> Callable[.
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
     arguments = schema.arguments
     spelt = [item.name for item in arguments]
-    names = [name if name in parameters or takes_any else _SPELLINGS.get(name, name) for name in spelt]
+    names = [
+        _SPELLINGS[name] if name not in parameters and _SPELLINGS.get(name) in parameters else name
+        for name in spelt
+    ]
     if "(...)" in str(schema):
         return function  # Its sources leave the schema to be inferred from C++, so it has no names.
     if spelt[:1] == ["_0"]:  # PyTorch has inferred it so.

@@ -11,7 +11,19 @@ from types import ModuleType
 
 from ..pytorch import device
 from . import schemas
-from .kernels import activation, cache, flash_attention, moe, norm, paged_attention, penalties, rotary
+from .kernels import (
+    activation,
+    cache,
+    embedding,
+    flash_attention,
+    gated_delta,
+    marlin,
+    moe,
+    norm,
+    paged_attention,
+    penalties,
+    rotary,
+)
 
 _CORE: schemas.Kernels = {
     "silu_and_mul": activation.silu_and_mul,
@@ -19,6 +31,14 @@ _CORE: schemas.Kernels = {
     "gelu_tanh_and_mul": activation.gelu_tanh_and_mul,
     "gelu_new": activation.gelu_tanh,
     "gelu_fast": activation.gelu_tanh,
+    "gelu_quick": activation.gelu_quick,
+    "relu_squared": activation.relu_squared,
+    "mul_and_silu": activation.mul_and_silu,
+    "silu_and_mul_with_clamp": activation.silu_and_mul_with_clamp,
+    "swigluoai_and_mul": activation.swigluoai_and_mul,
+    "vocab_parallel_embedding": embedding.vocab_parallel_embedding,
+    "gdn_prefill_conv": gated_delta.gdn_prefill_conv,
+    "rotary_embedding_out": rotary.rotary_embedding_out,
     "rms_norm": norm.rms_norm,
     "fused_add_rms_norm": norm.fused_add_rms_norm,
     "rotary_embedding": rotary.rotary_embedding,
@@ -37,6 +57,7 @@ KERNELS: Mapping[str, schemas.Kernels] = {
     },
     "_moe_C": {
         "topk_softmax": moe.topk_softmax,
+        "topk_sigmoid": moe.topk_sigmoid,
         "moe_align_block_size": moe.moe_align_block_size,
         "moe_sum": moe.moe_sum,
     },
@@ -46,6 +67,13 @@ _FLASH_ATTENTION_2: schemas.Kernels = {
     "fwd_kvcache": flash_attention.fwd_kvcache,
 }
 HOST_CODE: Mapping[str, schemas.Kernels] = {
+    "_C": {
+        "gptq_marlin_repack": marlin.gptq_marlin_repack,
+        "awq_marlin_repack": marlin.awq_marlin_repack,
+        "gptq_marlin_gemm": marlin.marlin_gemm,
+        "marlin_gemm": marlin.marlin_gemm,
+    },
+    "_moe_C": {"grouped_topk": moe.grouped_topk, "moe_wna16_marlin_gemm": marlin.moe_wna16_marlin_gemm},
     "vllm_flash_attn_c": _FLASH_ATTENTION_2,
     "_vllm_fa2_C": _FLASH_ATTENTION_2,
     "_vllm_fa3_C": {

@@ -2,28 +2,86 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
+from ...pytorch.device import launch
 
-def topk_softmax(
-    topk_weights: Tensor,
-    topk_indices: Tensor,
-    token_expert_indices: Tensor,
-    gating_output: Tensor,
-    renormalize: bool = False,
-    is_padding: Tensor | None = None,
+
+def _choose(
+    weights: Tensor,
+    experts: Tensor,
+    scores: Tensor,
+    ranks: Tensor,
+    renormalize: bool,
+    factor: float,
+    is_padding: Tensor | None,
 ) -> None:
-    """A row that pads a graph's batch gets no expert, which is written -1."""
-    tokens, choices = topk_weights.shape
+    """`ranks` choose the experts, and `scores` weigh them. A row that pads a graph's batch gets -1."""
+    tokens, choices = weights.shape
     # A stable sort gives ties to the lower expert, as the real kernel does.
-    ranked, order = gating_output.float().softmax(dim=-1).sort(dim=-1, descending=True, stable=True)
-    best = ranked[:, :choices]
-    topk_weights.copy_(best / best.sum(dim=-1, keepdim=True) if renormalize else best)
-    topk_indices.copy_(order[:, :choices])
-    token_expert_indices.copy_(torch.arange(tokens * choices).view(choices, tokens).T)
+    order = ranks.sort(dim=-1, descending=True, stable=True).indices[:, :choices]
+    best = scores.gather(1, order)
+    weights.copy_(factor * (best / best.sum(dim=-1, keepdim=True).clamp(min=1e-20) if renormalize else best))
+    experts.copy_(order)
     if is_padding is not None:
-        topk_weights[is_padding[:tokens].bool()], topk_indices[is_padding[:tokens].bool()] = 0.0, -1
+        weights[is_padding[:tokens].bool()], experts[is_padding[:tokens].bool()] = 0.0, -1
+
+
+def _router(activation: Callable[[Tensor], Tensor]) -> Callable[..., None]:
+    def route(
+        topk_weights: Tensor,
+        topk_indices: Tensor,
+        token_expert_indices: Tensor,
+        gating_output: Tensor,
+        renormalize: bool = False,
+        bias: Tensor | None = None,
+        routed_scaling_factor: float = 1.0,
+        is_padding: Tensor | None = None,
+    ) -> None:
+        scores = activation(gating_output.float())
+        ranks = scores if bias is None else scores + bias
+        _choose(topk_weights, topk_indices, scores, ranks, renormalize, routed_scaling_factor, is_padding)
+        token_expert_indices.copy_(torch.arange(topk_weights.numel()).view(topk_weights.shape[::-1]).T)
+
+    return route
+
+
+topk_softmax = _router(lambda logits: logits.softmax(dim=-1))
+topk_sigmoid = _router(lambda logits: logits.sigmoid())
+
+
+def grouped_topk(
+    scores: Tensor,
+    n_group: int,
+    topk_group: int,
+    topk: int,
+    renormalize: bool,
+    routed_scaling_factor: float,
+    bias: Tensor | None = None,
+    scoring_func: int = 0,
+    scores_with_bias: Tensor | None = None,
+    is_padding: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Chooses among the experts of the best groups. A group counts by its two best experts."""
+
+    def route(
+        weights: Tensor, experts: Tensor, scores: Tensor, more: Tensor, is_padding: Tensor | None
+    ) -> None:
+        scores = scores.float().sigmoid() if scoring_func else scores.float()
+        ranks = (more.float() if bias is None else scores + more).unflatten(1, (n_group, -1))
+        groups = ranks.topk(min(2, ranks.shape[2])).values.sum(dim=-1)
+        places = groups.sort(dim=-1, descending=True, stable=True).indices.argsort()
+        ranks = ranks.masked_fill(places[..., None] >= topk_group, -torch.inf).flatten(1)
+        _choose(weights, experts, scores, ranks, renormalize, routed_scaling_factor, is_padding)
+
+    # Up to 0.11.0, the bias is added in Python and the weights have the type of the scores.
+    weights = scores.new_empty(len(scores), topk, dtype=scores.dtype if bias is None else torch.float32)
+    experts = scores.new_empty(len(scores), topk, dtype=torch.int32)
+    launch(route, weights, experts, scores, scores_with_bias if bias is None else bias, is_padding)
+    return weights, experts
 
 
 def moe_align_block_size(

@@ -25,3 +25,19 @@ def rotary_embedding(
             heads = tensor.view(*positions.shape, -1, head_size)
             turned = torch.complex(heads[..., first].float(), heads[..., second].float()) * turn
             heads[..., first], heads[..., second] = turned.real, turned.imag
+
+
+def rotary_embedding_out(
+    positions: Tensor,
+    query: Tensor,
+    key: Tensor | None,
+    query_out: Tensor,
+    key_out: Tensor | None,
+    head_size: int,
+    cos_sin_cache: Tensor,
+    is_neox: bool,
+) -> None:
+    query_out.copy_(query)
+    if key is not None and key_out is not None:
+        key_out.copy_(key)
+    rotary_embedding(positions, query_out, key_out, head_size, cos_sin_cache, is_neox)

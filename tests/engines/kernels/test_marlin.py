@@ -1,0 +1,68 @@
+"""Marlin, given weights, scales and zero points as the engine's own Python code prepares them."""
+
+import reference
+import torch
+from vllm.model_executor.layers.quantization.utils import marlin_utils, quant_utils
+from vllm.scalar_type import scalar_types
+
+ops, moe_ops = reference.Operators("_C"), reference.Operators("_moe_C")
+K, N = 256, 128
+
+
+def call(operators, name, **given):
+    """Releases differ in which arguments they have, and in their names."""
+    getattr(operators, name)
+    operator = reference.find(operators.namespace, name)
+    neutral = {"Tensor": torch.empty(0, dtype=torch.int32), "int": 0, "bool": False}
+    given["b_q_type"] = given["b_q_type_id"] = given.get("b_type_id")
+    arguments = operator.default._schema.arguments
+    return operator(
+        *(given.get(item.name.removesuffix("_or_none"), neutral.get(str(item.type))) for item in arguments)
+    )
+
+
+def quantised(bits, group, has_zeros):
+    values, scales = torch.randint(2**bits, (K, N)), (torch.rand(K // group, N) / 2**bits / 8).half()
+    zeros = torch.randint(2**bits, scales.shape) if has_zeros else torch.full(scales.shape, 2 ** (bits - 1))
+    weight = (values - zeros.repeat_interleave(group, 0)) * scales.repeat_interleave(group, 0).double()
+    pack, repack = (quant_utils.awq_pack, "awq") if has_zeros else (quant_utils.gptq_pack, "gptq")
+    sizes = {"size_k": K, "size_n": N}
+    packed = pack(values, bits, K, N).cuda()
+    kind = scalar_types.uint4 if has_zeros else {4: scalar_types.uint4b8, 8: scalar_types.uint8b128}[bits]
+    return weight, {
+        "b_q_weight": call(ops, f"{repack}_marlin_repack", b_q_weight=packed, num_bits=bits, **sizes),
+        "b_scales": marlin_utils.marlin_permute_scales(scales, K, N, group),
+        **(
+            {"b_zeros": marlin_utils.marlin_zero_points(zeros, K // group, N, bits).cuda()}
+            if has_zeros
+            else {}
+        ),
+        "has_zp": has_zeros,
+        "b_type_id": kind.id,
+        **sizes,
+    }
+
+
+class Marlin(reference.KernelTest):
+    def test_dense(self):
+        name = "gptq_marlin_gemm" if reference.find("_C", "gptq_marlin_gemm") else "marlin_gemm"
+        for settings in ((4, 128, False), (8, K, False), (4, 64, True)):
+            with self.subTest(settings=settings):
+                a, (weight, given) = torch.randn(3, K).half(), quantised(*settings)
+                self.assert_close(call(ops, name, a=a, size_m=3, **given), a.double() @ weight)
+
+    def test_experts(self):
+        a, (first, given), (second, other) = (
+            torch.randn(2, K).half(),
+            *(quantised(4, 128, False) for _ in "ab"),
+        )
+        given |= {key: torch.stack([given[key], other[key]]) for key in ("b_q_weight", "b_scales")}
+        routing = {
+            "sorted_token_ids": torch.tensor([1, 2, 0, 2], dtype=torch.int32),
+            "expert_ids": torch.tensor([0, 1], dtype=torch.int32),
+            "num_tokens_past_padded": torch.tensor([4], dtype=torch.int32),
+            "topk_weights": torch.tensor([[0.5], [2.0]]),
+        }
+        sizes = {"moe_block_size": 2, "top_k": 1, "size_m": 2, "mul_topk_weights": True}
+        out = call(moe_ops, "moe_wna16_marlin_gemm", a=a, **given, **routing, **sizes)
+        self.assert_close(out, torch.stack([a[0].double() @ second / 2, a[1].double() @ first * 2]))
