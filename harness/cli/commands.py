@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import harness
-from harness.cli import bisect, catalog, intake, machine, one_cell, report, run
+from harness.cli import bisect, catalog, intake, machine, model, one_cell, report, run
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command("run")(run.run)
@@ -18,6 +18,7 @@ app.command("check")(catalog.check)
 app.command("schema")(catalog.schema)
 app.command("docs")(catalog.docs)
 app.command("lock")(catalog.lock)
+app.command("model")(model.model)
 app.command("doctor")(machine.doctor)
 app.command("gc")(machine.gc)
 app.command("shell")(one_cell.shell)

@@ -22,7 +22,7 @@ from harness.export.replay import CELL_FILE, INSIDE, ExportedCell
 from harness.export.texts import OutsideModel, write_readme, write_script
 from harness.files import owned_folder
 from harness.run.cell import Cell
-from harness.run.materials import open_source, plan_cell, snapshot_scenario
+from harness.run.materials import open_model, open_source, plan_cell, snapshot_scenario
 from harness.run.services import Services
 from harness.run.variables import driver_steps
 from harness.scenario.expectation import expected_verdict, why_not_applicable
@@ -156,8 +156,9 @@ class _Export:
         for name, source in variant.all_models.items():
             paths[name] = str(INSIDE / "models" / name)
             if is_generated(source):
-                opened = self.services.models.open(source, scenario.folder, variant.said_by(name))
-                model = self.stack.enter_context(opened)
+                model = self.stack.enter_context(open_model(self.cell, name, self.services))
+                for note in model.notes:
+                    self.services.progress.warn(note)
                 shutil.copytree(model.path, self.folder / "models" / name)
             else:
                 local = local_folder(source, scenario.folder)

@@ -21,6 +21,7 @@ from harness.judge.slowdown import measured
 from harness.judge.verdicts import Judgement, Verdict, deciding_attempt, is_surprise
 from harness.progress import Progress
 from harness.run.follow import Recorder, follow
+from harness.run.hub_names import lay_out_hub
 from harness.run.variables import cell_variables, driver_steps, emulator_variables
 from harness.sandbox.job import Job
 from harness.sandbox.namespaces import Sandbox
@@ -219,6 +220,7 @@ class _Replay:
             if self.folder != INSIDE:  # Through a link, whose name needs no quoting in a command.
                 (root := own / "folder").symlink_to(self.folder)
             plan = self.plan_at(root)
+            lay_out_hub(plan.hub, job.home)
             steps = driver_steps(plan, self.shared_variables(job, root, devices), hardware, devices)
             self.supply_startup_file(job, steps)
             yield replace(job, steps=steps), plan

@@ -20,6 +20,7 @@ from harness.judge.verdicts import Judgement
 from harness.patience import patience
 from harness.run.cell import Cell
 from harness.run.follow import Recorder, follow
+from harness.run.hub_names import lay_out_hub
 from harness.run.materials import Materials
 from harness.run.placement import Placement, place
 from harness.run.services import Services
@@ -109,6 +110,7 @@ def open_workspace(
         with ExitStack() as reservations:
             ports = _free_ports(reservations) if on_host_network else itertools.count(8000)
             plan = materials.plan(cell, ports, lambda path: _shell_safe(path, job.temporary))
+        lay_out_hub(plan.hub, job.home)
         numbers = runtime.device_numbers(devices) or list(range(cell.hardware.count))
         variables = {
             **cell_variables(job, cell.hardware, numbers, runtime.variables(devices)),

@@ -1,14 +1,15 @@
 """What a cell works with besides its environment: the scenario's files, models and sources."""
 
 import itertools
+import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from harness.environment.lock import Lock
-from harness.environment.models.store import Model
+from harness.environment.models.store import Model, hub_name
 from harness.environment.recipes import Recipes
 from harness.errors import SetupError
 from harness.files import owned_folder
@@ -18,6 +19,8 @@ from harness.scenario.format import Scenario
 from harness.scenario.plan import Plan
 from harness.scenario.planning import Facts, installed_among, make_plan
 from harness.scenario.snapshot import take_snapshot
+
+_DUMMY_WEIGHTS = re.compile(r"""(?i)(["'=]|format:? )dummy\b""")
 
 
 def snapshot_scenario(scenario: Scenario, services: Services, results: Path, stack: ExitStack) -> Path:
@@ -39,12 +42,9 @@ class Materials:
         self.sources: dict[str, Path] = {}
         self._services = services
         self._stack = stack
-        variant = cell.scenario.variants[cell.variant]
-        self.models: dict[str, Model] = {
-            name: stack.enter_context(
-                services.models.open(model, cell.scenario.folder, variant.said_by(name))
-            )
-            for name, model in variant.all_models.items()
+        self.models = {
+            name: stack.enter_context(open_model(cell, name, services))
+            for name in cell.scenario.variants[cell.variant].all_models
         }
         # An official image's lock has no hashes, and no recipe has left anything out of it.
         is_ours = any(package.hashes or package.commit for package in lock.packages)
@@ -74,6 +74,22 @@ class Materials:
         return self.sources[name]
 
 
+def open_model(cell: Cell, name: str, services: Services) -> AbstractContextManager[Model]:
+    """`name` is one of the variant's `all_models`."""
+    scenario, variant = cell.scenario, cell.scenario.variants[cell.variant]
+    scripts = (file for suffix in ("py", "sh", "yaml") for file in scenario.folder.glob(f"*.{suffix}"))
+    texts = itertools.chain([scenario.text], (file.read_text(errors="replace") for file in scripts))
+    source = variant.all_models[name]
+    needs_weights = not (source.startswith("tiny:./") and any(map(_DUMMY_WEIGHTS.search, texts)))
+    return services.models.open(
+        source,
+        scenario.folder,
+        variant.said_by(name),
+        devices=cell.hardware.count,
+        needs_weights=needs_weights,
+    )
+
+
 def open_source(name: str, lock: Lock, services: Services, stack: ExitStack) -> Path:
     package = next((item for item in lock.packages if item.name == canonicalize_name(name)), None)
     if package is None:
@@ -93,11 +109,20 @@ def plan_cell(
     withheld: Sequence[str] = (),
 ) -> Plan:
     """`models` are paths, under the names that templates know them by."""
+    sources = cell.scenario.variants[cell.variant].all_models
+    hub = {
+        own: models[name]
+        for name in reversed(models)
+        if (own := hub_name(sources[name], cell.scenario.folder))
+    }
+    hub |= {name.removeprefix("hub."): path for name, path in models.items() if name.startswith("hub.")}
     facts = Facts(
         installed=installed_among(lock.versions),
         source=source,
         model=models.get("model"),
-        models={name.removeprefix("models."): path for name, path in models.items() if name != "model"},
+        models={
+            name.removeprefix("models."): path for name, path in models.items() if name.startswith("models.")
+        },
         packages=lock.versions,
         free_ports=ports,
         withheld=withheld,
@@ -105,4 +130,4 @@ def plan_cell(
         withheld_files=lock.withheld.patterns,
         launches=recipes.launches(lock.versions, cell.device),
     )
-    return make_plan(cell.scenario, cell.variant, facts)
+    return make_plan(cell.scenario, cell.variant, facts).model_copy(update={"hub": hub})

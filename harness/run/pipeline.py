@@ -188,6 +188,8 @@ class _Run:
                 self.pending.add_lock(baseline.materials.lock, BASELINE_LOCK_NAME)
             for name, model in materials.models.items():
                 record.models[name] = ModelFacts(source=model.source, revision=model.revision)
+                for note in model.notes:
+                    record.warn(note)
             record.python, record.image = runtime.python_version, runtime.image
             record.isolated = runtime.isolation_warning is None
             record.warn(runtime.isolation_warning)

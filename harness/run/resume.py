@@ -1,17 +1,15 @@
 """`--resume`: find a stored result that running a cell again would only repeat."""
 
-import functools
 import os
 import re
 from collections.abc import Iterable
 from dataclasses import astuple
 from pathlib import Path
 
-from harness import locations
 from harness.environment.lock import Lock
-from harness.environment.models.store import is_generated, local_folder
+from harness.environment.models.store import generators, is_generated, local_folder
 from harness.environment.recipes import Recipes
-from harness.files import digest_files, digest_value
+from harness.files import digest_value
 from harness.judge.verdicts import ABOUT_THE_ENGINE
 from harness.results.model import Result, StoredResult
 from harness.run.cell import Cell
@@ -37,18 +35,12 @@ def inputs_digest(cell: Cell, lock: Lock, recipes: Recipes, snapshot: Path) -> s
 
 def _model_state(source: str, scenario_folder: Path) -> object:
     if is_generated(source):
-        return _generators()
+        return generators()
     if (folder := local_folder(source, scenario_folder)) is None:
         return None
     files = sorted(path for path in (folder, *folder.rglob("*")) if path.is_file())
     # Weights are too large to read.
     return [(str(file.relative_to(folder)), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-
-
-@functools.cache
-def _generators() -> str:
-    folder = locations.PACKAGE / "environment/models"
-    return digest_files(folder, folder.glob("*.py"))
 
 
 # Find a stored result that running a cell again would only repeat.

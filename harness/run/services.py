@@ -35,6 +35,7 @@ from harness.scenario.versions import Target
 from harness.timing import Clock
 
 if TYPE_CHECKING:
+    from harness.environment.models.workshop import Workshop
     from harness.sandbox.docker.backend import DockerBackend
     from harness.sandbox.docker.engine import Engine, OwnedImages
 
@@ -50,7 +51,7 @@ class Services:
         uv = Uv(settings, root / "packages", progress)
         self.cache = Cache(root, budget_from_environment(), uv, progress, self._owned_images)
         self.sources = Sources(self.cache, self.index, progress)
-        self.models = Models(self.cache, progress)
+        self.models = Models(self.cache, progress, lambda: self.workshop)
         resolver = Resolver(self.index, uv, self.sources, self.scratch)
         self.clones = Clones(self.cache, progress)
         wheels = CommitWheels(self.cache, uv, progress, self.recipes)
@@ -69,6 +70,12 @@ class Services:
     @cached_property
     def build_rules(self) -> BuildRules:
         return BuildRules.load(locations.images())
+
+    @cached_property
+    def workshop(self) -> "Workshop":
+        from harness.environment.models.workshop import Workshop
+
+        return Workshop(self.locks, self.venvs)
 
     # The Docker SDK is slow to import, so these three load it only when they are asked for.
 

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+from harness.environment.models import tiny, workshop
+from harness.environment.models.spelling import parse
+from harness.environment.models.store import is_generated
 from harness.environment.request import LockRequest
 from harness.errors import SetupError
 from harness.run.cell import Cell
@@ -19,7 +22,7 @@ def locks_to_ship(
 ) -> list[tuple[Cell, LockRequest]]:
     """Each lock once, with the first cell that needs it.
 
-    Real Ascend cells get one for either architecture.
+    Real Ascend cells get one for either architecture. The maker of tiny models has its own.
     """
     cells = [
         Cell(scenario, name, target)
@@ -29,6 +32,10 @@ def locks_to_ship(
         if variant in (None, name) and not target.follows_latest
     ]
     found: dict[str, tuple[Cell, LockRequest]] = {}
+    for cell in cells:
+        sources = cell.scenario.variants[cell.variant].all_models.values()
+        if any(is_generated(source) and parse(source).base not in tiny.NAMES for source in sources):
+            found.setdefault((request := workshop.lock_request()).file_name, (cell, request))
     for cell in cells:
         _, official = services.images.official(cell.target, cell.device, None) or (None, None)
         if official and official.no_lock:

@@ -13,7 +13,14 @@ from harness.scenario.format import Document, Scenario, Symptom
 from harness.scenario.launch import Launch
 from harness.scenario.pasted_symptoms import CLASS, FUNCTION
 from harness.scenario.plan import Plan
-from harness.scenario.planning import RESERVED_NAMES, STEP_FUNCTIONS, Facts, installed_among, make_plan
+from harness.scenario.planning import (
+    MEDIA_FUNCTIONS,
+    RESERVED_NAMES,
+    STEP_FUNCTIONS,
+    Facts,
+    installed_among,
+    make_plan,
+)
 from harness.scenario.steps import RequestStep, RunStep, ServeStep, evidence_shape
 from harness.scenario.versions import Range, Target
 from harness.tracebacks.model import PATTERN_IN_TEXT
@@ -145,6 +152,8 @@ def _variants(scenario: Scenario) -> Iterator[Problem]:
     for name, variant in scenario.variants.items():
         for reserved in sorted(set(variant.vars) & set(RESERVED_NAMES)):
             yield f"variants.{name}.vars.{reserved}", "templates have this name already. Choose another."
+        if variant.hub and scenario.environment(name).network:
+            yield f"variants.{name}.hub", "with `network = true`, the real Hub would answer. Leave one out."
 
 
 def _ranges(scenario: Scenario) -> Iterator[Problem]:
@@ -166,7 +175,7 @@ def _ranges(scenario: Scenario) -> Iterator[Problem]:
 
 def _template_names(scenario: Scenario) -> Iterator[Problem]:
     """Catch unknown names in the branches that a dry run does not take, too."""
-    known = {*RESERVED_NAMES, *_all_vars(scenario)}
+    known = {*RESERVED_NAMES, *MEDIA_FUNCTIONS, *_all_vars(scenario)}
     for number, step in enumerate(scenario.document.steps):
         for name, field in type(step).model_fields.items():
             value, key = getattr(step, name), f"steps[{number}].{field.alias or name}"

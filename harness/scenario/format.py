@@ -1,12 +1,20 @@
 """Scenario format 1. docs/scenario-format.md is its manual."""
 
 import os
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, SerializerFunctionWrapHandler, field_validator, model_serializer, model_validator
+from pydantic import (
+    Field,
+    SerializerFunctionWrapHandler,
+    StringConstraints,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 from harness import emulator
 from harness.scenario import says
@@ -103,10 +111,14 @@ class Hardware(Table):
         return f"{self.count} {'emulated ' * self.emulated}{noun}{memory}{profile}"
 
 
+HubId = Annotated[str, StringConstraints(pattern=r"^(\w[\w.-]*/)?\w[\w.-]*(@[\w./-]+)?$")]
+
+
 class Variant(Table):
     hardware: Hardware = Field(default_factory=Hardware)
     model: Words | None = None
     models: dict[Identifier, Words] = Field(default_factory=dict)
+    hub: dict[HubId, Words] = Field(default_factory=dict)
     says: Says | None = None
     vars: dict[Identifier, Data] = Field(default_factory=dict)
     environment: Environment = Field(default_factory=Environment)
@@ -129,18 +141,22 @@ class Variant(Table):
 
     @model_validator(mode="after")
     def _check_says(self) -> Self:
-        if self.says is not None and self.model != says.MODEL:
-            raise ValueError(f'only one model can be told what it `says`. Set model = "{says.MODEL}"')
+        if self.says is not None and not (self.model or "").startswith("tiny:"):
+            raise ValueError(f'only a tiny model can be told what it `says`. Set model = "{says.MODEL}"')
         return self
 
     def said_by(self, name: str) -> tuple[str, ...]:
-        """The tokens that one of `all_models` is made to write, if any."""
-        return self.says if self.says and name == "model" else ()
+        """The tokens that one of `all_models` is made to write. The model's companions must fit it."""
+        source, model = self.all_models[name], self.model or ""
+        is_companion = re.fullmatch(rf"{re.escape(model)}\+(lora|draft|eagle).*", source)
+        is_it = name == "model" or (name.startswith("hub.") and source == model)
+        return self.says if self.says and (is_it or is_companion) else ()
 
     @property
     def all_models(self) -> dict[str, str]:
-        """Every model, under the name that templates know it by."""
+        """Every model, under the name that templates know it by, or else under `hub.ID`."""
         further = {f"models.{role}": model for role, model in self.models.items()}
+        further |= {f"hub.{name}": model for name, model in self.hub.items()}
         return {"model": self.model, **further} if self.model else further
 
 

@@ -92,6 +92,8 @@ class Plan(BaseModel):
     """Those of the locked packages that only a device can use, and that an emulated cell does not install."""
     withheld_files: list[str] = Field(default_factory=list)
     """Glob patterns of such files, below site-packages."""
+    hub: dict[str, str] = Field(default_factory=dict)
+    """The paths of the models that answer to a Hub id, by that id."""
     doubts: list[str] = Field(default_factory=list)
     """Why the symptom could go unnoticed. `check` and the run warn of each."""
 

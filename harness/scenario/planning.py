@@ -11,6 +11,7 @@ from pathlib import PurePosixPath
 from packaging.version import Version
 
 from harness.errors import UsageError, suggest
+from harness.scenario import media
 from harness.scenario.expressions.data import ExpressionError
 from harness.scenario.expressions.expression import render, render_text
 from harness.scenario.format import Scenario
@@ -32,6 +33,8 @@ from harness.scenario.versions import Range
 
 STEP_FUNCTIONS = ("source", "serve_command", "device_flags")
 """Templates have them, and checks do not."""
+MEDIA_FUNCTIONS = {"picture": media.picture, "sound": media.sound}
+"""Templates have these too, unless a variant has a variable of that name."""
 RESERVED_NAMES = ("vars", "model", "models", "port", "ports", "installed", *STEP_FUNCTIONS)
 _MOST_REQUESTS = 1_000_000
 _MOST_CONNECTIONS = 4096
@@ -89,6 +92,7 @@ class _Planner:
     @property
     def names(self) -> dict[str, object]:
         return {
+            **MEDIA_FUNCTIONS,
             **self.data,
             "installed": self.facts.installed,
             "source": self.facts.source,

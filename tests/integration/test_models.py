@@ -6,6 +6,14 @@ from tests.support.hub import MODEL_FILES
 from tests.support.scenarios import script_scenario, table
 
 TOKEN = "hf_0123456789abcdefghij"
+LLAMA = {
+    "model_type": "llama",
+    "architectures": ["LlamaForCausalLM"],
+    "num_hidden_layers": 32,
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_attention_heads": 32,
+}
 
 
 def listing(model, **more):
@@ -64,3 +72,36 @@ def test_a_config_that_would_lose_its_quantisation_is_an_error(project):
     cell = project.run_text(listing("tiny:./config.json"), files={"config.json": config}).cell
     assert cell["verdict"] == "error"
     assert "would lose its `quantization_config`" in cell["reason"]
+
+
+def test_a_configs_own_quantisation_is_kept(project):
+    quantisation = {"quant_method": "awq", "bits": 3, "group_size": 128, "zero_point": True}
+    config = json.dumps(LLAMA | {"quantization_config": quantisation})
+    command = "grep -a -o 'q_proj.qweight' {{ model }}/model.safetensors | uniq; cat {{ model }}/config.json"
+    text = script_scenario(command, table("variants.only", model="tiny:./config.json"))
+    log = project.run_text(text, files={"config.json": config}).cell.log()
+    assert "q_proj.qweight" in log and '"bits": 3' in log
+
+
+def test_models_answer_to_their_hub_ids_within_the_cell(project):
+    project.hub.publish("org/real")
+    find = "cd ~/.cache/huggingface/hub/models--org--%s; ls snapshots/$(cat refs/main)/"
+    variant = table("variants.only", model="org/real", hub={"org/adapter": "tiny:llama+lora"})
+    cell = project.run_text(script_scenario(f"{find % 'real'}; {find % 'adapter'}", variant)).cell
+    assert cell.log().split() == [*sorted(MODEL_FILES), "adapter_config.json", "adapter_model.safetensors"]
+
+
+def test_a_name_that_the_hub_does_not_serve_falls_back_on_its_family_and_says_so(project):
+    project.hub.publish("meta-llama/Llama-3.1-8B-AWQ", token=TOKEN)
+    texts = {"gated": listing("tiny:meta-llama/Llama-3.1-8B-AWQ"), "unknown": listing("tiny:org/my-finetune")}
+    cells = project.run_each(texts)
+    assert cells["gated"]["verdict"] == "passed"
+    assert "tiny:llama+awq stands in for meta-llama/Llama-3.1-8B-AWQ" in cells["gated"].result["notes"][0]
+    assert (cells["unknown"]["verdict"], "tells no family" in cells["unknown"]["reason"]) == ("error", True)
+
+
+def test_a_model_is_written_out_but_never_over_other_files(project):
+    assert project.repro("model", "tiny:llama+eagle3", "--out", "head").code == 0
+    assert json.loads((project.folder / "head/config.json").read_text())["draft_vocab_size"] == 192
+    assert project.repro("model", "tiny:llama", "--out", "head").code == 2
+    assert "'gptq'" in project.repro("model", "llama+gtpq", "--out", "other").err

@@ -51,26 +51,6 @@ def test_shrinking_twice_changes_nothing_more(config):
 PLAIN = {key: value for key, value in DENSE.items() if key != "quantization_config"}
 
 
-@pytest.mark.parametrize(
-    ("more", "beside", "lost"),
-    [
-        ({"quantization_config": {"bits": 3}}, None, "its `quantization_config`"),
-        ({"compression_config": {"format": "sparse"}}, None, "its `compression_config`"),
-        ({"llm_config": {"quantization_config": {"bits": 3}}}, None, "its `llm_config.quantization_config`"),
-        ({"torch_dtype": "float8_e4m3fn"}, None, "its `torch_dtype`"),
-        ({}, "hf_quant_config.json", "the file hf_quant_config.json"),
-        ({}, "quantize_config.json", "the file quantize_config.json"),
-        ({}, "quant_model_description.json", "the file quant_model_description.json"),
-        ({"quantization_config": None}, "request.json", None),
-    ],
-)
-def test_what_decides_an_engines_code_is_not_lost_unnoticed(tmp_path, more, beside, lost):
-    (tmp_path / "config.json").write_text(json.dumps(PLAIN | more))
-    if beside:
-        (tmp_path / beside).write_text("{}")
-    assert shrinking.lost_in_shrinking(tmp_path / "config.json") == lost
-
-
 def test_a_known_architecture_gets_weights(tmp_path):
     shrinking.generate(shrink(DENSE), tmp_path)
     weights = load_file(tmp_path / "model.safetensors")

@@ -5,13 +5,13 @@ import os
 import re
 import shutil
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote
 
 from harness.errors import SetupError, explain_os_error
-from harness.files import disk_usage, write_whole
+from harness.files import digest_value, disk_usage, hold, owned_folder, write_whole
 from harness.progress import Progress, format_bytes
 
 _OTHER_FRAMEWORKS = (".onnx", ".onnx_data", ".h5", ".msgpack", ".ot", ".tflite", ".mlmodel")
@@ -41,6 +41,22 @@ def fetch(source: str, receipts: Path, progress: Progress) -> Path:
     return snapshot
 
 
+def fetch_files(source: str, names: Collection[str], receipts: Path, progress: Progress) -> Path:
+    """Give a folder with those of these files that the model has. They are fetched once."""
+    folder = receipts / f"{quote(source, safe='')}.{digest_value(sorted(names))}"
+    if not folder.is_dir():
+        with progress.task(f"Downloading the config of {source}"):
+            snapshot, files = _download(source, progress, only=names)
+        with owned_folder(receipts, ".part-") as work:
+            (work / "files").mkdir()
+            for name in set(files).intersection(names):
+                shutil.copyfile(snapshot / name, work / "files" / name)
+            with hold(folder.with_name(f"{folder.name}.hold")):
+                if not folder.is_dir():
+                    (work / "files").rename(folder)
+    return folder
+
+
 def _is_whole(file: Path, size: int | None) -> bool:
     return file.exists() and size in (None, file.stat().st_size)
 
@@ -59,7 +75,7 @@ def _owner(weights: PurePosixPath) -> tuple[PurePosixPath, bool]:
     return weights.parent, weights.name.startswith("adapter_")
 
 
-def _download(source: str, progress: Progress) -> tuple[Path, list[str]]:
+def _download(source: str, progress: Progress, only: Collection[str] = ()) -> tuple[Path, list[str]]:
     import huggingface_hub  # Slow to import, and a warm run does not need it.
     from huggingface_hub import constants
     from huggingface_hub.utils.tqdm import disable_progress_bars
@@ -71,6 +87,7 @@ def _download(source: str, progress: Progress) -> tuple[Path, list[str]]:
         info = huggingface_hub.model_info(repo, revision=revision or None, files_metadata=True, timeout=60)
         sizes = {file.rfilename: file.size for file in info.siblings or ()}
         snapshot, files = folder / "snapshots" / str(info.sha), wanted_files(list(sizes))
+        files = [name for name in files if not only or name in only]
         if not files:
             raise SetupError(f"The model {source} has no files that an engine can load. Name another.")
         lacking = [name for name in files if not _is_whole(snapshot / name, sizes[name])]

@@ -1,4 +1,4 @@
-"""Shrink a model's own config, so that a tiny model takes the same path through an engine."""
+"""Shrink a config with no torch: for import, for plain Llama-like models, and for `--load-format dummy`."""
 
 import json
 import re
@@ -20,6 +20,7 @@ _NAMES = {
     "heads": ("num_attention_heads", "n_head", "n_heads"),
     "layers": ("num_hidden_layers", "n_layer", "n_layers", "num_layers"),
 }
+SIZE_KEYS = tuple(key for keys in _NAMES.values() for key in keys)
 _AT_MOST = {
     **dict.fromkeys(("intermediate_size", "ffn_dim", "ffn_hidden_size", "n_inner"), 256),
     **dict.fromkeys(("moe_intermediate_size", "shared_expert_intermediate_size", "q_lora_rank"), 128),
@@ -133,12 +134,10 @@ def read_config(file: Path) -> Config:
         raise ValueError(f"{file} cannot be shrunk: {error}. Use a built-in tiny model.") from None
 
 
-def lost_in_shrinking(file: Path) -> str | None:
-    """What the config's model has, and the tiny one lacks, that decides which code an engine runs."""
-    if key := quantisation(json.loads(file.read_bytes())):
-        return f"its `{key}`"
-    beside = (path for pattern in _SIDE_FILES for path in sorted(file.parent.glob(pattern)))
-    return next((f"the file {path.name}" for path in beside if not _is_a_models_config(path)), None)
+def side_files(file: Path) -> list[Path]:
+    """The files beside a config that decide which code an engine runs."""
+    beside = {path for pattern in _SIDE_FILES for path in file.parent.glob(pattern)}
+    return sorted(path for path in beside - {file} if not _is_a_models_config(path))
 
 
 def _is_a_models_config(file: Path) -> bool:
@@ -161,9 +160,7 @@ def has_weights(config: Config) -> bool:
 def generate(config: Config, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     if has_weights(config):
-        config = config | {
-            "tie_word_embeddings": False
-        }  # As in the built-in models, and for the same reasons.
+        config = config | {"tie_word_embeddings": False}  # As in the built-in models.
         (folder / "model.safetensors").write_bytes(tiny.seeded_weights(_shapes(config)))
     (folder / "config.json").write_text(to_text(config))
     if name := remote_class(config):

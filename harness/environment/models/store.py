@@ -1,23 +1,26 @@
 """Turn a scenario's name for a model into a folder."""
 
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.environment.models import fixed_text, hub, shrinking, tiny
-from harness.errors import SetupError, suggest
+from harness.environment.models import fixed_text, hub, origins, shrinking, tiny
+from harness.environment.models.families import known_types
+from harness.environment.models.origins import Origin
+from harness.environment.models.spelling import HUB_ID, PREFIX, Spelling, parse
+from harness.errors import SetupError
 from harness.files import digest_files, digest_value
 from harness.progress import Progress
 
 if TYPE_CHECKING:
     from harness.environment.cache.store import Cache
+    from harness.environment.models.workshop import Workshop
 
-_TINY = "tiny:"
-_SHRUNK = "tiny:./"
-_HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(@[\w./-]+)?", re.ASCII)
+_HERE = Path(__file__).parent
 
 
 @dataclass(frozen=True)
@@ -30,16 +33,16 @@ class Model:
     """The folder that holds `path`."""
     linked: tuple[Path, ...] = ()
     """The folders that links within `path` lead to."""
+    notes: tuple[str, ...] = ()
+    """How it differs from what its name may lead one to expect."""
 
 
 def check_model(source: str, scenario_folder: Path) -> None:
     """Raise ValueError if no machine could have this model."""
-    if source.startswith(_SHRUNK):
-        shrinking.read_config(scenario_folder / source.removeprefix(_SHRUNK))
-    elif is_generated(source):
-        if (name := source.removeprefix(_TINY)) not in tiny.NAMES:
-            raise ValueError(f"there is no tiny model {name!r}. {suggest(name, tiny.NAMES)}")
-    elif local_folder(source, scenario_folder) is None and not _HUB_ID.fullmatch(source):
+    if is_generated(source):
+        if (spelling := parse(source)).is_file:
+            origins.read_config(scenario_folder / spelling.base)
+    elif local_folder(source, scenario_folder) is None and not HUB_ID.fullmatch(source):
         raise ValueError(
             f"{source!r} is not a Hub id, a folder or tiny:NAME. Start a folder's path with ./ or /."
         )
@@ -49,36 +52,23 @@ def check_model(source: str, scenario_folder: Path) -> None:
 class Models:
     cache: "Cache"
     progress: Progress
+    workshop: Callable[[], "Workshop"] | None = None
 
     @contextmanager
-    def open(self, source: str, scenario_folder: Path, says: Sequence[str] = ()) -> Iterator[Model]:
-        here = Path(__file__).parent
-        if says:
-            revision = digest_value([says, digest_files(here, [here / "tiny.py", here / "fixed_text.py"])])
-            with self.cache.entry(
-                "models", f"says-{revision}", lambda entry: fixed_text.generate(says, entry / "model")
-            ) as entry:
-                yield Model(source, entry / "model", revision, entry)
-        elif source.startswith(_SHRUNK):
-            file = scenario_folder / source.removeprefix(_SHRUNK)
-            config = shrinking.read_config(file)
-            if lost := shrinking.lost_in_shrinking(file):
-                raise SetupError(
-                    f"The model {source} would lose {lost} when it is shrunk, and the engine would run other "
-                    "code. Name the real model, or remove that if the bug does not depend on it."
-                )
-            revision = digest_value([config, digest_files(here, [here / "tiny.py", here / "shrinking.py"])])
-            with self.cache.entry(
-                "models", f"shrunk-{revision}", lambda entry: shrinking.generate(config, entry / "model")
-            ) as entry:
-                yield Model(source, entry / "model", revision, entry)
-        elif is_generated(source):
-            name = source.removeprefix(_TINY)
-            revision = digest_files(here, [here / "tiny.py"])
-            with self.cache.entry(
-                "models", f"{name}-{revision}", lambda entry: _generate(name, entry)
-            ) as entry:
-                yield Model(source, entry / name, revision, entry)
+    def open(
+        self,
+        source: str,
+        scenario_folder: Path,
+        says: Sequence[str] = (),
+        *,
+        devices: int = 1,
+        needs_weights: bool = True,
+    ) -> Iterator[Model]:
+        """A tiny model's heads and experts divide among `devices`."""
+        if is_generated(source):
+            with ExitStack() as stack:
+                wish = _Wish(self, stack, source, parse(source), says, devices, needs_weights)
+                yield wish.grant(scenario_folder)
         elif folder := local_folder(source, scenario_folder):
             if not folder.exists():
                 raise SetupError(
@@ -101,13 +91,147 @@ class Models:
             yield Model(source, entry / inner, revision, entry, linked=(snapshot.parents[1],))
 
 
-def _generate(name: str, entry: Path) -> None:
-    (entry / name).mkdir()
-    tiny.generate(name, entry / name)
+@dataclass(frozen=True)
+class _Wish:
+    """A tiny model is a base, and what is derived from that. Each is an entry of the cache."""
+
+    models: Models
+    stack: ExitStack
+    source: str
+    spelling: Spelling
+    says: Sequence[str]
+    devices: int
+    needs_weights: bool
+
+    def grant(self, scenario_folder: Path) -> Model:
+        models, spelling = self.models, self.spelling
+        try:
+            origin = origins.find_origin(
+                spelling, scenario_folder, models.cache.root / "hub", models.progress
+            )
+        except ValueError as error:
+            raise SetupError(
+                f"The model {self.source} would lose {error} when it is shrunk, and the engine would run "
+                "other code. Name the real model, or remove that if the bug does not depend on it."
+            ) from None
+        try:
+            model = self.built_in(origin) or self.made(origin)
+            if spelling.companion or origin.quantisation:
+                inputs = [model.revision, repr(spelling.companion), origin.quantisation, generators()]
+                derive = functools.partial(_derive, model.path, spelling, origin)
+                model = self.entry(model.path.name, inputs, derive)
+        except ValueError as error:
+            raise SetupError(f"The model {self.source} cannot be made: {error}.") from None
+        return dataclasses.replace(model, notes=tuple(origin.notes))
+
+    def entry(self, name: str, inputs: object, write: Callable[[Path], None]) -> Model:
+        revision = digest_value(inputs)
+        opened = self.models.cache.entry("models", f"{name}-{revision}", lambda entry: write(entry / name))
+        entry = self.stack.enter_context(opened)
+        return Model(self.source, entry / name, revision, entry)
+
+    def built_in(self, origin: Origin) -> Model | None:
+        """The models that need no torch. Scenarios of earlier releases count on their exact weights."""
+        # A Llama that is known only by its name is the built-in one, as `tiny:llama` is.
+        base, says = origin.model_type if origin.config is None else "", self.says
+        if base == "deepseek-v2" and (origin.head or says):
+            raise ValueError("the built-in one has no other head and no `says`. Write tiny:deepseek_v2")
+        if base in tiny.NAMES and not origin.head:
+            if says:
+                return self.entry(
+                    "model",
+                    [says, _digest("tiny", "fixed_text")],
+                    functools.partial(fixed_text.generate, says),
+                )
+            return self.entry(base, [base, _digest("tiny")], functools.partial(tiny.generate, base))
+        if not self.spelling.is_file or origin.config is None or origin.head or says:
+            return None
+        try:
+            config = shrinking.shrink(origin.config)
+        except ValueError:
+            return None
+        is_tied = config.get("tie_word_embeddings")
+        if shrinking.has_weights(config):
+            if config != origin.config and (is_tied or 2 % self.devices):
+                return None
+            origin.notes += [f"{self.source} has an output layer of its own, not a tied one."] * bool(is_tied)
+        elif origin.quantisation or self.spelling.companion:
+            return None
+        elif self.needs_weights:
+            if origin.model_type in known_types():
+                return None
+            raise ValueError(
+                f"transformers does not know the model_type {origin.model_type!r}, so it gets no weights. "
+                "Start the engine with --load-format dummy"
+            )
+        return self.entry(
+            "model", [config, _digest("tiny", "shrinking")], functools.partial(shrinking.generate, config)
+        )
+
+    def made(self, origin: Origin) -> Model:
+        from harness.environment.models.workshop import Blueprint
+
+        if origin.model_type not in known_types():
+            raise ValueError(f"transformers does not know the model_type {origin.model_type!r}")
+        if origin.config and origin.config.pop("auto_map", None):
+            origin.notes.append(f"{self.source} has transformers' classes, and none of the model's own code.")
+        devices = self.devices if self.devices > 2 else 1
+        blueprint = Blueprint(
+            origin.model_type, origin.config, origin.head, devices, self.says, origin.tokenizer
+        )
+
+        def make(folder: Path) -> None:
+            if self.models.workshop is None:
+                raise ValueError("no environment was given to make it in")
+            with self.models.progress.task(f"Making the model {self.source}"):
+                self.models.workshop().make(blueprint, folder)
+
+        name = (
+            self.spelling.base.partition("@")[0].rpartition("/")[2]
+            if self.spelling.is_hub_id
+            else origin.model_type
+        )
+        return self.entry(name, [repr(blueprint), name, generators()], make)
+
+
+def _derive(base: Path, spelling: Spelling, origin: Origin, folder: Path) -> None:
+    from harness.environment.models import companions, packing  # numpy is slow to import.
+    from harness.environment.models.checkpoint import Checkpoint
+
+    checkpoint, companion = Checkpoint.read(base), spelling.companion
+    if companion and companion.name == "lora":
+        companions.lora(checkpoint, companion, spelling.base).write(folder)
+    elif companion and companion.name != "draft":
+        companions.eagle(checkpoint, 3 if companion.name == "eagle3" else 1).write(folder)
+    else:
+        checkpoint = companions.draft(checkpoint) if companion else checkpoint
+        if origin.quantisation:
+            packing.quantise(checkpoint, origin.quantisation)
+        checkpoint.write(folder, beside=base)
+
+
+def _digest(*modules: str) -> str:
+    return digest_files(_HERE, [_HERE / f"{name}.py" for name in modules])
+
+
+@functools.cache
+def generators() -> str:
+    """A digest of all that decides what a spelling gives."""
+    return digest_files(
+        _HERE, [file for suffix in ("py", "toml", "txt") for file in _HERE.rglob(f"*.{suffix}")]
+    )
 
 
 def is_generated(source: str) -> bool:
-    return source.startswith(_TINY)
+    return source.startswith(PREFIX)
+
+
+def hub_name(source: str, scenario_folder: Path) -> str | None:
+    """The Hub id, with any revision, that a model answers to within a cell."""
+    if not is_generated(source):
+        return None if local_folder(source, scenario_folder) else source
+    spelling = parse(source)
+    return spelling.base if spelling.is_hub_id and not spelling.companion else None
 
 
 def local_folder(source: str, scenario_folder: Path) -> Path | None:

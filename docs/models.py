@@ -1,0 +1,179 @@
+"""Write the tables of models: `python docs/models.py lists` and `python docs/models.py table`.
+
+`lists` writes the types that the pinned transformers has, and the published names that vLLM's tests list.
+`table` makes every architecture that vLLM and transformers share, and writes docs/architectures.md.
+"""
+
+import argparse
+import ast
+import json
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from packaging.version import Version
+
+import harness
+from harness.environment.models import families
+from harness.environment.models.workshop import PINS
+from harness.errors import SetupError
+from harness.run.services import Services
+
+ROOT = Path(__file__).parents[1]
+RELEASE = "0.35.0"
+COMPARISON = ROOT / "tests/engines/models"
+SUFFIXES = {"Embedding": "+embed", "Classification": "+classify"}
+BATCH = 12
+TRANSFORMERS = PINS.split()[0].replace("==", " ")
+
+Types = dict[str, dict[str, Any]]
+
+
+def tables_in(file: Path) -> Iterator[tuple[str, str, ast.expr]]:
+    """The table, the key and the value of each entry of a module's dictionaries."""
+    for node in ast.parse(file.read_bytes()).body:
+        if isinstance(node, ast.Assign) and isinstance(node.value, ast.Dict):
+            for key, value in zip(node.value.keys, node.value.values, strict=True):
+                if isinstance(key, ast.Constant):
+                    yield ast.unparse(node.targets[0]), str(key.value), value
+
+
+def type_of(architecture: str, types: Types) -> str | None:
+    """Several types may share a class, whose name is nearest to its own."""
+    fitting = [name for name, facts in types.items() if architecture in facts["classes"]]
+    stem = re.sub("For.*|Model$|LMHead", "", architecture).lower()
+
+    def rank(name: str) -> tuple[bool, bool]:
+        is_wrapper = types[name]["parts"] and architecture.endswith("CausalLM")
+        return re.sub("_text$|[_-]", "", name) != stem.replace("_", ""), is_wrapper
+
+    return min(fitting, key=rank, default=None)
+
+
+def write_lists(types: Types, tree: Path) -> None:
+    lines = [f"{name}{' parts' * facts['parts']}" for name, facts in sorted(types.items())]
+    head = f"# Written by docs/models.py: each model_type of {TRANSFORMERS}, and whether it has parts."
+    families.TYPES_FILE.write_text("\n".join([head, *lines, ""]))
+    names: dict[object, str] = {}
+    for table, architecture, value in tables_in(tree / "tests/models/registry.py"):
+        if (model_type := type_of(architecture, types)) and "SPECULATIVE" not in table:
+            texts = (node.value for node in ast.walk(value) if isinstance(node, ast.Constant))
+            for name in (text for text in texts if re.fullmatch(r"[\w.-]+/[\w.-]+", str(text))):
+                is_better = name not in names or types[model_type]["parts"]
+                if is_better and not re.search("(?i)tiny-random|testing/|^vllm/", str(name)):
+                    names[name] = model_type
+    head = f"# Written by docs/models.py: the example models that vllm {RELEASE} lists, each with its type."
+    families.NAMES_FILE.write_text(
+        "\n".join([head, *(line for line in sorted(f"{name} {kind}" for name, kind in names.items())), ""])
+    )
+
+
+def architectures(types: Types, tree: Path) -> dict[str, tuple[str, str]]:
+    """Each with its kind and its spelling."""
+    found: dict[str, tuple[str, str]] = {}
+    for table, name, _ in tables_in(tree / "vllm/model_executor/models/registry.py"):
+        if (model_type := type_of(name, types)) and not re.search("PREVIOUSLY|OOT", table):
+            if re.search("EMBEDDING|CLASSIFICATION|INTERACTION|SPECULATIVE", table):
+                kind = "Classification" if "Classification" in name else "Embedding"
+            else:
+                kind = (
+                    "Text" if not types[model_type]["parts"] and "MULTIMODAL" not in table else "Multimodal"
+                )
+            if name not in found or kind == "Text":
+                found[name] = kind, f"tiny:{model_type}{SUFFIXES.get(kind, '')}"
+    return found
+
+
+def ask_engine(sources: list[str], results: Path) -> dict[str, dict[str, Any]]:
+    with tempfile.TemporaryDirectory() as name:
+        (folder := Path(name, "models")).mkdir()
+        shutil.copy(COMPARISON / "compare.py", folder)
+        models = ", ".join(f'm{at} = "{source}"' for at, source in enumerate(sources))
+        arguments = " ".join(f"{source}={{{{ models.m{at} }}}}" for at, source in enumerate(sources))
+        (folder / "scenario.toml").write_text(
+            f'format = 1\ntitle = "Models"\nversions.reported = "vllm=={RELEASE}"\n'
+            f'success.when = ["job.exit_code == 0"]\n'
+            f'[variants.emulated]\nhardware = {{ kind = "cuda", emulated = true }}\nmodels = {{ {models} }}\n'
+            f'[[steps]]\nid = "job"\nrun = "python compare.py {arguments}"\ntimeout = 3000\n'
+        )
+        (result,) = harness.reproduce(folder, results=results, confirm=False)
+    log = Path(result.folder or results, "attempts/1/job.log").read_text()
+    outcomes = [json.loads(line) for line in re.findall("OUTCOME (.*)", log)]
+    if len(outcomes) < len(sources):
+        raise SystemExit(f"The comparison did not finish: {result.reason}")
+    return {outcome["name"]: outcome for outcome in outcomes}
+
+
+def write_table(rows: dict[str, tuple[str, str]], services: Services, work: Path) -> None:
+    """What is known is kept in `work`, so that a run which was cut short goes on."""
+    kept = work / "outcomes.json"
+    outcomes = json.loads(kept.read_bytes()) if kept.exists() else {}
+    waiting = [
+        *dict.fromkeys(source for _, source in sorted(rows.values(), reverse=True) if source not in outcomes)
+    ]
+    for start in range(0, len(waiting), BATCH):
+        made = []
+        with services.workshop.running():
+            for source in waiting[start : start + BATCH]:
+                try:
+                    with services.models.open(source, ROOT):
+                        made.append(source)
+                except SetupError as error:
+                    outcomes[source] = {"unmade": str(error).rpartition("config, with ")[2]}
+        outcomes |= ask_engine(made, work) if made else {}
+        work.mkdir(parents=True, exist_ok=True)
+        kept.write_text(json.dumps(outcomes, indent=1))
+    (ROOT / "docs/architectures.md").write_text("\n".join(page(rows, outcomes)) + "\n")
+
+
+def page(rows: dict[str, tuple[str, str]], outcomes: dict[str, Any]) -> Iterator[str]:
+    yield "# Architectures\n"
+    yield f"These architectures are both in the registry of vllm {RELEASE} and in {TRANSFORMERS}. Each"
+    yield "was asked for by its type, and run eagerly on an emulated A100. `python docs/models.py table`"
+    yield "writes this page. [Models](models.md#how-they-are-checked) explains the column Difference."
+    for kind in ("Text", "Multimodal", *SUFFIXES):
+        own = {
+            name: (source, outcomes[source]) for name, (each, source) in sorted(rows.items()) if each == kind
+        }
+        made = sum("unmade" not in outcome for _, outcome in own.values())
+        answering = sum(bool(outcome.get("answers")) for _, outcome in own.values())
+        yield f"\n## {kind}\n\nOf {len(own)}, {made} are made and {answering} answer.\n"
+        yield (
+            "| Architecture | Model | Made | Loads | Answers | Difference | What stops it |\n"
+            + "|---" * 7
+            + "|"
+        )
+        for name, (source, outcome) in own.items():
+            states = ("unmade" not in outcome, outcome.get("loads"), outcome.get("answers"))
+            cause = re.sub(r"[`|]|/\S+/", "", outcome.get("unmade") or outcome.get("failure") or "")[
+                :110
+            ].strip()
+            cells = [name, f"`{source}`", *("yes" if state else "no" for state in states)]
+            cells += [
+                f"{outcome['difference']:.3f}" if "difference" in outcome else "",
+                cause and f"`{cause}`",
+            ]
+            yield f"| {' | '.join(cells)} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=("lists", "table"))
+    parser.add_argument("--work", type=Path, default=Path("reports/models"), help="for the table's results")
+    options, services = parser.parse_args(), Services()
+    with services.workshop.running() as ask:
+        types = ask({"list": True})
+    with ExitStack() as stack:
+        tree = stack.enter_context(services.sources.open("vllm", Version(RELEASE))).tree
+        if options.what == "lists":
+            write_lists(types, tree)
+        else:
+            write_table(architectures(types, tree), services, options.work)
+
+
+if __name__ == "__main__":
+    main()
