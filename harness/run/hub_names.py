@@ -15,7 +15,9 @@ def lay_out_hub(models: Mapping[str, str], home: Path) -> None:
         commit = revision if is_commit else hashlib.sha1(source.encode()).hexdigest()
         (folder / "snapshots").mkdir(parents=True, exist_ok=True)
         (folder / "snapshots" / commit).symlink_to(path)
-        for reference in (folder / "refs" / item for item in ("main", revision or "main")):
-            if ".." not in revision and not (revision and reference.exists()):
-                reference.parent.mkdir(parents=True, exist_ok=True)
-                reference.write_text(commit)
+        # A revision also serves as `main`, unless a model is named so.
+        for reference in {"main", revision.strip("/") or "main"}:
+            file = folder / "refs" / reference
+            if ".." not in reference and (reference == (revision or "main") or not file.exists()):
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_text(commit)

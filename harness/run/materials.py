@@ -20,7 +20,7 @@ from harness.scenario.plan import Plan
 from harness.scenario.planning import Facts, installed_among, make_plan
 from harness.scenario.snapshot import take_snapshot
 
-_DUMMY_WEIGHTS = re.compile(r"""(?i)(["'=]|format:? )dummy\b""")
+_DUMMY_WEIGHTS = re.compile(r"(?i)load.?format\W+(LoadFormat\W+)?dummy\b")
 
 
 def snapshot_scenario(scenario: Scenario, services: Services, results: Path, stack: ExitStack) -> Path:
@@ -77,16 +77,17 @@ class Materials:
 def open_model(cell: Cell, name: str, services: Services) -> AbstractContextManager[Model]:
     """`name` is one of the variant's `all_models`."""
     scenario, variant = cell.scenario, cell.scenario.variants[cell.variant]
-    scripts = (file for suffix in ("py", "sh", "yaml") for file in scenario.folder.glob(f"*.{suffix}"))
-    texts = itertools.chain([scenario.text], (file.read_text(errors="replace") for file in scripts))
-    source = variant.all_models[name]
-    needs_weights = not (source.startswith("tiny:./") and any(map(_DUMMY_WEIGHTS.search, texts)))
+    source, says = variant.all_models[name], variant.said_by(name)
+    needs_weights = True
+    if source.startswith("tiny:./") and not any("+" in item for item in variant.all_models.values()):
+        scripts = (file for suffix in ("py", "sh", "yaml") for file in scenario.folder.glob(f"*.{suffix}"))
+        steps = (str(value) for step in scenario.document.steps for value in dict(step).values())
+        texts = itertools.chain(
+            steps, [repr(variant.vars)], (file.read_text(errors="replace") for file in scripts)
+        )
+        needs_weights = not any(map(_DUMMY_WEIGHTS.search, texts))
     return services.models.open(
-        source,
-        scenario.folder,
-        variant.said_by(name),
-        devices=cell.hardware.count,
-        needs_weights=needs_weights,
+        source, scenario.folder, says, devices=cell.hardware.count, needs_weights=needs_weights
     )
 
 

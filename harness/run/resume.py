@@ -7,6 +7,7 @@ from dataclasses import astuple
 from pathlib import Path
 
 from harness.environment.lock import Lock
+from harness.environment.models.origins import BY_ITS_NAME
 from harness.environment.models.store import generators, is_generated, local_folder
 from harness.environment.recipes import Recipes
 from harness.files import digest_value
@@ -91,6 +92,8 @@ class EarlierResults:
         """`intended` says all that is known before the cell runs. With no `attempts`, it will not run."""
         stored = self._newest.get(identity(intended))
         if stored is None or stored.result.verdict == "error" or _may_blame_the_cache(stored.result):
+            return None
+        if any(BY_ITS_NAME in note for note in stored.result.notes):  # The Hub may answer by now.
             return None
         finished = sum(attempt.verdict != "error" for attempt in stored.result.attempts)
         if finished < attempts:

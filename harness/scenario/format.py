@@ -148,7 +148,9 @@ class Variant(Table):
     def said_by(self, name: str) -> tuple[str, ...]:
         """The tokens that one of `all_models` is made to write. The model's companions must fit it."""
         source, model = self.all_models[name], self.model or ""
-        is_companion = re.fullmatch(rf"{re.escape(model)}\+(lora|draft|eagle).*", source)
+        is_companion = re.fullmatch(
+            rf"{re.escape(model.partition('+')[0])}(\+.*)?\+(lora|draft|eagle).*", source
+        )
         is_it = name == "model" or (name.startswith("hub.") and source == model)
         return self.says if self.says and (is_it or is_companion) else ()
 

@@ -90,7 +90,7 @@ def test_a_cell_has_loopback_only_and_cannot_change_its_model(project, base, tmp
 
 def test_redirected_output_is_seen_and_a_hub_model_has_no_links(project, base):
     project.hub.publish("org/model")
-    ask = "python -c 'import os; print(os.path.islink(\"{{ model }}/config.json\"))'"
+    ask = "python -c 'import os; link = os.path.islink(\"{{ model }}/config.json\"); print(link)'"
     command = f"{ask} > f 2>&1; {ask} | cat > g; cat {{{{ model }}}}/config.json"
     text = script_scenario(command, table("variants.one", model="org/model"))
     log = project.run_text(text, "--base-image", base).cell.log()
@@ -176,7 +176,7 @@ def test_a_base_with_another_python_is_an_error(project, base):
     cell = project.run_text(script_scenario("true", *parts), "--base-image", base).cell
 
     assert cell["verdict"] == "error"
-    assert f"the lock needs {other}" in cell["reason"]
+    assert f"the cell needs {other}" in cell["reason"]
 
 
 def test_a_shell_opens_in_the_image(project, base):

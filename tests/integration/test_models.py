@@ -1,6 +1,8 @@
 """Models are fetched before the sandbox starts, and one that cannot be had is an error."""
 
 import json
+import subprocess
+import sys
 
 from tests.support.hub import MODEL_FILES
 from tests.support.scenarios import script_scenario, table
@@ -93,11 +95,25 @@ def test_models_answer_to_their_hub_ids_within_the_cell(project):
 
 def test_a_name_that_the_hub_does_not_serve_falls_back_on_its_family_and_says_so(project):
     project.hub.publish("meta-llama/Llama-3.1-8B-AWQ", token=TOKEN)
-    texts = {"gated": listing("tiny:meta-llama/Llama-3.1-8B-AWQ"), "unknown": listing("tiny:org/my-finetune")}
-    cells = project.run_each(texts)
-    assert cells["gated"]["verdict"] == "passed"
-    assert "tiny:llama+awq stands in for meta-llama/Llama-3.1-8B-AWQ" in cells["gated"].result["notes"][0]
-    assert (cells["unknown"]["verdict"], "tells no family" in cells["unknown"]["reason"]) == ("error", True)
+    code = (
+        "import pathlib, harness.environment.models.origins as origins, harness.progress as progress\n"
+        "spelling = origins.Spelling('meta-llama/Llama-3.1-8B-AWQ')\n"
+        "print(origins.find_origin(spelling, None, pathlib.Path('receipts'), progress.Progress()).notes)"
+    )
+    notes = subprocess.check_output([sys.executable, "-c", code], cwd=project.folder, env=project.environ)
+    assert b"tiny:llama+awq stands in for meta-llama/Llama-3.1-8B-AWQ" in notes
+    cell = project.run_text(listing("tiny:org/my-finetune")).cell
+    assert (cell["verdict"], "tells no family" in cell["reason"]) == ("error", True)
+
+
+def test_only_the_engines_own_flag_excuses_a_model_from_having_weights(project):
+    config = json.dumps(LLAMA | {"model_type": "novel", "architectures": ["NovelForCausalLM"]})
+    variant = table("variants.only", model="tiny:./config.json")
+    commands = {"flag": "echo --load-format=dummy", "word": "echo 'dummy' key=dummy"}
+    texts = {name: script_scenario(command, variant) for name, command in commands.items()}
+    cells = project.run_each(texts, {"config.json": config})
+    assert cells["flag"].result["notes"] == ["tiny:./config.json has no weights."]
+    assert (cells["word"]["verdict"], "--load-format dummy" in cells["word"]["reason"]) == ("error", True)
 
 
 def test_a_model_is_written_out_but_never_over_other_files(project):

@@ -74,6 +74,7 @@ def test_suffixes_have_defaults_and_any_order():
         ("zai-org/GLM-4.6", "glm4_moe"),
         ("openai/gpt-oss-120b", "gpt_oss"),
         ("someone/my-finetune", None),
+        ("BAAI/bge-unheard-of", None),
     ],
 )
 def test_a_name_tells_its_family(name, model_type):

@@ -118,6 +118,20 @@ def test_a_configs_own_exceptions_are_kept():
         packed(config)
 
 
+def test_a_list_of_the_quantised_modules_is_kept_and_so_is_the_data_type():
+    config = {"quant_method": "gptq", "bits": 4, "group_size": 128}
+    own, checkpoint = packed(config | {"modules_in_block_to_quantize": [["mlp.up_proj"]]})
+    assert (own["scales"].dtype.name, checkpoint.config["torch_dtype"]) == ("bfloat16", "bfloat16")
+    with pytest.raises(ValueError, match="none of its layers"):
+        packed(config | {"modules_in_block_to_quantize": [["mlp.down_proj"]]})
+
+
+def test_groups_that_devices_cannot_share_are_refused():
+    checkpoint = Checkpoint({}, {"model.layers.0.mlp.down_proj.weight": WEIGHT})
+    with pytest.raises(ValueError, match="whole groups of 128 on 2 devices"):
+        quantise(checkpoint, config_for(parse_option("awq")[1]), devices=2)
+
+
 def test_an_adapter_fits_the_modules_that_it_names():
     adapter = companions.lora(base(), parse_option("lora:rank=4")[1], "base")
     assert {name: item.shape for name, item in adapter.weights.items()} == {

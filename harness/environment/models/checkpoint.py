@@ -46,7 +46,7 @@ def seeded_matrix(name: str, shape: tuple[int, ...], inputs: int) -> Array:
 class Checkpoint:
     config: Config
     weights: dict[str, Array]
-    files: dict[str, object] = field(default_factory=dict)
+    files: dict[str, Any] = field(default_factory=dict)
     """Further JSON files, by name."""
     weights_file: str = _WEIGHTS
 
@@ -66,6 +66,21 @@ class Checkpoint:
     def dtype(self) -> Any:
         name = self.config.get("torch_dtype") or self.config.get("dtype") or self.text.get("dtype")
         return {"bfloat16": ml_dtypes.bfloat16, "float16": numpy.float16}.get(str(name), numpy.float32)
+
+    def set_dtype(self, name: str) -> None:
+        self.config["torch_dtype"] = name
+        for part in (self.config, self.text):
+            part |= {key: name for key in ("dtype", "torch_dtype") if key in part}
+
+    def size(self, *keys: str) -> int:
+        """One of the text model's, by the names that it may have."""
+        for key in filter(self.text.get, keys):
+            return int(self.text[key])
+        raise ValueError(f"its config has no {keys[0]}")
+
+    @property
+    def width(self) -> int:
+        return self.size("hidden_size", "n_embd", "d_model")
 
     def cast(self) -> None:
         for name, values in self.weights.items():

@@ -76,7 +76,11 @@ def draft(base: Checkpoint) -> Checkpoint:
 def eagle(base: Checkpoint, version: int) -> Checkpoint:
     """One Llama layer on the base's hidden states, whatever the base's own architecture is."""
     text = base.text
-    hidden, vocabulary, heads = text["hidden_size"], text["vocab_size"], text["num_attention_heads"]
+    hidden, vocabulary, heads = (
+        base.width,
+        base.size("vocab_size"),
+        base.size("num_attention_heads", "n_head"),
+    )
     shared, size, wide = (
         text.get("num_key_value_heads") or heads,
         text.get("head_dim") or hidden // heads,
@@ -127,7 +131,7 @@ def eagle(base: Checkpoint, version: int) -> Checkpoint:
         weights["embed_tokens.weight"] = next(
             values
             for name, values in base.weights.items()
-            if "embed" in name and values.shape == (vocabulary, hidden)
+            if "head" not in name and values.shape == (vocabulary, hidden)
         )
     for name, shape in shapes.items():
         matrix = seeded_matrix(f"eagle.{name}", shape, shape[-1]) if shape[1:] else numpy.ones(shape)

@@ -29,6 +29,8 @@ class Family:
     published: dict[str, Any] = field(default_factory=dict)
     processor: dict[str, Any] = field(default_factory=dict)
     mtp: str | None = None
+    always_tied: bool = False
+    checked: bool = False
 
 
 def family_of(model_type: str) -> Family:
@@ -79,7 +81,10 @@ def type_by_name(hub_id: str) -> str | None:
         shared = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(words, wanted, strict=False))
         return len([*shared]), -len(set(words) ^ set(wanted))
 
-    return examples.get(max((name for name in examples if is_kin(_words(name))), key=likeness, default=""))
+    kin = [name for name in examples if is_kin(_words(name))]
+    nearest = max(kin, key=likeness, default="")
+    is_certain = likeness(nearest)[0] > 1 or len({examples[name] for name in kin}) == 1
+    return examples[nearest] if is_certain else None
 
 
 # A name with one of these words is of another type than a name without it.

@@ -21,6 +21,10 @@ _OTHER_PACKINGS = (".bin", ".pt", ".pth", ".gguf")
 _UNUSED_FOLDERS = ("original", "onnx", "openvino", "coreml", "runs")
 
 
+class HubBusyError(SetupError):
+    """The Hub may well have the model, and answer another time."""
+
+
 def fetch(source: str, receipts: Path, progress: Progress) -> Path:
     """Give the snapshot's folder, whose name is its commit. `source` is `org/name` or `org/name@revision`."""
     receipt = receipts / f"{quote(source, safe='')}.json"
@@ -50,6 +54,7 @@ def fetch_files(source: str, names: Collection[str], receipts: Path, progress: P
         with owned_folder(receipts, ".part-") as work:
             (work / "files").mkdir()
             for name in set(files).intersection(names):
+                (work / "files" / name).parent.mkdir(exist_ok=True)
                 shutil.copyfile(snapshot / name, work / "files" / name)
             with hold(folder.with_name(f"{folder.name}.hold")):
                 if not folder.is_dir():
@@ -101,7 +106,8 @@ def _download(source: str, progress: Progress, only: Collection[str] = ()) -> tu
     except Exception as error:  # The client's HTTP library, and so its errors, differ by release.
         if _status(error) is None and (copy := _whole_local_copy(folder, revision or "main")):
             return copy, [file.name for file in copy.iterdir()]
-        raise SetupError(f"The model {source} cannot be fetched: {_explain(error)}") from None
+        kind = SetupError if _status(error) in (None, 401, 403, 404) else HubBusyError
+        raise kind(f"The model {source} cannot be fetched: {_explain(error)}") from None
     return snapshot, files
 
 

@@ -13,6 +13,8 @@ from harness.environment.models.spelling import Spelling, parse_option
 from harness.errors import SetupError
 from harness.progress import Progress
 
+POOLING = "1_Pooling/config.json"
+BY_ITS_NAME = ", by its name, and may differ from it."
 _CONFIG = "config.json"
 _ASCEND = "quant_model_description.json"
 _BESIDE = (_ASCEND, "quantize_config.json", "quant_config.json", "hf_quant_config.json", "modules.json")
@@ -33,7 +35,7 @@ _QUANTISED_NAMES = {
     r"w8a8": "w8a8",
     r"bnb|bitsandbytes": "bitsandbytes",
     r"^openai/gpt-oss": "mxfp4",
-    r"int[48]|[48].?bit": None,
+    r"int[48]|[48].?bit|mxfp|w\d+a\d+|eagle|speculator": None,
 }
 
 
@@ -45,6 +47,7 @@ class Origin:
     quantisation: Config | None = None
     head: str | None = None
     tokenizer: Path | None = None
+    pooling: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
 
@@ -55,11 +58,11 @@ def find_origin(spelling: Spelling, scenario_folder: Path, receipts: Path, progr
     elif not spelling.is_hub_id:
         origin = Origin(spelling.base)
     else:
-        names = (_CONFIG, *_BESIDE, *(*_TOKENIZER, *_TEMPLATES) * bool(spelling.tokenizer))
+        names = (_CONFIG, POOLING, *_BESIDE, *(*_TOKENIZER, *_TEMPLATES) * bool(spelling.tokenizer))
         try:
             folder = hub.fetch_files(spelling.base, names, receipts, progress)
         except SetupError as error:
-            if spelling.tokenizer:
+            if spelling.tokenizer or isinstance(error, hub.HubBusyError):
                 raise
             origin = _from_name(spelling.base.partition("@")[0], str(error))
         else:
@@ -104,6 +107,8 @@ def _from_files(file: Path) -> Origin:
     origin = Origin(config["model_type"], config)
     for part in (config.get("text_config") or {}, config):
         origin.quantisation = part.pop("quantization_config", None) or origin.quantisation
+    if origin.quantisation and known_types().get(origin.model_type):
+        origin.notes.append("The tiny model's towers are not quantised, whatever its config says.")
     if key := shrinking.quantisation(config):
         raise ValueError(f"its `{key}`")
     for path in shrinking.side_files(file):
@@ -111,6 +116,7 @@ def _from_files(file: Path) -> Origin:
             if any(not re.search("Transformer|Pooling|Normalize", item["type"]) for item in _read_json(path)):
                 raise ValueError(f"a module of its {path.name}")
             origin.head = "embed"
+            origin.pooling = {name: _read_json(file.parent / name) for name in (path.name, POOLING)}
         elif path.name == _ASCEND:
             kinds = set(map(str, _read_json(path).values()))
             known = next((kind for kind in ("W8A8", "W8A8_DYNAMIC") if kind in kinds), None)
@@ -131,12 +137,12 @@ def _from_name(hub_id: str, why: str) -> Origin:
     for pattern, suffix in _QUANTISED_NAMES.items():
         if found := re.search(pattern, hub_id.lower()):
             if suffix is None:
-                raise ValueError(f"the quantisation that its name tells of, {found[0]}")
+                raise ValueError(f"what its name calls {found[0]}")
             origin.quantisation, spelled = schemes.config_for(parse_option(suffix)[1]), f"{spelled}+{suffix}"
             break
     if re.search(r"embed|\b(bge|gte|e5)-(?!rerank)|^sentence-transformers/", hub_id.lower()):
         origin.head, spelled = "embed", f"{spelled}+embed"
     elif re.search(r"bge-rerank|^cross-encoder/", hub_id.lower()):
         origin.head, spelled = "score", f"{spelled}+score"
-    origin.notes.append(f"{spelled} stands in for {hub_id}, by its name, and may differ from it. {why}")
+    origin.notes.append(f"{spelled} stands in for {hub_id}{BY_ITS_NAME} {why}")
     return origin

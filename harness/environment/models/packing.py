@@ -17,6 +17,7 @@ Tensors = dict[str, Array]
 _NEVER = re.compile(
     r"(^|\.)(gate|wg)$|router|_gate$|embed|eh_proj|shared_head|conv|in_proj_[ab]+$|weights_proj|\.fc$"
 )
+_SPLIT_BY_INPUT = re.compile(r"(o_proj|out_proj|down_proj|w2|fc2|dense)$")
 _LARGEST_FP8 = 448
 _NF4 = (
     *(-1.0, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.09105004, 0.0),
@@ -26,11 +27,9 @@ _E2M1 = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
 _INPUT_RANGE = 8  # Activations are normalised, and seldom go beyond this.
 
 
-def quantise(checkpoint: Checkpoint, config: Config) -> None:
+def quantise(checkpoint: Checkpoint, config: Config, devices: int = 1) -> None:
     """`config` is a `quantization_config`. Raises ValueError with what cannot be kept."""
     scheme = read_scheme(config)
-    if scheme.layout in ("awq", "gptq") and "quantization_config" not in checkpoint.config:
-        checkpoint.config["torch_dtype"] = "float16"  # Their kernels long took nothing else.
     checkpoint.cast()
     plain, checkpoint.weights = checkpoint.weights, {}
     packed, left = {}, []
@@ -40,6 +39,12 @@ def quantise(checkpoint: Checkpoint, config: Config) -> None:
             checkpoint.weights[name] = values
             left += [module] * (values.ndim == 2 and name != module and "embed" not in name)
             continue
+        shares = devices if _SPLIT_BY_INPUT.search(module) else 1
+        if values.ndim == 2 and values.shape[1] % (shares * (scheme.block[1] or 1)):
+            raise ValueError(
+                f"the {values.shape[1]} inputs of {module} do not make whole groups of {scheme.block[1]} "
+                f"on {shares} device{'s' * (shares > 1)}. Choose a smaller group, or a wider model"
+            )
         own = replace(scheme, static=False) if scheme.layout == "ascend" and ".experts." in name else scheme
         tensors = _LAYOUTS[scheme.layout](
             _Linear(module, values.astype(numpy.float32), values.dtype.type), own
@@ -77,12 +82,7 @@ def _is_quantised(name: str, values: Array, scheme: Scheme) -> bool:
         return is_stack
     if re.search(r"\.c_(attn|fc)$", module) and values.ndim == 2 and len(values) < values.shape[1]:
         raise ValueError("its layers are stored transposed, and cannot be quantised")
-    return (
-        values.ndim == 2
-        and name != module
-        and not len(values) % 32
-        and not values.shape[1] % (scheme.block[1] or 32)
-    )
+    return values.ndim == 2 and name != module and not len(values) % 32 and not values.shape[1] % 32
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ class Scheme:
     packed: bool = True
     cache_scales: bool = False
     skipped: tuple[str, ...] = ()
+    only: tuple[str, ...] = ()
 
     def skips(self, module: str) -> bool:
         def names(entry: str) -> bool:
@@ -42,7 +43,7 @@ class Scheme:
             pattern = ".*".join(map(re.escape, entry.split("*")))
             return re.search(rf"(^|\.){pattern}(\.|$)", module) is not None
 
-        return any(map(names, self.skipped))
+        return any(map(names, self.skipped)) or bool(self.only and not any(map(names, self.only)))
 
 
 def config_for(option: Option) -> Config:
@@ -130,6 +131,7 @@ def _read(config: Mapping[str, Any]) -> Scheme:
             block=(1, max(config.get("group_size") or config["q_group_size"], 0)),
             symmetric=config.get("sym", True) if method == "gptq" else not config.get("zero_point", True),
             reordered=bool(config.get("desc_act")),
+            only=tuple(re.findall(r"[\w.]+", str(config.get("modules_in_block_to_quantize") or ""))),
             skipped=(*skipped, *(f"re:{pattern[2:]}" for pattern in dynamic)),
         )
     if method == "fp8":

@@ -101,6 +101,8 @@ def parse(source: str) -> Spelling:
         raise ValueError(
             f"a model with +{spelling.head.name} has no +{spelling.companion.name}. Leave one out."
         )
+    if spelling.quantisation and spelling.companion and spelling.companion.name.startswith("eagle"):
+        raise ValueError(f"an EAGLE head is not quantised. Leave out +{spelling.quantisation.name}.")
     return spelling
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.environment.models import fixed_text, hub, origins, shrinking, tiny
-from harness.environment.models.families import known_types
+from harness.environment.models.families import family_of, known_types
 from harness.environment.models.origins import Origin
 from harness.environment.models.spelling import HUB_ID, PREFIX, Spelling, parse
 from harness.errors import SetupError
@@ -35,6 +35,8 @@ class Model:
     """The folders that links within `path` lead to."""
     notes: tuple[str, ...] = ()
     """How it differs from what its name may lead one to expect."""
+    is_unchecked: bool = False
+    """No engine is known to load it, so it may be the cause of a failure."""
 
 
 def check_model(source: str, scenario_folder: Path) -> None:
@@ -115,14 +117,21 @@ class _Wish:
                 "other code. Name the real model, or remove that if the bug does not depend on it."
             ) from None
         try:
-            model = self.built_in(origin) or self.made(origin)
+            model = (built_in := self.built_in(origin)) or self.made(origin)
             if spelling.companion or origin.quantisation:
-                inputs = [model.revision, repr(spelling.companion), origin.quantisation, generators()]
-                derive = functools.partial(_derive, model.path, spelling, origin)
+                inputs = [
+                    model.revision,
+                    repr(spelling.companion),
+                    origin.quantisation,
+                    self.devices,
+                    generators(),
+                ]
+                derive = functools.partial(_derive, model.path, spelling, origin, self.devices)
                 model = self.entry(model.path.name, inputs, derive)
         except ValueError as error:
             raise SetupError(f"The model {self.source} cannot be made: {error}.") from None
-        return dataclasses.replace(model, notes=tuple(origin.notes))
+        is_unchecked = not (built_in or family_of(origin.model_type).checked)
+        return dataclasses.replace(model, notes=tuple(origin.notes), is_unchecked=is_unchecked)
 
     def entry(self, name: str, inputs: object, write: Callable[[Path], None]) -> Model:
         revision = digest_value(inputs)
@@ -132,8 +141,7 @@ class _Wish:
 
     def built_in(self, origin: Origin) -> Model | None:
         """The models that need no torch. Scenarios of earlier releases count on their exact weights."""
-        # A Llama that is known only by its name is the built-in one, as `tiny:llama` is.
-        base, says = origin.model_type if origin.config is None else "", self.says
+        base, says = self.spelling.base, self.says
         if base == "deepseek-v2" and (origin.head or says):
             raise ValueError("the built-in one has no other head and no `says`. Write tiny:deepseek_v2")
         if base in tiny.NAMES and not origin.head:
@@ -150,20 +158,19 @@ class _Wish:
             config = shrinking.shrink(origin.config)
         except ValueError:
             return None
-        is_tied = config.get("tie_word_embeddings")
-        if shrinking.has_weights(config):
-            if config != origin.config and (is_tied or 2 % self.devices):
-                return None
-            origin.notes += [f"{self.source} has an output layer of its own, not a tied one."] * bool(is_tied)
-        elif origin.quantisation or self.spelling.companion:
+        is_tied, has_weights = config.get("tie_word_embeddings"), shrinking.has_weights(config)
+        is_derived = bool(origin.quantisation or self.spelling.companion)
+        loses_type = origin.quantisation and "bfloat16" in map(origin.config.get, ("dtype", "torch_dtype"))
+        loses_some = is_tied or loses_type or 2 % self.devices
+        is_enough = has_weights and (config == origin.config or not loses_some)
+        if not is_enough and (is_derived or (self.needs_weights and self.models.workshop)):
             return None
-        elif self.needs_weights:
-            if origin.model_type in known_types():
-                return None
-            raise ValueError(
-                f"transformers does not know the model_type {origin.model_type!r}, so it gets no weights. "
-                "Start the engine with --load-format dummy"
-            )
+        lacks = {
+            "no weights": not has_weights,
+            "an untied output layer": has_weights and is_tied,
+            f"two heads, which {self.devices} devices cannot share": 2 % self.devices,
+        }
+        origin.notes += [f"{self.source} has {what}." for what, applies in lacks.items() if applies]
         return self.entry(
             "model", [config, _digest("tiny", "shrinking")], functools.partial(shrinking.generate, config)
         )
@@ -172,12 +179,23 @@ class _Wish:
         from harness.environment.models.workshop import Blueprint
 
         if origin.model_type not in known_types():
-            raise ValueError(f"transformers does not know the model_type {origin.model_type!r}")
+            raise ValueError(
+                f"transformers does not know the model_type {origin.model_type!r}. "
+                "Use tiny:./config.json, and start the engine with --load-format dummy"
+            )
+        if self.says and family_of(origin.model_type).always_tied:
+            raise ValueError("engines tie its output layer, so it cannot have `says`. Use tiny:llama")
         if origin.config and origin.config.pop("auto_map", None):
             origin.notes.append(f"{self.source} has transformers' classes, and none of the model's own code.")
         devices = self.devices if self.devices > 2 else 1
         blueprint = Blueprint(
-            origin.model_type, origin.config, origin.head, devices, self.says, origin.tokenizer
+            origin.model_type,
+            origin.config,
+            origin.head,
+            devices,
+            self.says,
+            origin.tokenizer,
+            origin.pooling,
         )
 
         def make(folder: Path) -> None:
@@ -194,7 +212,7 @@ class _Wish:
         return self.entry(name, [repr(blueprint), name, generators()], make)
 
 
-def _derive(base: Path, spelling: Spelling, origin: Origin, folder: Path) -> None:
+def _derive(base: Path, spelling: Spelling, origin: Origin, devices: int, folder: Path) -> None:
     from harness.environment.models import companions, packing  # numpy is slow to import.
     from harness.environment.models.checkpoint import Checkpoint
 
@@ -205,8 +223,10 @@ def _derive(base: Path, spelling: Spelling, origin: Origin, folder: Path) -> Non
         companions.eagle(checkpoint, 3 if companion.name == "eagle3" else 1).write(folder)
     else:
         checkpoint = companions.draft(checkpoint) if companion else checkpoint
+        if spelling.quantisation and spelling.quantisation.name in ("awq", "gptq"):
+            checkpoint.set_dtype("float16")  # As their tools write them.
         if origin.quantisation:
-            packing.quantise(checkpoint, origin.quantisation)
+            packing.quantise(checkpoint, origin.quantisation, devices)
         checkpoint.write(folder, beside=base)
 
 

@@ -1,16 +1,29 @@
 """Finish what transformers has written: seed its weights, and add the parts that only engines load."""
 
+import copy
 import itertools
 import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import numpy
 
 from harness.environment.models.checkpoint import LAYER, TOWER, Array, Checkpoint, random_for, seeded_matrix
+from harness.environment.models.origins import POOLING
 
 _OUTPUT = re.compile(r"(^|\.)(lm_head|embed_out|output|head)\.weight")
 _KEPT_AS_THEY_ARE = re.compile(r"A_log|dt_bias|\.D$|(^|[._])hc_|altup")  # Not just any value is stable there.
+MTP_KEYS = ("num_nextn_predict_layers", "mtp_num_hidden_layers", "num_mtp_layers", "num_mtp_modules")
+
+
+def restore_names(checkpoint: Checkpoint) -> None:
+    """transformers 5 leaves a level out of the names of a CLIP or SigLIP tower."""
+    if re.match("clip|siglip", (checkpoint.config.get("vision_config") or {}).get("model_type", "")):
+        inner = re.compile(r"(?<=vision_tower\.)(?!vision_model\.)")
+        checkpoint.weights = {
+            inner.sub("vision_model.", name): item for name, item in checkpoint.weights.items()
+        }
 
 
 def seed(checkpoint: Checkpoint, unsaid: Collection[int]) -> None:
@@ -56,13 +69,13 @@ def make_it_say(checkpoint: Checkpoint, tokens: Sequence[int], end: int) -> None
 def add_prediction_layers(checkpoint: Checkpoint, style: str | None) -> None:
     """Multi-token prediction: one more decoder layer like the last, and what feeds it."""
     text, weights = checkpoint.text, checkpoint.weights
-    count = text.get("num_nextn_predict_layers") or text.get("mtp_num_hidden_layers") or 0
+    count = next(filter(None, map(text.get, MTP_KEYS)), 0)
     if checkpoint.config["model_type"] == "qwen3_next":  # Its config does not say so.
         count = 1
     if not count or any("mtp" in name for name in weights):
         return
     if style is None:
-        raise ValueError("the layout of its MTP layer is not known. Set num_nextn_predict_layers to 0")
+        raise ValueError("the layout of its MTP layer is not known. Remove that layer from the config")
     layers = [found for name in weights if (found := LAYER.match(name)) and not TOWER.search(name)]
     last = max(int(found["number"]) for found in layers if "self_attn" in found["rest"])
     block = {found["rest"]: weights[found[0]] for found in layers if int(found["number"]) == last}
@@ -83,17 +96,18 @@ def add_prediction_layers(checkpoint: Checkpoint, style: str | None) -> None:
         weights[f"{stack}.{number}.{name}"] = values
 
 
-def add_pooling(checkpoint: Checkpoint) -> None:
-    """The files by which sentence-transformers and the engines know an embedding model."""
+def add_pooling(checkpoint: Checkpoint, published: Mapping[str, Any]) -> None:
+    """The files by which sentence-transformers and the engines know an embedding model. `published` wins."""
     is_decoder = "CausalLM" in checkpoint.config["architectures"][0]
     paths = {"Transformer": "", "Pooling": "1_Pooling", "Normalize": "2_Normalize"}
     checkpoint.files["modules.json"] = [
         {"idx": at, "name": str(at), "path": path, "type": f"sentence_transformers.models.{name}"}
         for at, (name, path) in enumerate(paths.items())
     ]
-    checkpoint.files["1_Pooling/config.json"] = {
-        "word_embedding_dimension": checkpoint.text["hidden_size"],
+    checkpoint.files[POOLING] = {
         "pooling_mode_cls_token": False,
         "pooling_mode_mean_tokens": not is_decoder,
         "pooling_mode_lasttoken": is_decoder,
     }
+    checkpoint.files |= copy.deepcopy(published)
+    checkpoint.files[POOLING] |= {"word_embedding_dimension": checkpoint.width}

@@ -7,7 +7,7 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -47,6 +47,8 @@ class Blueprint:
     says: Sequence[str] = ()
     tokenizer: Path | None = None
     """The folder of the real one."""
+    pooling: Mapping[str, Any] = field(default_factory=dict)
+    """The real model's files that say how it embeds."""
 
 
 @dataclass
@@ -109,7 +111,7 @@ class Workshop:
         family = family_of(blueprint.model_type)
         if real := blueprint.tokenizer:
             shutil.copytree(
-                real, folder, ignore=shutil.ignore_patterns("config.json", "quant*", "modules.json")
+                real, folder, ignore=shutil.ignore_patterns("config.json", "quant*", "modules.json", "1_*")
             )
         folder.mkdir(exist_ok=True)
         vocabulary = Vocabulary.read(real) if real else Vocabulary.of_family(family)
@@ -117,7 +119,7 @@ class Workshop:
         vocabulary.write(folder)
         published = dict(family.published)
         if blueprint.config is None and family.mtp is None:
-            published["without"] = [*published.get("without", ()), "num_nextn_predict_layers"]
+            published["without"] = [*published.get("without", ()), *weights.MTP_KEYS]
         order: dict[str, Any] = {
             "folder": str(folder),
             "model_type": blueprint.model_type,
@@ -136,10 +138,11 @@ class Workshop:
             if failure := ask(order).get("failure"):
                 raise ValueError(f"transformers fails on its shrunk config, with {failure}")
         checkpoint = Checkpoint.read(folder)
+        weights.restore_names(checkpoint)
         if blueprint.head is None:
             weights.add_prediction_layers(checkpoint, family.mtp)
         elif blueprint.head == "embed":
-            weights.add_pooling(checkpoint)
+            weights.add_pooling(checkpoint, blueprint.pooling)
         if said:
             weights.make_it_say(checkpoint, said, vocabulary.end)
         else:

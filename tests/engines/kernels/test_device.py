@@ -93,7 +93,7 @@ class Schemas(reference.KernelTest):
 
 class Faults(reference.KernelTest):
     def test_a_kernel_with_no_stand_in_is_a_lack_though_vllm_checks_no_error(self):
-        _, lacks = python("ops.gelu_quick(x, x)")
+        _, lacks = python("ops.fatrelu_and_mul(x[..., :4].clone(), x, 0.0)")
         self.assertRegex(lacks[0], "a compiled CUDA kernel")
 
     def test_a_host_tensor_is_the_engines_illegal_access(self):
