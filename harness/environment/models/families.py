@@ -83,8 +83,9 @@ def type_by_name(hub_id: str) -> str | None:
 
     kin = [name for name in examples if is_kin(_words(name))]
     nearest = max(kin, key=likeness, default="")
-    is_certain = likeness(nearest)[0] > 1 or len({examples[name] for name in kin}) == 1
-    return examples[nearest] if is_certain else None
+    # One shared word is little, unless it is the very name of the type.
+    is_certain = likeness(nearest)[0] > 1 or [examples.get(nearest, "").replace("_", "")] == wanted[:1]
+    return examples.get(nearest) if is_certain else None
 
 
 # A name with one of these words is of another type than a name without it.
