@@ -100,6 +100,7 @@ def marlin_gemm(
     b_zeros_or_none: Tensor | None = None,
     g_idx_or_none: Tensor | None = None,
     perm_or_none: Tensor | None = None,
+    has_zp: bool = True,
     is_zp_float: bool = False,
     is_k_full: bool = True,
     use_atomic_add: bool = False,
@@ -108,7 +109,8 @@ def marlin_gemm(
     """The last three choose how the real kernel works."""
     refuse("Marlin", is_zp_float=is_zp_float)
     out = a.new_empty(size_m, size_n) if c_or_none is None else c_or_none
-    weight = b_q_weight, b_bias_or_none, b_scales, b_zeros_or_none, g_idx_or_none, perm_or_none
+    zeros = b_zeros_or_none if has_zp else None
+    weight = b_q_weight, b_bias_or_none, b_scales, zeros, g_idx_or_none, perm_or_none
     launch(_multiply, out, a, *weight, b_type_id)
     return out
 
