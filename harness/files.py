@@ -8,7 +8,7 @@ import re
 import shutil
 import stat
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -36,21 +36,26 @@ def sha256_of(file: Path) -> str:
 # are the kernel's `flock`, which ends with its holder and so never goes stale.
 
 _OWNED_MARK = ".repro-owned"
-UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-CODE_PAGES = ("cp1252", "gb18030", "cp932")
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_CODE_PAGES = ("cp1252", "gb18030", "cp932")
 # chardet is not shown these. Long runs of ASCII drown a few words of Chinese, and colour codes look binary.
 _UNINFORMATIVE = re.compile(rb"(?<=[\x01-\x7f])[\x01-\x7f]{16,}\0*|[\x07\x08\x1b]")
 
 
-def decode_text(data: bytes, encodings: Sequence[str] = UNICODE, errors: str = "strict") -> str:
-    """The text of a file that a person saved in one of `encodings`. Raises UnicodeError if it is no text."""
+def decode_unicode(data: bytes, errors: str = "strict") -> str:
+    """The text of a file in UTF-8, UTF-16 or UTF-32. Every run reads one, and chardet takes 30 MB."""
+    return data.decode(json.detect_encoding(data), errors)
+
+
+def decode_text(data: bytes) -> str:
+    """The text of a file that may also be in a code page. Raises UnicodeError if it is no text."""
     import chardet  # Slow to import.
 
     sample = _UNINFORMATIVE.sub(b" ", data)
-    found = chardet.detect(sample, include_encodings=encodings, no_match_encoding="utf-8")
+    found = chardet.detect(sample, include_encodings=_UNICODE + _CODE_PAGES, no_match_encoding="utf-8")
     if found["encoding"] is None:
         raise UnicodeError("it is binary")
-    return data.decode(found["encoding"], errors)
+    return data.decode(found["encoding"], "replace")  # A log may cut a character in two.
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 
 from harness.errors import UsageError, explain_os_error, suggest
-from harness.files import decode_text
+from harness.files import decode_unicode
 
 _LARGEST_FILE = 1_000_000
 _TYPE_NAMES = {
@@ -43,10 +43,9 @@ def read_text(path: Path) -> str:
     if len(data) > _LARGEST_FILE:
         raise UsageError(f"{path}: the file is over 1 MB. Move large data into files beside it.")
     try:
-        return decode_text(data).replace("\r\n", "\n").replace("\r", "\n")
-    except UnicodeError as error:
-        part = f"byte {error.start}" if isinstance(error, UnicodeDecodeError) else "the file"
-        raise UsageError(f"{path}: {part} is not valid text. Save the file as UTF-8.") from error
+        return decode_unicode(data).replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path}: byte {error.start} is not valid text. Save the file as UTF-8.") from error
 
 
 def parse(text: str, model: type[T], path: Path) -> T:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.errors import UsageError, explain_os_error
-from harness.files import CODE_PAGES, UNICODE, decode_text
+from harness.files import decode_text
 from harness.tracebacks.lines import COLOUR_CODE
 
 # A report's text, or why the file is no report.
@@ -35,7 +35,7 @@ def decode(data: bytes, name: str) -> str:
         if data.startswith(start):
             raise UsageError(f"{name} is {kind}. Save the report as plain text.")
     try:
-        return decode_text(data, (*UNICODE, *CODE_PAGES), "replace")  # A log may cut a character in two.
+        return decode_text(data)
     except UnicodeError as error:
         raise UsageError(f"{name} is not text. Save the report as plain text in UTF-8.") from error
 

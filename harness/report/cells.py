@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 
 from packaging.utils import canonicalize_name
 
-from harness.files import decode_text, digest_value
+from harness.files import decode_unicode, digest_value
 from harness.judge.verdicts import Verdict
 from harness.report.columns import Column, column_of
 from harness.report.runs import Run, read_kept
@@ -40,9 +40,9 @@ class KeptScenario:
     def of(cls, runs: Sequence[Run], name: str = "") -> Self:
         ran = [run for run in runs if run.result.verdict != "skipped" and run.result.scenario_digest] or runs
         newest, text = ran[-1], ""
-        with suppress(OSError, UnicodeError):
+        with suppress(OSError):
             kept = read_kept(newest.folder, "scenario", newest.result.scenario, FILE_NAME)
-            text = decode_text(kept, errors="replace")
+            text = decode_unicode(kept, errors="replace")
         emulator = next((run.result.emulator for run in reversed(ran) if run.result.emulator), None)
         return cls(name or newest.result.scenario, newest, emulator, text)
 
