@@ -19,17 +19,21 @@ from packaging.version import Version
 
 import harness
 from harness.environment.models import families
+from harness.environment.models.spelling import parse
 from harness.environment.models.workshop import PINS
 from harness.errors import SetupError
+from harness.files import digest_files
 from harness.run.services import Services
 
 ROOT = Path(__file__).parents[1]
 RELEASE = "0.35.0"
 COMPARISON = ROOT / "tests/engines/models"
 SUFFIXES = {"Embedding": "+embed", "Classification": "+classify"}
-BATCH = 12
+BATCH = 20
+TOLERANCE = 0.1
 TRANSFORMERS = PINS.split()[0].replace("==", " ")
 
+Outcome = dict[str, Any]
 Types = dict[str, dict[str, Any]]
 
 
@@ -44,7 +48,7 @@ def tables_in(file: Path) -> Iterator[tuple[str, str, ast.expr]]:
 
 def type_of(architecture: str, types: Types) -> str | None:
     """Several types may share a class, whose name is nearest to its own."""
-    fitting = [name for name, facts in types.items() if architecture in facts["classes"]]
+    fitting = [name for name, facts in types.items() if architecture.lower() in map(str.lower, facts["classes"])]
     stem = re.sub("For.*|Model$|LMHead", "", architecture).lower()
 
     def rank(name: str) -> tuple[bool, bool]:
@@ -88,7 +92,7 @@ def architectures(types: Types, tree: Path) -> dict[str, tuple[str, str]]:
     return found
 
 
-def ask_engine(sources: list[str], results: Path) -> dict[str, dict[str, Any]]:
+def ask_engine(sources: list[str], results: Path) -> dict[str, Outcome]:
     with tempfile.TemporaryDirectory() as name:
         (folder := Path(name, "models")).mkdir()
         shutil.copy(COMPARISON / "compare.py", folder)
@@ -108,26 +112,39 @@ def ask_engine(sources: list[str], results: Path) -> dict[str, dict[str, Any]]:
     return {outcome["name"]: outcome for outcome in outcomes}
 
 
-def write_table(rows: dict[str, tuple[str, str]], services: Services, work: Path) -> None:
-    """What is known is kept in `work`, so that a run which was cut short goes on."""
-    kept = work / "outcomes.json"
-    outcomes = json.loads(kept.read_bytes()) if kept.exists() else {}
-    waiting = [
-        *dict.fromkeys(source for _, source in sorted(rows.values(), reverse=True) if source not in outcomes)
-    ]
+def examine(sources: list[str], services: Services, work: Path) -> dict[str, Outcome]:
+    """A model that has answered is asked again only if its files have changed, so a run that was cut goes on."""
+    outcomes: dict[str, Outcome] = {}
+    waiting: dict[str, str] = {}
+    (work / "outcomes").mkdir(parents=True, exist_ok=True)
+    with services.workshop.running():
+        for source in sources:
+            try:
+                with services.models.open(source, ROOT) as model:
+                    files = digest_files(model.path, filter(Path.is_file, model.path.rglob("*")))
+            except SetupError as error:
+                outcomes[source] = {"unmade": re.sub(".*(config, with|be made:) ", "", str(error))}
+                continue
+            kept = work / "outcomes" / source
+            outcomes[source] = json.loads(kept.read_bytes()) if kept.exists() else {}
+            if outcomes[source].get("files") != files or "failure" in outcomes[source]:
+                waiting[source] = files
     for start in range(0, len(waiting), BATCH):
-        made = []
-        with services.workshop.running():
-            for source in waiting[start : start + BATCH]:
-                try:
-                    with services.models.open(source, ROOT):
-                        made.append(source)
-                except SetupError as error:
-                    outcomes[source] = {"unmade": str(error).rpartition("config, with ")[2]}
-        outcomes |= ask_engine(made, work) if made else {}
-        work.mkdir(parents=True, exist_ok=True)
-        kept.write_text(json.dumps(outcomes, indent=1))
+        for source, outcome in ask_engine([*waiting][start : start + BATCH], work).items():
+            outcomes[source] = outcome | {"files": waiting[source]}
+            (work / "outcomes" / source).write_text(json.dumps(outcomes[source]))
+    return outcomes
+
+
+def write_table(rows: dict[str, tuple[str, str]], outcomes: dict[str, Outcome]) -> None:
     (ROOT / "docs/architectures.md").write_text("\n".join(page(rows, outcomes)) + "\n")
+    agreeing = {parse(source).base for source, outcome in outcomes.items() if agrees(outcome)}
+    head = f"# Written by docs/models.py: the types for which vllm {RELEASE} agrees with transformers."
+    families.CHECKED_FILE.write_text("\n".join([head, *sorted(agreeing), ""]))
+
+
+def agrees(outcome: Outcome) -> bool:
+    return bool(outcome.get("difference", TOLERANCE) < TOLERANCE)
 
 
 def page(rows: dict[str, tuple[str, str]], outcomes: dict[str, Any]) -> Iterator[str]:
@@ -141,7 +158,8 @@ def page(rows: dict[str, tuple[str, str]], outcomes: dict[str, Any]) -> Iterator
         }
         made = sum("unmade" not in outcome for _, outcome in own.values())
         answering = sum(bool(outcome.get("answers")) for _, outcome in own.values())
-        yield f"\n## {kind}\n\nOf {len(own)}, {made} are made and {answering} answer.\n"
+        agreeing = sum(agrees(outcome) for _, outcome in own.values())
+        yield f"\n## {kind}\n\nOf {len(own)}, {made} are made, {answering} answer and {agreeing} agree with transformers.\n"
         yield (
             "| Architecture | Model | Made | Loads | Answers | Difference | What stops it |\n"
             + "|---" * 7
@@ -172,7 +190,9 @@ def main() -> None:
         if options.what == "lists":
             write_lists(types, tree)
         else:
-            write_table(architectures(types, tree), services, options.work)
+            rows = architectures(types, tree)
+            sources = [*dict.fromkeys(source for _, source in rows.values())]
+            write_table(rows, examine(sources, services, options.work))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+from harness.environment.models import families
 from tests.support.hub import MODEL_FILES
 from tests.support.scenarios import script_scenario, table
 
@@ -121,3 +122,22 @@ def test_a_model_is_written_out_but_never_over_other_files(project):
     assert json.loads((project.folder / "head/config.json").read_text())["draft_vocab_size"] == 192
     assert project.repro("model", "tiny:llama", "--out", "head").code == 2
     assert "'gptq'" in project.repro("model", "llama+gtpq", "--out", "other").err
+
+
+def test_a_failure_is_not_the_engines_if_no_engine_is_known_to_run_the_model(project):
+    unchecked = next(name for name in sorted(families.known_types()) if not families.is_checked(name))
+    cases = {
+        "1-checked": ("qwen3", "exit 1"),
+        "2-unchecked": (unchecked, "exit 1"),
+        "3-symptom": (unchecked, "echo BUG"),
+        "4-healthy": (unchecked, "true"),
+    }
+    for name, (model_type, command) in cases.items():
+        project.scenario(name, script_scenario(command, table("variants.only", model=f"tiny:{model_type}")))
+    code = (
+        "import harness, harness.environment.models.workshop as workshop\n"
+        "workshop.Workshop.make = lambda self, blueprint, folder: folder.mkdir()  # It would need torch.\n"
+        "print(*(result.verdict for result in harness.reproduce('scenarios')))"
+    )
+    verdicts = subprocess.check_output([sys.executable, "-c", code], cwd=project.folder, env=project.environ)
+    assert verdicts.split() == [b"other-failure", b"error", b"reproduced", b"passed"]

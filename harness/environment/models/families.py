@@ -12,7 +12,7 @@ from typing import Any
 from harness import locations
 
 _HERE = Path(__file__).parent
-TYPES_FILE, NAMES_FILE = _HERE / "types.txt", _HERE / "names.txt"
+TYPES_FILE, NAMES_FILE, CHECKED_FILE = (_HERE / f"{name}.txt" for name in ("types", "names", "checked"))
 
 
 @dataclass(frozen=True)
@@ -30,13 +30,13 @@ class Family:
     processor: dict[str, Any] = field(default_factory=dict)
     mtp: str | None = None
     always_tied: bool = False
-    checked: bool = False
 
 
 def family_of(model_type: str) -> Family:
     merged: dict[str, Any] = {}
     for entry in tomllib.loads((_HERE / "families.toml").read_text(encoding="utf-8"))["families"]:
-        if re.fullmatch(entry.pop("types"), model_type):
+        lacks_parts = entry.pop("with_parts", False) and not known_types().get(model_type)
+        if re.fullmatch(entry.pop("types"), model_type) and not lacks_parts:
             added = {key: merged.get(key, []) + entry[key] for key in ("special", "tags") if key in entry}
             merged = _overlaid(merged, entry | added)
     return Family(**merged)
@@ -59,6 +59,11 @@ def _rows(file: Path) -> list[list[str]]:
 def known_types() -> dict[str, bool]:
     """Whether each has several parts, such as a vision tower."""
     return {name: "parts" in rest for name, *rest in _rows(TYPES_FILE)}
+
+
+def is_checked(model_type: str) -> bool:
+    """Whether vLLM has loaded its tiny model, and given the logits that transformers gives."""
+    return [model_type] in _rows(CHECKED_FILE)
 
 
 def type_by_name(hub_id: str) -> str | None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.environment.models import fixed_text, hub, origins, shrinking, tiny
-from harness.environment.models.families import family_of, known_types
+from harness.environment.models.families import family_of, is_checked, known_types
 from harness.environment.models.origins import Origin
 from harness.environment.models.spelling import HUB_ID, PREFIX, Spelling, parse
 from harness.errors import SetupError
@@ -130,7 +130,7 @@ class _Wish:
                 model = self.entry(model.path.name, inputs, derive)
         except ValueError as error:
             raise SetupError(f"The model {self.source} cannot be made: {error}.") from None
-        is_unchecked = not (built_in or family_of(origin.model_type).checked)
+        is_unchecked = not (built_in or is_checked(origin.model_type))
         return dataclasses.replace(model, notes=tuple(origin.notes), is_unchecked=is_unchecked)
 
     def entry(self, name: str, inputs: object, write: Callable[[Path], None]) -> Model:
@@ -238,7 +238,7 @@ def _digest(*modules: str) -> str:
 def generators() -> str:
     """A digest of all that decides what a spelling gives."""
     return digest_files(
-        _HERE, [file for suffix in ("py", "toml", "txt") for file in _HERE.rglob(f"*.{suffix}")]
+        _HERE, [file for suffix in ("py", "toml") for file in _HERE.rglob(f"*.{suffix}")]
     )
 
 

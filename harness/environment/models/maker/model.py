@@ -1,15 +1,17 @@
 """Build a small model with transformers, check that it runs, and write it in its published layout."""
 
 import copy
+import dataclasses
 import json
 import re
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from huggingface_hub.errors import StrictDataclassError
 from transformers.models.auto import modeling_auto
 from transformers.models.auto.configuration_auto import CONFIG_MAPPING
 
@@ -25,7 +27,7 @@ transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
 
-@dataclass
+@dataclasses.dataclass
 class Order:
     folder: str
     """It has the tokenizer already."""
@@ -58,8 +60,10 @@ def make(order: Order) -> dict[str, Any]:
     kind = CONFIG_MAPPING[order.model_type]
     config = _default(kind, order.published) if order.config is None else _completed(kind, order.config)
     config["architectures"] = [architecture := _architecture(order, config)]
-    model_class = getattr(transformers, architecture)
+    model_class = _class_named(architecture)
+    derived = _derived(kind, config)
     sizes.narrow(config, order.devices, order.vocabulary)
+    config |= _without(kind, config, derived)
     _set_tokens_and_head(config, order)
     _cut_depth(config, kind, model_class, order.devices)
     with torch.device("meta"):
@@ -72,7 +76,7 @@ def make(order: Order) -> dict[str, Any]:
     with torch.no_grad():
         if model.config.is_encoder_decoder:
             inputs["decoder_input_ids"] = inputs.pop("input_ids") if len(inputs) > 2 else inputs["input_ids"]
-        model(**inputs, use_cache=False)
+        getattr(model, "thinker", model)(**inputs, use_cache=False)
     with tempfile.TemporaryDirectory(dir=order.folder) as name:
         (model.base_model if order.head == "embed" else model).save_pretrained(name)
         Path(name, "model.safetensors").replace(Path(order.folder, "model.safetensors"))
@@ -137,6 +141,28 @@ def _completed(kind: Any, config: Config) -> Config:
     return complete(config, kind.from_dict(copy.deepcopy(config)))
 
 
+def _without(kind: Any, config: Config, keys: Collection[str]) -> Config:
+    """The values that transformers gives to these keys, if the config leaves them out."""
+    loaded = kind.from_dict(copy.deepcopy({key: value for key, value in config.items() if key not in keys}))
+    return {key: getattr(loaded, key, None) for key in keys}
+
+
+def _derived(kind: Any, config: Config) -> list[str]:
+    """The numbers that a config spells out, though its class computes them from the sizes."""
+    fields = {field.name for field in dataclasses.fields(kind)}
+    keys = [key for key, value in config.items() if type(value) is int and not sizes.is_size(key)]
+    found = _without(kind, config, [key for key in keys if key not in fields])
+    return [key for key, value in found.items() if value == config[key]]
+
+
+def _class_named(architecture: str) -> Any:
+    """Some published names differ in case, as PhiMoEForCausalLM does."""
+    for name in (architecture, *dir(transformers)):
+        if name.lower() == architecture.lower() and hasattr(transformers, name):
+            return getattr(transformers, name)
+    raise ValueError(f"transformers has no class {architecture}")
+
+
 def _architecture(order: Order, config: Config) -> str:
     def listed(table: str) -> str | None:
         found = getattr(modeling_auto, f"MODEL{table}_MAPPING_NAMES").get(order.model_type)
@@ -146,10 +172,8 @@ def _architecture(order: Order, config: Config) -> str:
         if name := listed("_FOR_SEQUENCE_CLASSIFICATION"):
             return name
         raise ValueError(f"transformers has no classification head for {order.model_type}")
-    for name in config.get("architectures") or ():
-        if hasattr(transformers, name):
-            return str(name)
-        raise ValueError(f"transformers has no class {name}")
+    if config.get("architectures"):
+        return str(config["architectures"][0])
     is_encoder = listed("_FOR_MASKED_LM") and not config.get("is_encoder_decoder")
     names = [] if is_encoder else [listed(f"_FOR_{table}") for table in _GENERATORS]
     return next(filter(None, [*names, listed(""), listed("_FOR_PRETRAINING")]))
@@ -180,7 +204,11 @@ def _cut_depth(config: Config, kind: Any, model_class: Any, devices: int) -> Non
         depths = [part[key] for key in sizes.DEPTH if type(part.get(key)) is int]
         if depths and part is not text:
             sizes.keep_layers(part, depths[0], 2)
+    # The last layers may read the cache of earlier ones. One such is added to those that are kept.
+    sharing = text.get("num_kv_shared_layers") or 0
+    text |= {"num_kv_shared_layers": 0} if sharing else {}
     loaded = _load(kind, config)
+    text |= {"num_kv_shared_layers": sharing} if sharing else {}
     own = loaded.get_text_config()
     depth = next((text[key] for key in sizes.DEPTH if key in text), None) or own.num_hidden_layers
     with torch.device("meta"):
@@ -197,5 +225,10 @@ def _cut_depth(config: Config, kind: Any, model_class: Any, devices: int) -> Non
     ]
     kinds = [repr(row) for row in zip(*columns, strict=True)]
     needed = max((kinds.index(row) + 1 for row in kinds), default=0)
+    whole = copy.deepcopy(config)
     for part in (text, config) if config is not text and config.get("num_hidden_layers") else (text,):
-        sizes.keep_layers(part, depth, min(depth, max(2, devices, needed)))
+        sizes.keep_layers(part, depth, min(depth, max(2, devices, needed) + sharing))
+    try:
+        _load(kind, config)
+    except StrictDataclassError:  # Its class has a rule about the number of layers.
+        config |= whole

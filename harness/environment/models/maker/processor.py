@@ -33,7 +33,7 @@ _TEXT = "Tell me why the dog will walk over the sea"
 def write(config: Any, folder: Path, settings: Config) -> dict[str, Any]:
     """Give an input that uses every tower. `settings` are those of families.toml."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder, config=config)
-    towers = {key: getattr(config, f"{key}_config", None) for key in ("vision", "audio")}
+    towers = {key: getattr(getattr(config, "thinker_config", config), f"{key}_config", None) for key in ("vision", "audio")}
     if hasattr(config, "num_mel_bins"):
         towers["audio"] = config
     if not any(towers.values()) or config.model_type not in PROCESSOR_MAPPING_NAMES:
@@ -66,7 +66,9 @@ def write(config: Any, folder: Path, settings: Config) -> dict[str, Any]:
 
 def _part(name: str, model_type: str, tower: Any, settings: Config) -> Any:
     given = dict(settings.get(name, {}))
-    found = given.pop("class", None) or _TABLES[name][model_type]
+    own = PROCESSOR_MAPPING_NAMES[model_type]
+    kin = [model_type, *(other for other, kind in PROCESSOR_MAPPING_NAMES.items() if kind == own)]
+    found = given.pop("class", None) or _TABLES[name][next(filter(_TABLES[name].get, kin), model_type)]
     kind = getattr(transformers, found["torchvision"] if isinstance(found, dict) else found)
     default = kind()
     agreed = {
@@ -74,7 +76,8 @@ def _part(name: str, model_type: str, tower: Any, settings: Config) -> Any:
         for key, source in _AGREES.items()
         if getattr(default, key, None) is not None and hasattr(tower, source)
     }
-    if type(side := getattr(tower, "image_size", None)) is int:
+    side = getattr(tower, "image_size", None)
+    if type(side := side[0] if isinstance(side, list | tuple) else side) is int:
         for key in ("size", "crop_size"):
             if size := getattr(default, key, None):
                 agreed[key] = {edge: side for edge, value in dict(size).items() if value}

@@ -47,10 +47,12 @@ _TEXT_WIDTH = (
     "output_proj_dims",
 )
 _LIKE_HIDDEN = ("word_embed_proj_dim", "block_dim", "conv_dim", "embedding_size", "ple_embed_dim")
+# These repeat the width of some part, often another one.
+_SOME_WIDTH = re.compile(r".+_hidden_size|projection_(dim|size)")
 _AT_MOST = {
     **dict.fromkeys(("q_lora_rank", "o_lora_rank", "moe_latent_size", "projector_input_dim"), 256),
     **dict.fromkeys(("topk_group", "num_kv_shared_layers"), 1),
-    **dict.fromkeys(("n_groups", "mamba_n_groups", "mamba_ngroups", "o_groups"), 2),
+    **dict.fromkeys(("n_groups", "mamba_n_groups", "mamba_ngroups", "o_groups", "num_layers_per_stack"), 2),
     "hidden_size_per_layer_input": 64,
     "ngram_vocab_size_base": 1024,
     "max_position_embeddings": 262_144,  # Engines keep a table of rotations for every position.
@@ -98,15 +100,20 @@ def narrow(config: Config, devices: int, vocabulary: int | None) -> None:
     """Kernels are written for certain sizes of head, so heads get fewer but no smaller."""
     text = text_part(config)
     text_width = _first(text, _HIDDEN)
+    widths = {}
     for _, part in parts(config):
+        before = _first(part, _HIDDEN)
         _narrow_part(part, devices, is_text=part is text)
+        widths |= {before: _first(part, _HIDDEN)} if _first(part, _HEADS) else {}
     for _, part in parts(config):
         for key, value in part.items():
             is_outer = part is not text and key == "hidden_size" and not _first(part, _HEADS)
             is_outer |= key == "hidden_size" and "embed_dim" in part and part is not text
             if type(value) is int and (key in _TEXT_WIDTH or (is_outer and text_width)):
                 part[key] = _first(text, _HIDDEN)
-            elif key == "vision_output_dim":
+            elif type(value) is int and _SOME_WIDTH.fullmatch(key) and not is_size(key):
+                part[key] = widths.get(value, value)
+            elif key == "vision_output_dim" and "projector_input_dim" in part:
                 part[key] = part["projector_output_dim"] = part["projector_input_dim"]
                 part["intermediate_size"] = 4 * part["hidden_size"]  # Its adapter takes four patches at once.
             elif vocabulary and type(value) is int and _VOCABULARY.fullmatch(key) and part in (text, config):
