@@ -28,6 +28,8 @@ class Family:
     video: str = ""
     published: dict[str, Any] = field(default_factory=dict)
     processor: dict[str, Any] = field(default_factory=dict)
+    renamed: dict[str, str] = field(default_factory=dict)
+    scaled: dict[str, float] = field(default_factory=dict)
     mtp: str | None = None
     always_tied: bool = False
 

@@ -17,13 +17,18 @@ _KEPT_AS_THEY_ARE = re.compile(r"A_log|dt_bias|\.D$|(^|[._])hc_|altup")  # Not j
 MTP_KEYS = ("num_nextn_predict_layers", "mtp_num_hidden_layers", "num_mtp_layers", "num_mtp_modules")
 
 
-def restore_names(checkpoint: Checkpoint) -> None:
-    """transformers 5 leaves a level out of the names of a CLIP or SigLIP tower."""
+def restore_names(checkpoint: Checkpoint, renamed: Mapping[str, str]) -> None:
+    """transformers 5 leaves a level out of the names of a CLIP or SigLIP tower, and changes those in `renamed`."""
     if re.match("clip|siglip", (checkpoint.config.get("vision_config") or {}).get("model_type", "")):
-        inner = re.compile(r"(?<=vision_tower\.)(?!vision_model\.)")
-        checkpoint.weights = {
-            inner.sub("vision_model.", name): item for name, item in checkpoint.weights.items()
-        }
+        renamed = {**renamed, r"(?<=vision_tower\.)(?!vision_model\.)": "vision_model."}
+    for pattern, text in renamed.items():
+        checkpoint.weights = {re.sub(pattern, text, name): item for name, item in checkpoint.weights.items()}
+
+
+def scale(checkpoint: Checkpoint, factors: Mapping[str, float]) -> None:
+    for (pattern, factor), name in itertools.product(factors.items(), checkpoint.weights):
+        if re.search(pattern, name):
+            checkpoint.weights[name] = checkpoint.weights[name] * factor
 
 
 def seed(checkpoint: Checkpoint, unsaid: Collection[int]) -> None:

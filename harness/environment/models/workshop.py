@@ -138,7 +138,7 @@ class Workshop:
             if failure := ask(order).get("failure"):
                 raise ValueError(f"transformers fails on its shrunk config, with {failure}")
         checkpoint = Checkpoint.read(folder)
-        weights.restore_names(checkpoint)
+        weights.restore_names(checkpoint, family.renamed)
         if blueprint.head is None:
             weights.add_prediction_layers(checkpoint, family.mtp)
         elif blueprint.head == "embed":
@@ -149,5 +149,6 @@ class Workshop:
             weights.seed(
                 checkpoint, vocabulary.not_plain_text().union(range(vocabulary.size, order["vocabulary"]))
             )
+        weights.scale(checkpoint, family.scaled)
         checkpoint.cast()
         checkpoint.write(folder)

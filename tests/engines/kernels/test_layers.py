@@ -48,6 +48,14 @@ class Norms(reference.KernelTest):
                 self.assert_close(out, reference.rms_norm(x, weight, 0.01))
                 self.assert_close(sgl_kernel.rmsnorm(x, weight, 0.01), reference.rms_norm(x, weight, 0.01))
 
+    def test_gemma_stores_its_weights_less_one(self):
+        x, residual, weight = torch.randn(3, 8), torch.randn(3, 8), torch.randn(8)
+        self.assert_close(sgl_kernel.gemma_rmsnorm(x, weight, 0.01), reference.rms_norm(x, weight + 1, 0.01))
+        total = x + residual
+        sgl_kernel.gemma_fused_add_rmsnorm(x, residual, weight, 0.01)
+        self.assert_close(residual, total)
+        self.assert_close(x, reference.rms_norm(total, weight + 1, 0.01))
+
     def test_without_a_weight(self):
         if "Tensor? weight" not in str(getattr(reference.find("_C", "rms_norm"), "_schemas", "")):
             self.skipTest("this release needs one")

@@ -36,7 +36,7 @@ def prompt_for(folder, config):
     """Give what vLLM is asked, and what transformers is."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     if not Path(folder, "preprocessor_config.json").exists():
-        tokens = tokenizer(TEXT).input_ids
+        tokens = tokenizer(TEXT).input_ids[:180]
         return {"prompt_token_ids": tokens}, {"input_ids": torch.tensor([tokens])}
     if getattr(config, "vision_config", None):
         pixels = numpy.random.RandomState(0).randint(256, size=(8, 8, 3), dtype=numpy.uint8)
@@ -83,7 +83,8 @@ def examine(folder, reference, outcome):
     else:
         own = torch.tensor(engine.classify(asked, use_tqdm=False)[0].outputs.probs)
     outcome["answers"] = bool(own.isfinite().all())
-    kind = transformers.AutoModel if is_embedder else getattr(transformers, config.architectures[0])
+    kind = getattr(transformers, config.architectures[0], transformers.AutoModelForCausalLM)
+    kind = transformers.AutoModel if is_embedder else kind
     options = {"attn_implementation": "eager", "experts_implementation": "eager"}
     model = kind.from_pretrained(reference, dtype=torch.float32, **options).eval()
     inputs = {

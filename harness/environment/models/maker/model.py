@@ -125,6 +125,7 @@ def _completed(kind: Any, config: Config) -> Config:
     def complete(given: Config, loaded: Any) -> Config:
         aliases = {*loaded.attribute_map, *loaded.attribute_map.values()}
         own = {loaded.attribute_map.get(key, key) for key in given}
+        computed = {field.name for field in dataclasses.fields(loaded) if field.default is None}
         result = dict(given)
         for key, value in loaded.to_dict().items():
             if key in loaded.sub_configs and value:
@@ -134,7 +135,7 @@ def _completed(kind: Any, config: Config) -> Config:
                     )
             elif key in given or (key in aliases and loaded.attribute_map.get(key, key) in own):
                 continue
-            elif value and (sizes.is_size(key) or key.endswith("_indexes")):
+            elif value and key not in computed and (sizes.is_size(key) or key.endswith("_indexes")):
                 result[key] = value
         return result
 

@@ -34,7 +34,7 @@ DEPTH = (
 )
 _EXPERTS = re.compile(r"(moe_)?(n|num)_(routed_|local_)?experts|zero_expert_num")
 _CHOSEN = re.compile(r"(num_)?experts_per_tok(en)?|moe_k|moe_top_?k|top_k_experts|n_group|num_expert_groups?")
-_EXPERT_WIDTH = re.compile(r".*(moe|expert|shared).*(intermediate|ffn_hidden)_size")
+_EXPERT_WIDTH = re.compile(r".*(moe|expert|shared).*(intermediate|ffn_hidden)_size|expert_hidden_dim")
 _DENSE_WIDTH = re.compile(r".*intermediate_size.*|.*ffn_(dim|hidden_size)|n_inner|d_ff|mlp_dim|block_ff_dim")
 _WINDOW = re.compile(r"sliding_window(_size)?|attention_chunk_size")
 _VOCABULARY = re.compile(r"(unpadded_|padded_)?vocab_size(_per_layer_input)?")
@@ -194,6 +194,8 @@ def keep_layers(config: Config, depth: int, kept: int) -> None:
             config[key] = kept
         elif key == "moe_layer_end_index" and type(value) is int:
             config[key] = min(value, kept - 1)
+        elif key == "linear_attn_config" and value:  # It counts layers from one.
+            value |= {name: [at for at in own if at <= kept] for name, own in value.items() if lists_layers(name, own)}
         elif key == "per_layer_config" and value:
             config[key] = {number: own for number, own in value.items() if int(number) < kept}
         elif (

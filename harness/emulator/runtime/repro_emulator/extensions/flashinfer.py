@@ -3,20 +3,46 @@
 from __future__ import annotations
 
 from types import ModuleType
+from typing import Any
 
+from .. import journal
 from ..missing import Partial
 from ..pytorch import device
-from .kernels import sampling
+from .kernels import flashinfer_attention, sampling, sgl
+
+_WRAPPERS = {
+    "BatchPrefillWithPagedKVCacheWrapper": flashinfer_attention.prefill,
+    "BatchDecodeWithPagedKVCacheWrapper": flashinfer_attention.decode,
+    "BatchPrefillWithCausalBidirectionalRangesWrapper": flashinfer_attention.prefill_with_spans,
+}
 
 
 def patch_compiler(module: ModuleType) -> None:
     """Every build succeeds, so that no engine takes a fallback that it would not take on a device."""
-    module.JitSpec.build_and_load = lambda self, *args, **kwargs: Partial(
-        f"FlashInfer's compiled {self.name}"
-    )
+    module.JitSpec.build_and_load = _load
+
+
+def _load(spec: Any, *args: object, **kwargs: object) -> Partial:
+    name = f"FlashInfer's compiled {spec.name}"
+    if spec.name.startswith(("batch_prefill", "batch_decode")):
+        # A plan shares out the work among the multiprocessors, which our kernels do not need.
+        return Partial(name, plan=journal.standing_in("FlashInfer's plan", lambda *args: []))
+    return Partial(name)
+
+
+def patch_attention(module: ModuleType) -> None:
+    for name, run in _WRAPPERS.items():
+        if hasattr(module, name):
+            getattr(module, name).run = device.host_code(f"flashinfer.{name}.run", run)
 
 
 def patch_sampling(module: ModuleType) -> None:
     """Its compiled functions have no schemas, so the Python ones are stood in for."""
     for name in sampling.__all__:
         setattr(module, name, device.host_code(f"{module.__name__}.{name}", getattr(sampling, name)))
+
+
+def patch_norms(module: ModuleType) -> None:
+    for name in sgl.__all__:
+        if name.endswith("rmsnorm") and hasattr(module, name):
+            setattr(module, name, device.kernel(f"{module.__name__}.{name}", getattr(sgl, name)))

@@ -22,11 +22,13 @@ def attend(
     window: tuple[int, int] = (-1, -1),
     softcap: float = 0.0,
     alibi_slopes: Tensor | None = None,
+    also: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The output [token, head, size] and the log-sum-exp of the scores [head, token].
 
     Inputs are [token, head, size], and query heads share key heads in equal groups. The last query lines
-    up with the last key. `window` bounds how far a query sees back and ahead; -1 is no bound.
+    up with the last key. `window` bounds how far a query sees back and ahead; -1 is no bound. `also`
+    says for each query which keys it sees in any case.
     """
     group = query.shape[1] // key.shape[1]
     key, value = (tensor.float().repeat_interleave(group, dim=1) for tensor in (key, value))
@@ -39,10 +41,8 @@ def attend(
     if alibi_slopes is not None:
         scores -= alibi_slopes.float()[:, None, None] * behind.abs()
     back, ahead = window[0], 0 if causal else window[1]
-    if back >= 0:
-        scores.masked_fill_(behind > back, -torch.inf)
-    if ahead >= 0:
-        scores.masked_fill_(behind < -ahead, -torch.inf)
+    hidden = ((behind > back) & (back >= 0)) | ((behind < -ahead) & (ahead >= 0))
+    scores.masked_fill_(hidden if also is None else hidden & ~also, -torch.inf)
 
     # A query that sees no key gives zeros, as in FlashAttention. Any other NaN must come through.
     blind = scores.isneginf().all(dim=-1, keepdim=True)

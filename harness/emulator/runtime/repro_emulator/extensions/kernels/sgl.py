@@ -14,6 +14,8 @@ __all__ = [
     "fused_add_rmsnorm",
     "gelu_and_mul",
     "gelu_tanh_and_mul",
+    "gemma_fused_add_rmsnorm",
+    "gemma_rmsnorm",
     "moe_align_block_size",
     "rmsnorm",
     "silu_and_mul",
@@ -35,15 +37,30 @@ gelu_and_mul = _gated(activation.gelu_and_mul)
 gelu_tanh_and_mul = _gated(activation.gelu_tanh_and_mul)
 
 
-def rmsnorm(input: Tensor, weight: Tensor, eps: float = 1e-6, out: Tensor | None = None) -> Tensor:
-    if out is None:
-        out = torch.empty_like(input)
-    norm.rms_norm(out, input, weight, eps)
-    return out
+def _norm(centre: float) -> Callable[..., Tensor]:
+    def normalise(
+        input: Tensor, weight: Tensor, eps: float = 1e-6, out: Tensor | None = None, enable_pdl: object = None
+    ) -> Tensor:
+        if out is None:
+            out = torch.empty_like(input)
+        norm.rms_norm(out, input, centre + weight.float(), eps)
+        return out
+
+    return normalise
 
 
-def fused_add_rmsnorm(input: Tensor, residual: Tensor, weight: Tensor, eps: float = 1e-6) -> None:
-    norm.fused_add_rms_norm(input, residual, weight, eps)
+def _norm_of_sum(centre: float) -> Callable[..., None]:
+    def normalise(
+        input: Tensor, residual: Tensor, weight: Tensor, eps: float = 1e-6, enable_pdl: object = None
+    ) -> None:
+        norm.fused_add_rms_norm(input, residual, centre + weight.float(), eps)
+
+    return normalise
+
+
+# FlashInfer has these too. Gemma stores its weights less one, and `enable_pdl` only overlaps launches.
+rmsnorm, fused_add_rmsnorm = _norm(0.0), _norm_of_sum(0.0)
+gemma_rmsnorm, gemma_fused_add_rmsnorm = _norm(1.0), _norm_of_sum(1.0)
 
 
 def apply_rope_with_cos_sin_cache_inplace(

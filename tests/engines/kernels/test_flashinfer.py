@@ -1,0 +1,68 @@
+"""FlashInfer's wrappers for a paged cache, on two sequences of different lengths."""
+
+import math
+import unittest
+from importlib.util import find_spec
+
+import reference
+import torch
+
+if find_spec("flashinfer"):
+    import flashinfer
+
+HEADS, KEY_HEADS, SIZE, PAGE, SCALE = 4, 2, 64, 4, 0.1
+LENGTHS = [6, 3]
+SLOTS = [12, 13, 14, 15, 4, 5, 8, 9, 10]
+
+
+def numbers(*values):
+    return torch.tensor(values, dtype=torch.int32)
+
+
+@unittest.skipUnless(find_spec("flashinfer"), "this release has no FlashInfer")
+class Paged(reference.KernelTest):
+    def setUp(self):
+        super().setUp()
+        self.query = torch.randn(9, HEADS, SIZE).half()
+        self.key, self.value = torch.randn(2, 9, KEY_HEADS, SIZE).half()
+        slots = torch.zeros(2, 16, KEY_HEADS, SIZE).half()
+        slots[0, SLOTS], slots[1, SLOTS] = self.key, self.value
+        self.cache = slots.unflatten(1, (-1, PAGE)).transpose(0, 1).contiguous()
+        self.workspace = torch.empty(2**27, dtype=torch.uint8)
+        self.batch = numbers(0, 2, 3), numbers(3, 1, 2), numbers(2, 3), HEADS, KEY_HEADS, SIZE, PAGE
+
+    def expected(self, scale=SCALE, **options):
+        sequences = zip(*(x.split(LENGTHS) for x in (self.query, self.key, self.value)), strict=True)
+        first, second = (reference.attention(*sequence, scale, **options) for sequence in sequences)
+        return torch.tensor(first[0] + second[0]), torch.tensor(first[1] + second[1])
+
+    def test_prefill_with_a_window_and_a_cap(self):
+        wrapper = flashinfer.BatchPrefillWithPagedKVCacheWrapper(self.workspace, "NHD", backend="fa2")
+        options = {"causal": True, "sm_scale": SCALE, "window_left": 2, "logits_soft_cap": 1.5}
+        wrapper.plan(numbers(0, 6, 9), *self.batch, **options)
+        out, log_sums = wrapper.run(self.query, self.cache, return_lse=True)
+        expected, sums = self.expected(back=2, softcap=1.5)
+        self.assert_close(out, expected)
+        self.assert_close(log_sums, sums / math.log(2))
+
+    def test_decode_with_heads_first_and_scales(self):
+        wrapper = flashinfer.BatchDecodeWithPagedKVCacheWrapper(self.workspace, "HND")
+        wrapper.plan(*self.batch, sm_scale=SCALE)
+        out = wrapper.run(self.query[[5, 8]], self.cache.transpose(2, 3), k_scale=2.0, v_scale=0.5)
+        self.assert_close(out, self.expected(2 * SCALE)[0][[5, 8]] / 2)
+
+    def test_a_query_sees_all_of_its_span(self):
+        kind = getattr(flashinfer, "BatchPrefillWithCausalBidirectionalRangesWrapper", None)
+        if kind is None:
+            self.skipTest("this release has no spans")
+        types = {"q_data_type": torch.float16, "kv_data_type": torch.float16}
+        wrapper = kind(self.workspace, "NHD", head_dim_qk=SIZE, head_dim_vo=SIZE, **types)
+        wrapper.plan(numbers(0, 6, 9), *self.batch, sm_scale=SCALE)
+        out = wrapper.run(self.query, self.cache, numbers(*[[-1, -1]] * 6, *[[0, 2]] * 3))
+        self.assert_close(out, torch.cat([self.expected()[0][:6], self.expected(causal=False)[0][6:]]))
+
+    def test_rotation_within_the_kernel_is_a_lack(self):
+        wrapper = flashinfer.BatchDecodeWithPagedKVCacheWrapper(self.workspace, "NHD")
+        wrapper.plan(*self.batch, pos_encoding_mode="ROPE_LLAMA")
+        with self.assert_lacks("with positions"):
+            wrapper.run(self.query[[5, 8]], self.cache)
