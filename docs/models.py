@@ -12,6 +12,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,14 @@ ROOT = Path(__file__).parents[1]
 RELEASE = "0.35.0"
 COMPARISON = ROOT / "tests/engines/models"
 SUFFIXES = {"Embedding": "+embed", "Classification": "+classify"}
+# vLLM has sparse attention for no older device.
+NEEDS_HOPPER = re.compile("tiny:(deepseek_v(32|4)|glm_moe_dsa|glm5_next|hy_v4(_vl)?)")
+QUANTISED = (
+    *("qwen3+awq", "qwen3_moe+awq", "qwen3+gptq", "qwen3+gptq:bits=8", "qwen3+gptq:desc_act=true"),
+    *("qwen3_moe+gptq", "qwen3+fp8", "qwen3+fp8:activations=static", "deepseek_v3+fp8:scales=block"),
+    *(f"qwen3+compressed-tensors:scheme={name}" for name in ("w4a16", "w8a16", "w8a8", "fp8", "fp8-block")),
+    *("qwen3_vl+awq", "qwen3_next+fp8:scales=block", "gpt_oss+mxfp4", "qwen3+bitsandbytes"),
+)
 BATCH = 20
 TOLERANCE = 0.1
 TRANSFORMERS = PINS.split()[0].replace("==", " ")
@@ -48,14 +57,16 @@ def tables_in(file: Path) -> Iterator[tuple[str, str, ast.expr]]:
 
 def type_of(architecture: str, types: Types) -> str | None:
     """Several types may share a class, whose name is nearest to its own."""
-    fitting = [name for name, facts in types.items() if architecture.lower() in map(str.lower, facts["classes"])]
+    fitting = [
+        name for name, facts in types.items() if architecture.lower() in map(str.lower, facts["classes"])
+    ]
     stem = re.sub("For.*|Model$|LMHead", "", architecture).lower()
 
     def rank(name: str) -> tuple[bool, bool]:
         is_wrapper = types[name]["parts"] and architecture.endswith("CausalLM")
         return re.sub("_text$|[_-]", "", name) != stem.replace("_", ""), is_wrapper
 
-    return min(fitting, key=rank, default=None)
+    return min(fitting, key=rank).removesuffix("_thinker") if fitting else None
 
 
 def write_lists(types: Types, tree: Path) -> None:
@@ -92,16 +103,25 @@ def architectures(types: Types, tree: Path) -> dict[str, tuple[str, str]]:
     return found
 
 
-def ask_engine(sources: list[str], results: Path) -> dict[str, Outcome]:
+def ask_engine(sources: list[str], profile: str, results: Path) -> dict[str, Outcome]:
     with tempfile.TemporaryDirectory() as name:
         (folder := Path(name, "models")).mkdir()
         shutil.copy(COMPARISON / "compare.py", folder)
-        models = ", ".join(f'm{at} = "{source}"' for at, source in enumerate(sources))
-        arguments = " ".join(f"{source}={{{{ models.m{at} }}}}" for at, source in enumerate(sources))
+        pairs = {
+            source: (source, source.partition("+")[0] if parse(source).quantisation else source)
+            for source in sources
+        }
+        keys = {model: f"m{at}" for at, model in enumerate(dict.fromkeys(chain(*pairs.values())))}
+        models = ", ".join(f'{key} = "{model}"' for model, key in keys.items())
+        arguments = " ".join(
+            f"{source}=" + ":".join(f"{{{{ models.{keys[model]} }}}}" for model in pair)
+            for source, pair in pairs.items()
+        )
         (folder / "scenario.toml").write_text(
             f'format = 1\ntitle = "Models"\nversions.reported = "vllm=={RELEASE}"\n'
             f'success.when = ["job.exit_code == 0"]\n'
-            f'[variants.emulated]\nhardware = {{ kind = "cuda", emulated = true }}\nmodels = {{ {models} }}\n'
+            f'[variants.emulated]\nhardware = {{ kind = "cuda", emulated = true, profile = "{profile}" }}\n'
+            f"models = {{ {models} }}\n"
             f'[[steps]]\nid = "job"\nrun = "python compare.py {arguments}"\ntimeout = 3000\n'
         )
         (result,) = harness.reproduce(folder, results=results, confirm=False)
@@ -129,10 +149,12 @@ def examine(sources: list[str], services: Services, work: Path) -> dict[str, Out
             outcomes[source] = json.loads(kept.read_bytes()) if kept.exists() else {}
             if outcomes[source].get("files") != files or "failure" in outcomes[source]:
                 waiting[source] = files
-    for start in range(0, len(waiting), BATCH):
-        for source, outcome in ask_engine([*waiting][start : start + BATCH], work).items():
-            outcomes[source] = outcome | {"files": waiting[source]}
-            (work / "outcomes" / source).write_text(json.dumps(outcomes[source]))
+    for profile in ("a100-small", "h100"):
+        own = [source for source in waiting if bool(NEEDS_HOPPER.fullmatch(source)) == (profile == "h100")]
+        for start in range(0, len(own), BATCH):
+            for source, outcome in ask_engine(own[start : start + BATCH], profile, work).items():
+                outcomes[source] = outcome | {"files": waiting[source]}
+                (work / "outcomes" / source).write_text(json.dumps(outcomes[source]))
     return outcomes
 
 
@@ -152,7 +174,7 @@ def page(rows: dict[str, tuple[str, str]], outcomes: dict[str, Any]) -> Iterator
     yield f"These architectures are both in the registry of vllm {RELEASE} and in {TRANSFORMERS}. Each"
     yield "was asked for by its type, and run eagerly on an emulated A100. `python docs/models.py table`"
     yield "writes this page. [Models](models.md#how-they-are-checked) explains the column Difference."
-    for kind in ("Text", "Multimodal", *SUFFIXES):
+    for kind in ("Text", "Multimodal", *SUFFIXES, "Quantised"):
         own = {
             name: (source, outcomes[source]) for name, (each, source) in sorted(rows.items()) if each == kind
         }
@@ -170,7 +192,7 @@ def page(rows: dict[str, tuple[str, str]], outcomes: dict[str, Any]) -> Iterator
             cause = re.sub(r"[`|]|/\S+/", "", outcome.get("unmade") or outcome.get("failure") or "")[
                 :110
             ].strip()
-            cells = [name, f"`{source}`", *("yes" if state else "no" for state in states)]
+            cells = [name.partition("+")[0], f"`{source}`", *("yes" if state else "no" for state in states)]
             cells += [
                 f"{outcome['difference']:.3f}" if "difference" in outcome else "",
                 cause and f"`{cause}`",
@@ -190,7 +212,7 @@ def main() -> None:
         if options.what == "lists":
             write_lists(types, tree)
         else:
-            rows = architectures(types, tree)
+            rows = architectures(types, tree) | {name: ("Quantised", f"tiny:{name}") for name in QUANTISED}
             sources = [*dict.fromkeys(source for _, source in rows.values())]
             write_table(rows, examine(sources, services, options.work))
 

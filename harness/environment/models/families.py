@@ -41,6 +41,10 @@ def family_of(model_type: str) -> Family:
         if re.fullmatch(entry.pop("types"), model_type) and not lacks_parts:
             added = {key: merged.get(key, []) + entry[key] for key in ("special", "tags") if key in entry}
             merged = _overlaid(merged, entry | added)
+    if text := merged.pop("text", None):
+        inner = dict(family_of(text).published)
+        outer = {"without": inner.pop("without", []), "text_config": inner}
+        merged = _overlaid({"published": outer}, merged)
     return Family(**merged)
 
 

@@ -237,9 +237,7 @@ def _digest(*modules: str) -> str:
 @functools.cache
 def generators() -> str:
     """A digest of all that decides what a spelling gives."""
-    return digest_files(
-        _HERE, [file for suffix in ("py", "toml") for file in _HERE.rglob(f"*.{suffix}")]
-    )
+    return digest_files(_HERE, [file for suffix in ("py", "toml") for file in _HERE.rglob(f"*.{suffix}")])
 
 
 def is_generated(source: str) -> bool:

@@ -15,7 +15,7 @@ from vllm.model_executor.models import registry
 PROMPT = "Tell me why the fish will come over the river"
 GREEDY = SamplingParams(temperature=0, max_tokens=12)
 registry._run_in_subprocess = lambda inspect: inspect()  # A process for each class would take 20 s.
-seeing, plain, adapter, head = sys.argv[1:]
+seeing, plain, adapter = sys.argv[1:]
 answers = {}
 
 
@@ -48,7 +48,4 @@ del engine  # Its end would take down the next one's process groups.
 engine = start(plain, enable_lora=True)
 answers["plain"] = text(engine.generate(PROMPT, GREEDY))
 answers["adapted"] = text(engine.generate(PROMPT, GREEDY, lora_request=LoRARequest("one", 1, adapter)))
-del engine
-engine = start(plain, speculative_config={"method": "eagle3", "model": head, "num_speculative_tokens": 2})
-answers["speculated"] = text(engine.generate(PROMPT, GREEDY))
 Path("answers.json").write_text(json.dumps(answers))

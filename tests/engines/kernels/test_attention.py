@@ -1,5 +1,6 @@
 """Paged attention, FlashAttention and xFormers, on two sequences of different lengths."""
 
+import inspect
 import sys
 import unittest
 from importlib.util import find_spec
@@ -112,6 +113,16 @@ class Flash(AttentionTest):
                 out, log_sums = self.packed(return_softmax_lse=True, **options)
                 self.assert_close(out, self.expected(**formula)[0])
                 self.assert_close(log_sums.T, self.expected(**formula)[1])
+
+    def test_a_second_query_meets_the_values(self):
+        if (
+            self.version != 3
+            or "q_v" not in inspect.signature(self.library.flash_attn_varlen_func).parameters
+        ):
+            self.skipTest("only FlashAttention 3 has latent attention")
+        out = self.packed(causal=True, q_v=(second := torch.randn_like(self.query)))
+        self.query, self.key = torch.cat([self.query, second], -1), torch.cat([self.key, self.value], -1)
+        self.assert_close(out, self.expected()[0])
 
     def test_a_chunk_of_the_prompt_against_the_cache(self):
         tokens = [3, 4, 5, 7, 8]

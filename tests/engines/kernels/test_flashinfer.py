@@ -66,3 +66,18 @@ class Paged(reference.KernelTest):
         wrapper.plan(*self.batch, pos_encoding_mode="ROPE_LLAMA")
         with self.assert_lacks("with positions"):
             wrapper.run(self.query[[5, 8]], self.cache)
+
+
+@unittest.skipUnless(find_spec("flashinfer"), "this release has no FlashInfer")
+class Experts(reference.KernelTest):
+    def test_a_share_of_the_experts(self):
+        x, gate, up, down = torch.randn(2, 8), *torch.randn(3, 64, 8) / 4
+        tiles = torch.cat([up[:32], gate[:32], up[32:], gate[32:]])
+        chosen, scales = numbers(0, 3, 1, 2).view(2, 2), torch.tensor([[0.3, 0.7], [0.5, 0.5]])
+        out = flashinfer.cute_dsl_fused_moe_bf16(x, chosen, scales, tiles[None], down.T[None], 4, 2, 1, 3)
+        (inner,) = reference.gated(reference.silu, x[:1] @ torch.cat([gate, up]).T)
+        self.assert_close(out, torch.stack([0.7 * torch.tensor(inner) @ down, torch.zeros(8)]))
+
+    def test_a_kernel_that_would_be_downloaded_is_a_lack(self):
+        with self.assert_lacks("FlashInfer's kernel"):
+            flashinfer.jit.cubin_loader.get_artifact("none/checksums.txt", "0")

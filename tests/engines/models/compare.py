@@ -59,9 +59,11 @@ def difference(own, reference):
 
 def examine(folder, reference, outcome):
     config = transformers.AutoConfig.from_pretrained(reference)
-    length = 768 if Path(folder, "preprocessor_config.json").exists() else 192
+    asked, inputs = prompt_for(reference, config)
+    length = max(768, inputs["input_ids"].shape[1] + 8) if "multi_modal_data" in asked else 192
     length = min(length, getattr(config, "max_target_positions", length))
-    limits = {"max_model_len": length, "max_num_batched_tokens": length, "max_num_seqs": 1}
+    batch = max(length, getattr(config, "max_source_positions", 0))
+    limits = {"max_model_len": length, "max_num_batched_tokens": batch, "max_num_seqs": 1}
     engine = LLM(
         folder,
         enforce_eager=True,
@@ -71,7 +73,6 @@ def examine(folder, reference, outcome):
         **limits,
     )
     outcome["loads"] = True
-    asked, inputs = prompt_for(reference, config)
     is_embedder = Path(folder, "modules.json").exists()
     if "generate" in engine.supported_tasks:
         settings = SamplingParams(temperature=0, max_tokens=3, logprobs=-1, ignore_eos=True)

@@ -33,14 +33,21 @@ _TEXT = "Tell me why the dog will walk over the sea"
 def write(config: Any, folder: Path, settings: Config) -> dict[str, Any]:
     """Give an input that uses every tower. `settings` are those of families.toml."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder, config=config)
-    towers = {key: getattr(getattr(config, "thinker_config", config), f"{key}_config", None) for key in ("vision", "audio")}
+    towers = {
+        key: getattr(getattr(config, "thinker_config", config), f"{key}_config", None)
+        for key in ("vision", "audio")
+    }
     if hasattr(config, "num_mel_bins"):
         towers["audio"] = config
-    if not any(towers.values()) or config.model_type not in PROCESSOR_MAPPING_NAMES:
+    model_type = settings.pop("like", config.model_type)
+    kind: Any = getattr(transformers, PROCESSOR_MAPPING_NAMES.get(model_type, ""), None)
+    takes_media = set(getattr(kind, "get_attributes", tuple)()) - {"tokenizer"}
+    if not takes_media and not any(towers.values()):
         return {"input_ids": tokenizer(_TEXT, return_tensors="pt").input_ids}
-    kind = getattr(transformers, PROCESSOR_MAPPING_NAMES[config.model_type])
+    if not takes_media or not any(towers.values()):
+        raise ValueError("it is not known how the processor of its tower is set up")
     parts = {
-        name: _part(name, config.model_type, towers["audio" if "feature" in name else "vision"], settings)
+        name: _part(name, model_type, towers["audio" if "feature" in name else "vision"], settings)
         for name in kind.get_attributes()
         if name != "tokenizer"
     }

@@ -195,7 +195,11 @@ def keep_layers(config: Config, depth: int, kept: int) -> None:
         elif key == "moe_layer_end_index" and type(value) is int:
             config[key] = min(value, kept - 1)
         elif key == "linear_attn_config" and value:  # It counts layers from one.
-            value |= {name: [at for at in own if at <= kept] for name, own in value.items() if lists_layers(name, own)}
+            value |= {
+                name: [at for at in own if at <= kept]
+                for name, own in value.items()
+                if lists_layers(name, own)
+            }
         elif key == "per_layer_config" and value:
             config[key] = {number: own for number, own in value.items() if int(number) < kept}
         elif (

@@ -8,7 +8,7 @@ from typing import Any
 from .. import journal
 from ..missing import Partial
 from ..pytorch import device
-from .kernels import flashinfer_attention, sampling, sgl
+from .kernels import flashinfer_attention, fused_experts, sampling, sgl
 
 _WRAPPERS = {
     "BatchPrefillWithPagedKVCacheWrapper": flashinfer_attention.prefill,
@@ -30,7 +30,17 @@ def _load(spec: Any, *args: object, **kwargs: object) -> Partial:
     return Partial(name)
 
 
-def patch_attention(module: ModuleType) -> None:
+def patch_downloads(module: ModuleType) -> None:
+    """Some kernels come from NVIDIA's server on first use. That a cell cannot reach it is not the engine's fault."""
+    for name in ("get_artifact", "get_cubin"):
+        if hasattr(module, name):
+            setattr(module, name, lambda file, *args, **kwargs: journal.lacks(f"FlashInfer's kernel {file}"))
+
+
+def patch_package(module: ModuleType) -> None:
+    experts = fused_experts.cute_dsl_fused_moe_bf16
+    if hasattr(module, experts.__name__):
+        setattr(module, experts.__name__, device.kernel(f"flashinfer.{experts.__name__}", experts))
     for name, run in _WRAPPERS.items():
         if hasattr(module, name):
             getattr(module, name).run = device.host_code(f"flashinfer.{name}.run", run)

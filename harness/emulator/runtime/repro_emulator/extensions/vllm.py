@@ -17,6 +17,7 @@ from .kernels import (
     embedding,
     flash_attention,
     gated_delta,
+    indexer,
     marlin,
     moe,
     norm,
@@ -46,6 +47,10 @@ _CORE: schemas.Kernels = {
     "paged_attention_v2": paged_attention.paged_attention_v2,
     "apply_repetition_penalties_": penalties.apply_repetition_penalties,
     "moe_align_block_size": moe.moe_align_block_size,
+    "top_k_per_row_prefill": indexer.top_k_per_row_prefill,
+    "top_k_per_row_decode": indexer.top_k_per_row_decode,
+    "persistent_topk": indexer.top_k_of_prefixes,
+    "cooperative_topk": indexer.top_k_of_prefixes,
 }
 KERNELS: Mapping[str, schemas.Kernels] = {
     "_C": _CORE,
@@ -54,6 +59,8 @@ KERNELS: Mapping[str, schemas.Kernels] = {
         "reshape_and_cache_flash": cache.reshape_and_cache_flash,
         "concat_and_cache_mla": cache.concat_and_cache_mla,
         "copy_blocks": cache.copy_blocks,
+        "indexer_k_quant_and_cache": indexer.indexer_k_quant_and_cache,
+        "cp_gather_indexer_k_quant_cache": indexer.cp_gather_indexer_k_quant_cache,
     },
     "_moe_C": {
         "topk_softmax": moe.topk_softmax,
@@ -74,6 +81,11 @@ HOST_CODE: Mapping[str, schemas.Kernels] = {
         "marlin_gemm": marlin.marlin_gemm,
     },
     "_moe_C": {"grouped_topk": moe.grouped_topk, "moe_wna16_marlin_gemm": marlin.moe_wna16_marlin_gemm},
+    "deep_gemm": {
+        "fp8_fp4_mqa_logits": indexer.fp8_fp4_mqa_logits,
+        "fp8_fp4_paged_mqa_logits": indexer.fp8_fp4_paged_mqa_logits,
+        "get_paged_mqa_logits_metadata": indexer.get_paged_mqa_logits_metadata,
+    },
     "vllm_flash_attn_c": _FLASH_ATTENTION_2,
     "_vllm_fa2_C": _FLASH_ATTENTION_2,
     "_vllm_fa3_C": {

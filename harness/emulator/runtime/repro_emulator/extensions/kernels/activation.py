@@ -38,7 +38,7 @@ def mul_and_silu(out: Tensor, input: Tensor) -> None:
     out.copy_(functional.silu(gate) * value)
 
 
-def _clamped(gate: Tensor, value: Tensor, limit: float, alpha: float, beta: float) -> Tensor:
+def clamped(gate: Tensor, value: Tensor, limit: float, alpha: float, beta: float) -> Tensor:
     gate = gate.float().clamp(max=limit)
     return gate * (alpha * gate).sigmoid() * (value.float().clamp(-limit, limit) + beta)
 
@@ -47,9 +47,9 @@ def silu_and_mul_with_clamp(
     out: Tensor, input: Tensor, limit: float, alpha: float = 1.0, beta: float = 0.0
 ) -> None:
     gate, value = input.chunk(2, dim=-1)
-    out.copy_(_clamped(gate, value, limit, alpha, beta))
+    out.copy_(clamped(gate, value, limit, alpha, beta))
 
 
 def swigluoai_and_mul(out: Tensor, input: Tensor, alpha: float, limit: float) -> None:
     """gpt-oss has gate and value in turns."""
-    out.copy_(_clamped(input[..., ::2], input[..., 1::2], limit, alpha, 1.0))
+    out.copy_(clamped(input[..., ::2], input[..., 1::2], limit, alpha, 1.0))

@@ -20,6 +20,7 @@ def _attend_to_each(
     k: Tensor,
     v: Tensor,
     *,
+    q_v: Tensor | None,
     query_starts: Tensor | None,
     key_starts: Tensor | None,
     key_lengths: Tensor | None,
@@ -49,6 +50,8 @@ def _attend_to_each(
         query = q[tokens]
         if q.element_size() == 1:
             query, key, value = (_descaled(x, by, row) for x, by in zip((query, key, value), descales))
+        if q_v is not None:  # In latent attention, the values are a part of the keys.
+            query, key = torch.cat([query, q_v[tokens]], dim=-1), torch.cat([key, value], dim=-1)
         slopes = alibi_slopes if alibi_slopes is None or alibi_slopes.dim() == 1 else alibi_slopes[row]
         out[tokens], log_sums[row if starts is None else (slice(None), tokens)] = attend(
             query, key, value, scale, causal=causal, window=window, softcap=softcap, alibi_slopes=slopes
@@ -99,7 +102,7 @@ def fwd(
         these_types=q.element_size() > 2 or not q.dtype == k.dtype == v.dtype,
         sink_tokens=sink_token_length != 0,
         context_parallelism=cp_world_size != 1,
-        q_v=q_v is not None,
+        q_v_in_fp8=q_v is not None and q.element_size() == 1,
     )
     if out is None:
         out = q.new_empty(
@@ -109,6 +112,7 @@ def fwd(
     launch(
         _attend_to_each,
         *(out, log_sums, q, k, v),
+        q_v=q_v,
         query_starts=cu_seqlens_q,
         key_starts=cu_seqlens_k,
         key_lengths=seqused_k,

@@ -112,4 +112,6 @@ def prefill_with_spans(
 ) -> Any:
     """Causal, but a query also sees the keys of its span, such as the rest of its picture."""
     mask = True, bidirectional_ranges, range_window_left
-    return _run(self, q, paged_kv_cache, self._qo_indptr_buf, *mask, window_left=causal_window_left, **options)
+    return _run(
+        self, q, paged_kv_cache, self._qo_indptr_buf, *mask, window_left=causal_window_left, **options
+    )
