@@ -30,13 +30,13 @@ ROOT = Path(__file__).parents[1]
 RELEASE = "0.35.0"
 COMPARISON = ROOT / "tests/engines/models"
 SUFFIXES = {"Embedding": "+embed", "Classification": "+classify"}
-# vLLM has sparse attention for no older device.
-NEEDS_HOPPER = re.compile("tiny:(deepseek_v(32|4)|glm_moe_dsa|glm5_next|hy_v4(_vl)?)")
+# vLLM has sparse attention for no older device, and there its kernels for these fp8 schemes have no stand-in.
+NEEDS_HOPPER = re.compile("tiny:(deepseek_v(32|4)|glm_moe_dsa|glm5_next|hy_v4(_vl)?|.*scheme=fp8.*)")
 QUANTISED = (
-    *("qwen3+awq", "qwen3_moe+awq", "qwen3+gptq", "qwen3+gptq:bits=8", "qwen3+gptq:desc_act=true"),
+    *("qwen3+awq", "qwen3_moe+awq", "qwen3+gptq", "qwen3+gptq:bits=8", "qwen3+gptq:group=32"),
     *("qwen3_moe+gptq", "qwen3+fp8", "qwen3+fp8:activations=static", "deepseek_v3+fp8:scales=block"),
     *(f"qwen3+compressed-tensors:scheme={name}" for name in ("w4a16", "w8a16", "w8a8", "fp8", "fp8-block")),
-    *("qwen3_vl+awq", "qwen3_next+fp8:scales=block", "gpt_oss+mxfp4", "qwen3+bitsandbytes"),
+    *("qwen3_vl+awq", "qwen3_next+fp8:scales=block", "gpt_oss+mxfp4"),
 )
 BATCH = 20
 TOLERANCE = 0.1

@@ -29,6 +29,7 @@ class Family:
     published: dict[str, Any] = field(default_factory=dict)
     processor: dict[str, Any] = field(default_factory=dict)
     renamed: dict[str, str] = field(default_factory=dict)
+    transposed: str | None = None
     scaled: dict[str, float] = field(default_factory=dict)
     mtp: str | None = None
     always_tied: bool = False

@@ -25,6 +25,11 @@ def restore_names(checkpoint: Checkpoint, renamed: Mapping[str, str]) -> None:
         checkpoint.weights = {re.sub(pattern, text, name): item for name, item in checkpoint.weights.items()}
 
 
+def transpose(checkpoint: Checkpoint, pattern: str) -> None:
+    for name in filter(re.compile(pattern).search, checkpoint.weights):
+        checkpoint.weights[name] = checkpoint.weights[name].swapaxes(-1, -2)
+
+
 def scale(checkpoint: Checkpoint, factors: Mapping[str, float]) -> None:
     for (pattern, factor), name in itertools.product(factors.items(), checkpoint.weights):
         if re.search(pattern, name):

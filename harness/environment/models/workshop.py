@@ -149,6 +149,8 @@ class Workshop:
             weights.seed(
                 checkpoint, vocabulary.not_plain_text().union(range(vocabulary.size, order["vocabulary"]))
             )
+        if family.transposed:
+            weights.transpose(checkpoint, family.transposed)
         weights.scale(checkpoint, family.scaled)
         checkpoint.cast()
         checkpoint.write(folder)

@@ -47,6 +47,36 @@ class Layers(reference.KernelTest):
         ops.vocab_parallel_embedding(out, torch.tensor([3, 4, 5, 6, 21]), weight, 4, 6, 1, 20, 22)
         self.assertEqual(out.flatten().tolist(), [0, 1, 2, 0, 5])
 
+    def test_a_latent_query_is_joined_as_its_key_is_stored(self):
+        parts = [torch.tensor(values) for values in ([[[1.0, 2]]], [[[3.0]]], [[4.0, 5]], [[6.0]])]
+        query, cache = torch.zeros(1, 1, 3), torch.zeros(2, 2, 3)
+        ops.fused_kimi_k3_mla_decode_q_concat_kv_cache_insert(*parts, query, cache, torch.tensor([2]), 2)
+        self.assertEqual((query.tolist(), cache[1, 0].tolist(), cache.sum()), ([[[1, 2, 3]]], [4, 5, 6], 15))
+
+    def test_the_product_of_a_router_is_not_rounded(self):
+        try:
+            from vllm.model_executor.kernels.linear.cute_dsl.ll_bf16 import ll_bf16_gemm
+        except ImportError:
+            self.skipTest("this release has no such kernel")
+        tokens, weight = torch.tensor([[256.0, 1] + [0] * 6]).bfloat16(), torch.ones(2, 8).bfloat16()
+        self.assertEqual(ll_bf16_gemm(tokens, weight).tolist(), [[257, 257]])
+
+    def test_the_delta_rule_goes_on_from_the_last_accepted_token(self):
+        state, out = torch.zeros(3, 1, 2, 2), torch.zeros(2, 1, 2)
+        state[2, 0] = torch.tensor([[4.0, 0], [0, 8]])
+        mixed = torch.tensor([[3.0, 0, 2, 0, 4, 6], [0, 1, 0, 5, 0, 0]])
+        zeros = (
+            torch.zeros(2, 1),
+            torch.zeros(2, 1),
+            torch.zeros(1),
+            torch.zeros(1),
+        )  # Decay and step are halves.
+        batch = [torch.tensor(values, dtype=torch.int32) for values in ([[1, 2]], [0, 2], [2])]
+        gate_and_weight = torch.ones(2, 1, 2), torch.tensor([1.0, 2])
+        ops.fused_gdn_decode_post_conv_mtp(mixed, *zeros, *batch, state, *gate_and_weight, out, 1.0, 0.0)
+        self.assert_close(state[1:, 0], [[[3, 0], [3, 4]], [[1.5, 0], [1.5, 1]]])
+        self.assert_close(out[:, 0] / reference.silu(1), [[1, 2], [0, 2 * math.sqrt(2)]])
+
     def test_rotation_into_other_tensors(self):
         query, out, turn = torch.tensor([[[1.0, 2.0]]]), torch.zeros(1, 1, 2), torch.tensor([[0.0, 1.0]])
         ops.rotary_embedding_out(torch.tensor([0]), query, None, out, None, 2, turn, True)

@@ -60,7 +60,7 @@ def difference(own, reference):
 def examine(folder, reference, outcome):
     config = transformers.AutoConfig.from_pretrained(reference)
     asked, inputs = prompt_for(reference, config)
-    length = max(768, inputs["input_ids"].shape[1] + 8) if "multi_modal_data" in asked else 192
+    length = max(768, len(inputs.get("input_ids", [[]])[0]) + 8) if "multi_modal_data" in asked else 192
     length = min(length, getattr(config, "max_target_positions", length))
     batch = max(length, getattr(config, "max_source_positions", 0))
     limits = {"max_model_len": length, "max_num_batched_tokens": batch, "max_num_seqs": 1}
@@ -76,7 +76,8 @@ def examine(folder, reference, outcome):
     is_embedder = Path(folder, "modules.json").exists()
     if "generate" in engine.supported_tasks:
         settings = SamplingParams(temperature=0, max_tokens=3, logprobs=-1, ignore_eos=True)
-        answer = engine.generate(asked, settings, use_tqdm=False)[0].outputs[0]
+        (output,) = engine.generate(asked, settings, use_tqdm=False)
+        answer = output.outputs[0]
         own = torch.tensor([[step[token].logprob for token in sorted(step)] for step in answer.logprobs])
         outcome["text"] = answer.text
     elif is_embedder:
@@ -84,6 +85,8 @@ def examine(folder, reference, outcome):
     else:
         own = torch.tensor(engine.classify(asked, use_tqdm=False)[0].outputs.probs)
     outcome["answers"] = bool(own.isfinite().all())
+    if "generate" in engine.supported_tasks and output.prompt_token_ids != inputs["input_ids"][0].tolist():
+        raise ValueError("vLLM and transformers turn the prompt into different tokens")
     kind = getattr(transformers, config.architectures[0], transformers.AutoModelForCausalLM)
     kind = transformers.AutoModel if is_embedder else kind
     options = {"attn_implementation": "eager", "experts_implementation": "eager"}

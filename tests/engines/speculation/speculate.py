@@ -27,10 +27,10 @@ DRAFTS = [
 
 
 @functools.cache
-def answer(model, **draft):
+def answer(base, **draft):
     cleanup_dist_env_and_memory()
     engine = LLM(
-        model,
+        base,
         enforce_eager=True,
         kv_cache_memory_bytes=2**26,
         disable_log_stats=False,

@@ -14,6 +14,7 @@ PATCHED = {
     **dict.fromkeys((*_VLLM, *_FLASH_ATTENTION, "vllm.third_party.deep_gemm._C"), "..extensions.vllm:patch"),
     "vllm_flash_attn.flash_attn_interface": "..extensions.attention_libraries:patch_flash_attention",
     "vllm.vllm_flash_attn.flash_attn_interface": "..extensions.attention_libraries:patch_flash_attention",
+    "vllm.model_executor.kernels.linear.cute_dsl.ll_bf16": "..extensions.vllm:patch_router_product",
     "flashinfer": "..extensions.flashinfer:patch_package",
     "flashinfer.jit.cubin_loader": "..extensions.flashinfer:patch_downloads",
     "flashinfer.jit.core": "..extensions.flashinfer:patch_compiler",

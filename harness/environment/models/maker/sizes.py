@@ -45,6 +45,7 @@ _TEXT_WIDTH = (
     "text_hidden_size",
     "output_dim",
     "output_proj_dims",
+    "mm_embed_dim",
 )
 _LIKE_HIDDEN = ("word_embed_proj_dim", "block_dim", "conv_dim", "embedding_size", "ple_embed_dim")
 # These repeat the width of some part, often another one.
@@ -162,8 +163,8 @@ def _narrowed(key: str, value: int, before: Config, width: int, heads: int, grou
         return heads if value == shared else 1 if value == 1 else heads // 2
     if _EXPERTS.fullmatch(key):
         return min(value, math.lcm(8, heads))
-    if _EXPERT_WIDTH.fullmatch(key):
-        return group
+    if _EXPERT_WIDTH.fullmatch(key):  # transformers tells by their shape that these are stored transposed.
+        return 3 * group if before.get("model_type") == "qwen3_vl_moe_text" else group
     if _DENSE_WIDTH.fullmatch(key):
         has_only_experts = any(before[name] for name in before if _EXPERTS.fullmatch(name)) and not any(
             _EXPERT_WIDTH.fullmatch(name) for name in before

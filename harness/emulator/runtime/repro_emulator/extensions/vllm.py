@@ -8,6 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
 
 from ..pytorch import device
 from . import schemas
@@ -24,6 +28,7 @@ from .kernels import (
     paged_attention,
     penalties,
     rotary,
+    scaled,
 )
 
 _CORE: schemas.Kernels = {
@@ -39,6 +44,7 @@ _CORE: schemas.Kernels = {
     "swigluoai_and_mul": activation.swigluoai_and_mul,
     "vocab_parallel_embedding": embedding.vocab_parallel_embedding,
     "gdn_prefill_conv": gated_delta.gdn_prefill_conv,
+    "fused_gdn_decode_post_conv_mtp": gated_delta.fused_gdn_decode_post_conv_mtp,
     "rotary_embedding_out": rotary.rotary_embedding_out,
     "rms_norm": norm.rms_norm,
     "fused_add_rms_norm": norm.fused_add_rms_norm,
@@ -47,6 +53,14 @@ _CORE: schemas.Kernels = {
     "paged_attention_v2": paged_attention.paged_attention_v2,
     "apply_repetition_penalties_": penalties.apply_repetition_penalties,
     "moe_align_block_size": moe.moe_align_block_size,
+    "fused_kimi_k3_mla_decode_q_concat_kv_cache_insert": cache.join_query_and_cache_mla,
+    "static_scaled_fp8_quant": scaled.static_scaled_fp8_quant,
+    "dynamic_scaled_fp8_quant": scaled.dynamic_scaled_fp8_quant,
+    "dynamic_per_token_scaled_fp8_quant": scaled.dynamic_per_token_scaled_fp8_quant,
+    "per_token_group_fp8_quant": scaled.per_token_group_fp8_quant,
+    "static_scaled_int8_quant": scaled.static_scaled_int8_quant,
+    "dynamic_scaled_int8_quant": scaled.dynamic_scaled_int8_quant,
+    "cutlass_scaled_mm": scaled.cutlass_scaled_mm,
     "top_k_per_row_prefill": indexer.top_k_per_row_prefill,
     "top_k_per_row_decode": indexer.top_k_per_row_decode,
     "persistent_topk": indexer.top_k_of_prefixes,
@@ -105,3 +119,16 @@ def patch(module: ModuleType) -> None:
         for name, kernel in KERNELS[namespace].items():
             if hasattr(owner, name):
                 setattr(owner, name, device.kernel(f"torch.ops.{namespace}.{name}", kernel))
+
+
+def patch_router_product(module: ModuleType) -> None:
+    """On Hopper, this kernel in NVIDIA's CuTe language multiplies a few tokens by a router's weights."""
+    kind, product = module.LLBf16Gemm, device.kernel("vLLM's ll_bf16_gemm", moe.router_product)
+
+    def call(
+        self: Any, hidden_states: Tensor, router_weight: Tensor, output_dtype: Any = torch.float32
+    ) -> Any:
+        self._validate_inputs(hidden_states, router_weight, output_dtype)
+        return product(hidden_states, router_weight, output_dtype)
+
+    kind.compile, kind.__call__ = lambda self, compile_key: None, call

@@ -87,6 +87,21 @@ def concat_and_cache_mla(
     _scatter(kv_cache, torch.cat((kv_c, k_pe), dim=-1), slot_mapping, kv_cache_dtype, scale)
 
 
+def join_query_and_cache_mla(
+    ql_nope: Tensor,
+    q_pe: Tensor,
+    kv_c_normed: Tensor,
+    k_pe: Tensor,
+    mqa_q: Tensor,
+    k_cache: Tensor,
+    slot_mapping: Tensor,
+    cache_block_size: int,
+) -> None:
+    refuse("the KV cache", another_block_size=cache_block_size != k_cache.shape[1])
+    mqa_q.copy_(torch.cat((ql_nope, q_pe), dim=-1))
+    concat_and_cache_mla(kv_c_normed, k_pe, k_cache, slot_mapping, "auto")
+
+
 def _pairs(block_mapping: Tensor | Mapping[int, Sequence[int]]) -> list[tuple[int, int]]:
     """(source, target) blocks, from a tensor of rows or, up to vLLM 0.4.2, a dictionary."""
     if not isinstance(block_mapping, Mapping):

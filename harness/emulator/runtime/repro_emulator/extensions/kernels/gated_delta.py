@@ -1,4 +1,4 @@
-"""What prepares the inputs of a gated delta network, the linear attention of Qwen3-Next and later."""
+"""Parts of a gated delta network, the linear attention of Qwen3-Next and later."""
 
 from __future__ import annotations
 
@@ -47,3 +47,54 @@ def gdn_prefill_conv(
     decay = -A_log.exp() * functional.softplus(a.float() + dt_bias.float())
     g.copy_(decay.exp() if output_g_exp else decay)
     beta.copy_(b.float().sigmoid() * beta_scale)
+
+
+def fused_gdn_decode_post_conv_mtp(
+    mixed_qkv: Tensor,
+    a: Tensor,
+    b: Tensor,
+    A_log: Tensor,
+    dt_bias: Tensor,
+    state_indices: Tensor,
+    cu_seqlens: Tensor,
+    num_accepted_tokens: Tensor,
+    state: Tensor,
+    output_gate: Tensor,
+    norm_weight: Tensor,
+    out: Tensor,
+    scale: float,
+    norm_eps: float = 1e-5,
+    output_gate_activation: str = "silu",
+) -> None:
+    """The delta rule over drafted tokens, then a gated norm. Each token leaves its state in a slot of its own.
+
+    A sequence goes on from the state of its last accepted token. Slot 0 is padding.
+    """
+    heads, value_size, key_size = state.shape[1:]
+    width = (mixed_qkv.shape[1] - heads * value_size) // 2
+    *pair, values = mixed_qkv.float().split([width, width, heads * value_size], dim=1)
+    pair = [
+        part.unflatten(1, (-1, key_size)).repeat_interleave(heads * key_size // width, dim=1) for part in pair
+    ]
+    queries, keys = (part * (part.square().sum(dim=-1, keepdim=True) + 1e-6).rsqrt() for part in pair)
+    decay = (-A_log.float().exp() * functional.softplus(a.float() + dt_bias.float())).exp()
+    gates = (torch.sigmoid if output_gate_activation == "sigmoid" else functional.silu)(output_gate.float())
+    starts = cu_seqlens.tolist()
+    for slots, accepted, start, end in zip(
+        state_indices.tolist(), num_accepted_tokens.tolist(), starts, starts[1:]
+    ):
+        if not 0 < accepted <= len(slots) or slots[accepted - 1] <= 0:
+            out[start:end] = 0
+            continue
+        memory = state[slots[accepted - 1]].float()
+        for token, slot in zip(range(start, end), slots):
+            memory = memory * decay[token, :, None, None]
+            missed = values[token].view(heads, -1, 1) - memory @ keys[token, :, :, None]
+            memory = memory + missed * b[token, :, None, None].float().sigmoid() * keys[token, :, None]
+            read = (memory @ queries[token, :, :, None])[..., 0] * scale
+            normed = (
+                read * (read.square().mean(dim=-1, keepdim=True) + norm_eps).rsqrt() * norm_weight.float()
+            )
+            out[token] = normed * gates[token]
+            if slot > 0:
+                state[slot] = memory

@@ -15,6 +15,7 @@ from ...pytorch.device import launch
 from . import refuse
 
 _TILE = 16
+_FP4 = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
 _GROUPED = [column + 8 * row for column in range(8) for row in range(8)]
 _SINGLE = [2 * pair + 8 * row + odd for pair in range(4) for row in range(4) for odd in range(2)]
 
@@ -65,13 +66,21 @@ def _product(
     """`kind` is a ScalarType's id: 8 bits of exponent size, 8 of mantissa size, the sign, then the bias."""
     exponent, mantissa, offset = kind & 255, kind >> 8 & 255, kind >> 17 & 0xFFFFFFFF
     bits = exponent + mantissa + (kind >> 16 & 1)
-    refuse("Marlin", this_type_of_weight=exponent not in (0, 4), quantised_inputs=a.element_size() != 2)
+    is_mxfp4 = exponent == 2 and "e8m0" in str(scales.dtype)
+    refuse(
+        "Marlin",
+        this_type_of_weight=exponent not in (0, 4) and not is_mxfp4,
+        quantised_inputs=a.element_size() != 2,
+    )
     values = _unpack(packed, bits).unflatten(1, (-1, _TILE)).transpose(1, 2).flatten(0, 1)
+    scales = _unshuffle(scales.float(), [0, 2, 1, 3]) if is_mxfp4 else scales
     factors = _unshuffle(scales, _GROUPED if len(scales) > 1 else _SINGLE).float()
     rows = torch.arange(len(values)) // (len(values) // len(scales))
     if groups is not None and perm is not None and groups.numel():
         a, rows = a[:, perm.long()], groups.long()
-    if exponent:  # The engine has put the difference between the two types' exponents into the scales.
+    if is_mxfp4:
+        values = torch.tensor([*_FP4, *(-value for value in _FP4)])[values.long()]
+    elif exponent:  # The engine has put the difference between the two types' exponents into the scales.
         factors = factors * 2.0 ** (8 - (128 if a.dtype == torch.bfloat16 else 16))
         values = values.to(torch.uint8).view(torch.float8_e4m3fn)
     elif zeros is not None and zeros.numel():

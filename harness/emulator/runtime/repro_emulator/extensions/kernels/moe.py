@@ -10,6 +10,10 @@ from torch import Tensor
 from ...pytorch.device import launch
 
 
+def router_product(tokens: Tensor, weight: Tensor, dtype: torch.dtype) -> Tensor:
+    return (tokens.float() @ weight.float().T).to(dtype)
+
+
 def _choose(
     weights: Tensor,
     experts: Tensor,
