@@ -133,7 +133,7 @@ def ask_engine(sources: list[str], profile: str, results: Path) -> dict[str, Out
 
 
 def examine(sources: list[str], services: Services, work: Path) -> dict[str, Outcome]:
-    """A model that has answered is asked again only if its files have changed, so a run that was cut goes on."""
+    """A model that has answered is asked again only if its files have changed."""
     outcomes: dict[str, Outcome] = {}
     waiting: dict[str, str] = {}
     (work / "outcomes").mkdir(parents=True, exist_ok=True)
@@ -160,28 +160,26 @@ def examine(sources: list[str], services: Services, work: Path) -> dict[str, Out
 
 def write_table(rows: dict[str, tuple[str, str]], outcomes: dict[str, Outcome]) -> None:
     (ROOT / "docs/architectures.md").write_text("\n".join(page(rows, outcomes)) + "\n")
-    agreeing = {parse(source).base for source, outcome in outcomes.items() if agrees(outcome)}
-    head = f"# Written by docs/models.py: the types for which vllm {RELEASE} agrees with transformers."
-    families.CHECKED_FILE.write_text("\n".join([head, *sorted(agreeing), ""]))
-
-
-def agrees(outcome: Outcome) -> bool:
-    return bool(outcome.get("difference", TOLERANCE) < TOLERANCE)
+    answering = {parse(source).base for source, outcome in outcomes.items() if outcome.get("answers")}
+    head = f"# Written by docs/models.py: the types with which vllm {RELEASE} answers."
+    families.CHECKED_FILE.write_text("\n".join([head, *sorted(answering), ""]))
 
 
 def page(rows: dict[str, tuple[str, str]], outcomes: dict[str, Any]) -> Iterator[str]:
     yield "# Architectures\n"
     yield f"These architectures are both in the registry of vllm {RELEASE} and in {TRANSFORMERS}. Each"
-    yield "was asked for by its type, and run eagerly on an emulated A100. `python docs/models.py table`"
-    yield "writes this page. [Models](models.md#how-they-are-checked) explains the column Difference."
+    yield "was asked for by its type, and run eagerly on an emulated A100. Those with sparse attention or"
+    yield "with fp8 activations ran on an emulated H100. [Models](models.md#how-they-are-checked) explains"
+    yield "the column Difference. `python docs/models.py table` writes this page, in about an hour."
     for kind in ("Text", "Multimodal", *SUFFIXES, "Quantised"):
         own = {
             name: (source, outcomes[source]) for name, (each, source) in sorted(rows.items()) if each == kind
         }
         made = sum("unmade" not in outcome for _, outcome in own.values())
         answering = sum(bool(outcome.get("answers")) for _, outcome in own.values())
-        agreeing = sum(agrees(outcome) for _, outcome in own.values())
-        yield f"\n## {kind}\n\nOf {len(own)}, {made} are made, {answering} answer and {agreeing} agree with transformers.\n"
+        agreeing = sum(outcome.get("difference", TOLERANCE) < TOLERANCE for _, outcome in own.values())
+        yield f"\n## {kind}\n"
+        yield f"Of {len(own)}, {made} are made, {answering} answer and {agreeing} agree with transformers.\n"
         yield (
             "| Architecture | Model | Made | Loads | Answers | Difference | What stops it |\n"
             + "|---" * 7

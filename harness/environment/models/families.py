@@ -68,8 +68,14 @@ def known_types() -> dict[str, bool]:
     return {name: "parts" in rest for name, *rest in _rows(TYPES_FILE)}
 
 
+def type_of_class(architecture: str) -> str | None:
+    """`DeepseekV3ForCausalLM` is of `deepseek_v3`."""
+    stem = architecture.partition("For")[0].replace("_", "").lower()
+    return next((name for name in known_types() if re.sub("[_-]", "", name) == stem), None)
+
+
 def is_checked(model_type: str) -> bool:
-    """Whether vLLM has loaded its tiny model, and given the logits that transformers gives."""
+    """Whether vLLM has loaded its tiny model, and answered with it."""
     return [model_type] in _rows(CHECKED_FILE)
 
 

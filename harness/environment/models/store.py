@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.environment.models import fixed_text, hub, origins, shrinking, tiny
-from harness.environment.models.families import family_of, is_checked, known_types
+from harness.environment.models.families import family_of, is_checked, known_types, type_of_class
 from harness.environment.models.origins import Origin
 from harness.environment.models.spelling import HUB_ID, PREFIX, Spelling, parse
 from harness.errors import SetupError
@@ -178,11 +178,15 @@ class _Wish:
     def made(self, origin: Origin) -> Model:
         from harness.environment.models.workshop import Blueprint
 
-        if origin.model_type not in known_types():
-            raise ValueError(
-                f"transformers does not know the model_type {origin.model_type!r}. "
-                "Use tiny:./config.json, and start the engine with --load-format dummy"
-            )
+        if (named := origin.model_type) not in known_types():
+            config = origin.config or {}
+            if not (kin := type_of_class(str((config.get("architectures") or [""])[0]))):
+                raise ValueError(
+                    f"transformers does not know the model_type {named!r}. "
+                    "Use tiny:./config.json, and start the engine with --load-format dummy"
+                )
+            origin.model_type = config["model_type"] = kin
+            origin.notes.append(f"{self.source} has the model_type of its class, {kin}, and not {named}.")
         if self.says and family_of(origin.model_type).always_tied:
             raise ValueError("engines tie its output layer, so it cannot have `says`. Use tiny:llama")
         if origin.config and origin.config.pop("auto_map", None):
@@ -196,6 +200,7 @@ class _Wish:
             self.says,
             origin.tokenizer,
             origin.pooling,
+            named,
         )
 
         def make(folder: Path) -> None:

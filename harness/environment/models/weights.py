@@ -18,7 +18,7 @@ MTP_KEYS = ("num_nextn_predict_layers", "mtp_num_hidden_layers", "num_mtp_layers
 
 
 def restore_names(checkpoint: Checkpoint, renamed: Mapping[str, str]) -> None:
-    """transformers 5 leaves a level out of the names of a CLIP or SigLIP tower, and changes those in `renamed`."""
+    """Besides `renamed`, transformers 5 leaves a level out of the names of a CLIP or SigLIP tower."""
     if re.match("clip|siglip", (checkpoint.config.get("vision_config") or {}).get("model_type", "")):
         renamed = {**renamed, r"(?<=vision_tower\.)(?!vision_model\.)": "vision_model."}
     for pattern, text in renamed.items():
@@ -82,7 +82,7 @@ def add_prediction_layers(checkpoint: Checkpoint, style: str | None) -> None:
     count = next(filter(None, map(text.get, MTP_KEYS)), 0)
     if checkpoint.config["model_type"] == "qwen3_next":  # Its config does not say so.
         count = 1
-    if not count or any("mtp" in name for name in weights):
+    if not count or style == "unpublished" or any("mtp" in name for name in weights):
         return
     if style is None:
         raise ValueError("the layout of its MTP layer is not known. Remove that layer from the config")

@@ -49,6 +49,8 @@ class Blueprint:
     """The folder of the real one."""
     pooling: Mapping[str, Any] = field(default_factory=dict)
     """The real model's files that say how it embeds."""
+    tokens_of: str = ""
+    """The model_type whose special tokens it has, if that is another."""
 
 
 @dataclass
@@ -108,13 +110,13 @@ class Workshop:
         from harness.environment.models import weights  # numpy is slow to import.
         from harness.environment.models.checkpoint import Checkpoint
 
-        family = family_of(blueprint.model_type)
+        family, speech = map(family_of, (blueprint.model_type, blueprint.tokens_of or blueprint.model_type))
         if real := blueprint.tokenizer:
             shutil.copytree(
                 real, folder, ignore=shutil.ignore_patterns("config.json", "quant*", "modules.json", "1_*")
             )
         folder.mkdir(exist_ok=True)
-        vocabulary = Vocabulary.read(real) if real else Vocabulary.of_family(family)
+        vocabulary = Vocabulary.read(real) if real else Vocabulary.of_family(speech)
         said = vocabulary.add_said(blueprint.says) if blueprint.says else []
         vocabulary.write(folder)
         published = dict(family.published)
@@ -127,7 +129,7 @@ class Workshop:
             "published": published,
             "token_ids": {}
             if real
-            else {role: vocabulary.added[token] for role, token in family.roles.items()},
+            else {role: vocabulary.added[token] for role, token in speech.roles.items()},
             "vocabulary": -(-vocabulary.size // 64) * 64,
             "devices": blueprint.devices,
             "head": blueprint.head,

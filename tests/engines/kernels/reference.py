@@ -13,7 +13,14 @@ from repro_emulator import journal
 
 # Up to 0.4.3 the operators are attributes of these modules.
 PYBIND = {"_C": ("_C", "ops"), "_C_cache_ops": ("_C", "cache_ops"), "_moe_C": ("_moe_C", None)}
-for extension in ("_custom_ops", "_C", "_moe_C", "_moe_C_stable_libtorch", "vllm_flash_attn"):
+for extension in (
+    "_custom_ops",
+    "_C",
+    "_moe_C",
+    "_moe_C_stable_libtorch",
+    "vllm_flash_attn",
+    "third_party.deep_gemm",
+):
     with suppress(ImportError):
         import_module(f"vllm.{extension}")
 

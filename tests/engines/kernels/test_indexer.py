@@ -1,12 +1,7 @@
 """The indexer of DeepSeek's sparse attention."""
 
-from contextlib import suppress
-
 import reference
 import torch
-
-with suppress(ImportError):
-    import vllm.third_party.deep_gemm  # noqa: F401
 
 ops, cache_ops, deep_gemm = map(reference.Operators, ("_C", "_C_cache_ops", "deep_gemm"))
 FP8, SIZE = torch.float8_e4m3fn, 128

@@ -53,6 +53,12 @@ class Layers(reference.KernelTest):
         ops.fused_kimi_k3_mla_decode_q_concat_kv_cache_insert(*parts, query, cache, torch.tensor([2]), 2)
         self.assertEqual((query.tolist(), cache[1, 0].tolist(), cache.sum()), ([[[1, 2, 3]]], [4, 5, 6], 15))
 
+    def test_a_latent_key_is_joined_for_each_head(self):
+        parts = [torch.tensor(values) for values in ([[[1.0], [2.0]]], [[6.0]], [[4.0, 5]])]
+        query, key, cache = torch.zeros(1, 2, 2), torch.zeros(1, 2, 2), torch.zeros(2, 2, 3)
+        ops.fused_kimi_k3_mla_key_concat_kv_cache_insert(query, *parts, key, cache, torch.tensor([2]), 2)
+        self.assertEqual((key.tolist(), cache[1, 0].tolist()), ([[[1, 6], [2, 6]]], [4, 5, 6]))
+
     def test_the_product_of_a_router_is_not_rounded(self):
         try:
             from vllm.model_executor.kernels.linear.cute_dsl.ll_bf16 import ll_bf16_gemm

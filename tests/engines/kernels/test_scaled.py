@@ -58,3 +58,9 @@ class Products(reference.KernelTest):
         ops.cutlass_scaled_mm(out, a, b, groups, blocks, None)
         scaled = a.double() * groups.kron(torch.ones(1, 128)), b.double() * blocks.kron(torch.ones(128, 128))
         self.assert_close(out, scaled[0] @ scaled[1])
+
+    def test_deep_gemm_has_the_second_matrix_transposed(self):
+        a, b, out = torch.ones(1, 256).to(FP8), torch.ones(256, 256).to(FP8), torch.zeros(1, 256)
+        groups, blocks = torch.tensor([[1.0, 10]]), torch.tensor([[1.0, 2], [3, 4]])
+        reference.Operators("deep_gemm").fp8_fp4_gemm_nt(a, groups, b, blocks, out)
+        self.assertEqual((out[0, [0, 128]] / 128).tolist(), [21, 43])

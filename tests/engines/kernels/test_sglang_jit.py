@@ -30,6 +30,12 @@ class CompiledKernels(reference.KernelTest):
                 load_jit("activation", "fp32_t").run_activation(x, out, name)
                 self.assert_close(out, reference.gated(getattr(reference, name), x))
 
+    def test_qknorm(self):
+        heads, weights = torch.randn(2, 1, 3, 8), torch.randn(2, 8)
+        expected = [reference.rms_norm(x[0], weight, 0.01) for x, weight in zip(heads, weights, strict=True)]
+        load_jit("qknorm").qknorm(*heads, *weights, 0.01)
+        self.assert_close(heads[:, 0], expected)
+
     def test_rotary_embedding(self):
         frequencies, positions = [1.0, 0.7], torch.tensor([7, 0, 3])
         for neox in (True, False):

@@ -8,6 +8,7 @@ new one is forked after a failure. REFERENCE is the model that transformers runs
 
 import json
 import os
+import re
 import signal
 import sys
 import time
@@ -43,6 +44,12 @@ def prompt_for(folder, config):
         kind, key, item = "image", "images", Image.fromarray(pixels).resize((112, 112))
     else:
         kind, key, item = "audio", "audio", numpy.sin(numpy.arange(16_000, dtype=numpy.float32) / 5)
+    if config.is_encoder_decoder:
+        features = transformers.AutoFeatureExtractor.from_pretrained(folder)(item, return_tensors="pt")
+        start = [config.decoder_start_token_id]
+        sound = {"prompt": "", "multi_modal_data": {kind: (item, 16_000)}}
+        asked = {"encoder_prompt": sound, "decoder_prompt": {"prompt_token_ids": start}}
+        return asked, {**features, "input_ids": torch.tensor([start])}
     messages = [{"role": "user", "content": [{"type": kind}, {"type": "text", "text": TEXT[:52]}]}]
     text = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
     inputs = transformers.AutoProcessor.from_pretrained(folder)(
@@ -60,9 +67,11 @@ def difference(own, reference):
 def examine(folder, reference, outcome):
     config = transformers.AutoConfig.from_pretrained(reference)
     asked, inputs = prompt_for(reference, config)
-    length = max(768, len(inputs.get("input_ids", [[]])[0]) + 8) if "multi_modal_data" in asked else 192
+    has_media = "prompt_token_ids" not in asked
+    length = max(768, inputs["input_ids"].shape[1] + 8) if has_media else 192
     length = min(length, getattr(config, "max_target_positions", length))
-    batch = max(length, getattr(config, "max_source_positions", 0))
+    # The largest picture or sound must fit into one batch.
+    batch = 2560 if re.match("whisper|gemma4_unified", config.model_type) else length
     limits = {"max_model_len": length, "max_num_batched_tokens": batch, "max_num_seqs": 1}
     engine = LLM(
         folder,
@@ -73,8 +82,9 @@ def examine(folder, reference, outcome):
         **limits,
     )
     outcome["loads"] = True
+    generates = bool({"generate", "transcription"} & set(engine.supported_tasks))
     is_embedder = Path(folder, "modules.json").exists()
-    if "generate" in engine.supported_tasks:
+    if generates:
         settings = SamplingParams(temperature=0, max_tokens=3, logprobs=-1, ignore_eos=True)
         (output,) = engine.generate(asked, settings, use_tqdm=False)
         answer = output.outputs[0]
@@ -85,10 +95,11 @@ def examine(folder, reference, outcome):
     else:
         own = torch.tensor(engine.classify(asked, use_tqdm=False)[0].outputs.probs)
     outcome["answers"] = bool(own.isfinite().all())
-    if "generate" in engine.supported_tasks and output.prompt_token_ids != inputs["input_ids"][0].tolist():
+    if generates and output.prompt_token_ids != inputs["input_ids"][0].tolist():
         raise ValueError("vLLM and transformers turn the prompt into different tokens")
     kind = getattr(transformers, config.architectures[0], transformers.AutoModelForCausalLM)
     kind = transformers.AutoModel if is_embedder else kind
+    kind = getattr(transformers, kind.__name__.replace("For", "ThinkerFor"), kind)  # It does not speak.
     options = {"attn_implementation": "eager", "experts_implementation": "eager"}
     model = kind.from_pretrained(reference, dtype=torch.float32, **options).eval()
     inputs = {
@@ -96,14 +107,16 @@ def examine(folder, reference, outcome):
         for key, item in inputs.items()
     }
     with torch.no_grad():
-        if "generate" in engine.supported_tasks:
+        if generates:
             ids = torch.cat([inputs["input_ids"], torch.tensor([answer.token_ids[:-1]])], dim=1)
             longer = {
                 key: torch.nn.functional.pad(value, (0, 2), value=int(key == "attention_mask"))
                 for key, value in inputs.items()
                 if key == "attention_mask" or key.endswith("type_ids")
             }
-            logits = model(**{**inputs, **longer, "input_ids": ids}, use_cache=False).logits[0, -3:]
+            del inputs["input_ids"]
+            inputs |= longer | {"decoder_input_ids" if config.is_encoder_decoder else "input_ids": ids}
+            logits = model(**inputs, use_cache=False).logits[0, -3:]
             outcome["difference"] = difference(own, logits)
         elif is_embedder:
             states = model(**inputs).last_hidden_state[0]

@@ -71,7 +71,7 @@ def make(order: Order) -> dict[str, Any]:
     if count > _MOST_PARAMETERS:
         raise ValueError(f"it still has {count:,} parameters when it is shrunk")
     torch.manual_seed(0)
-    model = model_class(_load(kind, config)).eval()
+    model = model_class(_load(kind, config)).float().eval()
     inputs = processor.write(model.config, Path(order.folder), order.processor)
     with torch.no_grad():
         if model.config.is_encoder_decoder:

@@ -101,7 +101,7 @@ def narrow(config: Config, devices: int, vocabulary: int | None) -> None:
     """Kernels are written for certain sizes of head, so heads get fewer but no smaller."""
     text = text_part(config)
     text_width = _first(text, _HIDDEN)
-    widths = {}
+    widths: dict[int, int] = {}
     for _, part in parts(config):
         before = _first(part, _HIDDEN)
         _narrow_part(part, devices, is_text=part is text)

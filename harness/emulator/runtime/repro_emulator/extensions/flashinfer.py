@@ -31,7 +31,7 @@ def _load(spec: Any, *args: object, **kwargs: object) -> Partial:
 
 
 def patch_downloads(module: ModuleType) -> None:
-    """Some kernels come from NVIDIA's server on first use. That a cell cannot reach it is not the engine's fault."""
+    """Some kernels come from NVIDIA's server on first use, and a cell cannot reach that."""
     for name in ("get_artifact", "get_cubin"):
         if hasattr(module, name):
             setattr(module, name, lambda file, *args, **kwargs: journal.lacks(f"FlashInfer's kernel {file}"))

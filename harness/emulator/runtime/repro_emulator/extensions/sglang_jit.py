@@ -16,6 +16,7 @@ MODULES: dict[str, tuple[Callable[..., None], ...]] = {
     "clamp_position": (sgl_jit.clamp_position,),
     "fused_rope": (sgl_jit.run_rope,),
     "kvcache": (sgl_jit.store_cache,),
+    "qknorm": (sgl_jit.qknorm,),
     "rotary_embedding": (sgl_jit.rotary_embedding,),
     "sampling_argmax": (sgl_jit.argmax,),
 }

@@ -54,6 +54,7 @@ _CORE: schemas.Kernels = {
     "apply_repetition_penalties_": penalties.apply_repetition_penalties,
     "moe_align_block_size": moe.moe_align_block_size,
     "fused_kimi_k3_mla_decode_q_concat_kv_cache_insert": cache.join_query_and_cache_mla,
+    "fused_kimi_k3_mla_key_concat_kv_cache_insert": cache.join_key_and_cache_mla,
     "static_scaled_fp8_quant": scaled.static_scaled_fp8_quant,
     "dynamic_scaled_fp8_quant": scaled.dynamic_scaled_fp8_quant,
     "dynamic_per_token_scaled_fp8_quant": scaled.dynamic_per_token_scaled_fp8_quant,
@@ -76,6 +77,7 @@ KERNELS: Mapping[str, schemas.Kernels] = {
         "indexer_k_quant_and_cache": indexer.indexer_k_quant_and_cache,
         "cp_gather_indexer_k_quant_cache": indexer.cp_gather_indexer_k_quant_cache,
     },
+    "deep_gemm": {"fp8_fp4_gemm_nt": scaled.fp8_fp4_gemm_nt},
     "_moe_C": {
         "topk_softmax": moe.topk_softmax,
         "topk_sigmoid": moe.topk_sigmoid,

@@ -102,6 +102,22 @@ def join_query_and_cache_mla(
     concat_and_cache_mla(kv_c_normed, k_pe, k_cache, slot_mapping, "auto")
 
 
+def join_key_and_cache_mla(
+    q: Tensor,
+    k_nope: Tensor,
+    k_pe: Tensor,
+    kv_c_normed: Tensor,
+    k_out: Tensor,
+    k_cache: Tensor,
+    slot_mapping: Tensor,
+    cache_block_size: int,
+) -> None:
+    """`q` is there to be rotated, for which this takes no positions."""
+    refuse("the KV cache", another_block_size=cache_block_size != k_cache.shape[1])
+    k_out.copy_(torch.cat((k_nope, k_pe[:, None].expand(-1, k_nope.shape[1], -1)), dim=-1))
+    concat_and_cache_mla(kv_c_normed, k_pe, k_cache, slot_mapping, "auto")
+
+
 def _pairs(block_mapping: Tensor | Mapping[int, Sequence[int]]) -> list[tuple[int, int]]:
     """(source, target) blocks, from a tensor of rows or, up to vLLM 0.4.2, a dictionary."""
     if not isinstance(block_mapping, Mapping):

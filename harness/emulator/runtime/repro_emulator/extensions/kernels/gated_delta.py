@@ -66,7 +66,7 @@ def fused_gdn_decode_post_conv_mtp(
     norm_eps: float = 1e-5,
     output_gate_activation: str = "silu",
 ) -> None:
-    """The delta rule over drafted tokens, then a gated norm. Each token leaves its state in a slot of its own.
+    """The delta rule over drafted tokens, then a gated norm. Each token has a slot for its state.
 
     A sequence goes on from the state of its last accepted token. Slot 0 is padding.
     """

@@ -1,4 +1,4 @@
-"""Activations in fp8 or int8, and their products with weights of the same type. A value is its code times a scale."""
+"""Activations in fp8 or int8, and their products with such weights. A value is its code times a scale."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+
+from . import refuse
 
 _LEAST_FP8_SCALE = 1 / (448 * 512)
 
@@ -94,3 +96,11 @@ def cutlass_scaled_mm(
     b_scales = b_scales.reshape(1, -1) if b_scales.numel() in (1, b.shape[1]) else b_scales
     product = (a.float() * _spread(a_scales, a.shape)) @ (b.float() * _spread(b_scales, b.shape))
     out.copy_(product if bias is None else product + bias)
+
+
+def fp8_fp4_gemm_nt(
+    a: Tensor, sfa: Tensor, b: Tensor, sfb: Tensor, d: Tensor, disable_ue8m0_cast: bool = False
+) -> None:
+    """DeepGEMM's, as on Hopper. Later devices pack their scales into integers."""
+    refuse("DeepGEMM", packed_values=not all(item.is_floating_point() for item in (a, sfa, b, sfb)))
+    d.copy_((a.float() * _spread(sfa, a.shape)) @ (b.float() * _spread(sfb, b.shape)).T)

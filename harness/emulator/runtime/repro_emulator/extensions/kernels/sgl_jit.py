@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ...pytorch.device import HostTensor, at_address, launch
-from . import activation, refuse, rotary
+from . import activation, norm, refuse, rotary
 
 _GATED = {
     "silu": activation.silu_and_mul,
@@ -19,6 +19,14 @@ _GATED = {
 
 def run_activation(template: Sequence[str], input: Tensor, out: Tensor, name: str) -> None:
     _GATED[name](out, input)
+
+
+def qknorm(
+    template: Sequence[str], query: Tensor, key: Tensor, query_weight: Tensor, key_weight: Tensor, eps: float
+) -> None:
+    """Each head, in place."""
+    for heads, weight in ((query, query_weight), (key, key_weight)):
+        norm.rms_norm(heads, heads, weight, eps)
 
 
 def rotary_embedding(
