@@ -18,7 +18,7 @@ PATCHED = {
     "flashinfer": "..extensions.flashinfer:patch_package",
     "flashinfer.jit.cubin_loader": "..extensions.flashinfer:patch_downloads",
     "flashinfer.jit.core": "..extensions.flashinfer:patch_compiler",
-    "flashinfer.norm": "..extensions.flashinfer:patch_norms",
+    **dict.fromkeys(("flashinfer.norm", "flashinfer.rope"), "..extensions.flashinfer:patch_layers"),
     "flashinfer.sampling": "..extensions.flashinfer:patch_sampling",
     "sglang": "..engines.sglang:patch",
     "sglang.kernels.jit.utils.compile.loader": "..extensions.sglang_jit:patch",

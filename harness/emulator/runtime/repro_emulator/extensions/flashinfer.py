@@ -52,7 +52,8 @@ def patch_sampling(module: ModuleType) -> None:
         setattr(module, name, device.host_code(f"{module.__name__}.{name}", getattr(sampling, name)))
 
 
-def patch_norms(module: ModuleType) -> None:
+def patch_layers(module: ModuleType) -> None:
+    """Its norms and its rotary embedding, which sgl-kernel has taken over."""
     for name in sgl.__all__:
-        if name.endswith("rmsnorm") and hasattr(module, name):
+        if hasattr(module, name):
             setattr(module, name, device.kernel(f"{module.__name__}.{name}", getattr(sgl, name)))
