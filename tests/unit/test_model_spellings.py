@@ -8,7 +8,7 @@ import zlib
 
 import pytest
 
-from harness.environment.models.families import family_of, known_types, type_by_name
+from harness.environment.models.families import family_of, known_types, type_by_name, type_of_class
 from harness.environment.models.origins import find_origin
 from harness.environment.models.spelling import parse
 from harness.environment.models.store import check_model
@@ -117,3 +117,13 @@ def test_the_picture_and_the_sound_have_the_size_that_was_asked_for():
     assert media.picture(seed=1) != media.picture()
     with wave.open(io.BytesIO(base64.b64decode(media.sound(0.5).partition(",")[2]))) as sound:
         assert sound.getnframes() / sound.getframerate() == 0.5
+
+
+def test_a_class_tells_its_type():
+    classes = ("DeepseekV3ForCausalLM", "Qwen2_5_VLForConditionalGeneration", "NovelForCausalLM", "")
+    assert [*map(type_of_class, classes)] == ["deepseek_v3", "qwen2_5_vl", None, None]
+
+
+def test_a_text_model_within_another_is_published_as_it_is_alone():
+    alone, within = family_of("lfm2").published, family_of("lfm2_vl").published
+    assert within["text_config"] | {"without": within["without"]} == alone
