@@ -41,6 +41,9 @@ def seed(checkpoint: Checkpoint, unsaid: Collection[int]) -> None:
     vocabulary = checkpoint.text.get("vocab_size")
     for name, values in checkpoint.weights.items():
         shape = values.shape
+        if name.endswith("tid2eid"):  # Each token's experts, which transformers leaves at zero.
+            draws = random_for(name).random_sample((shape[0], checkpoint.size("n_routed_experts")))
+            values[:] = draws.argsort(axis=1)[:, : shape[1]]
         if values.dtype.kind in "iub" or _KEPT_AS_THEY_ARE.search(name):
             continue
         if (

@@ -6,15 +6,24 @@ _VLLM = ("vllm._C", "vllm._C_stable_libtorch", "vllm._moe_C", "vllm._moe_C_stabl
 _FLASH_ATTENTION = [
     f"vllm.vllm_flash_attn.{name}" for name in ("vllm_flash_attn_c", "_vllm_fa2_C", "_vllm_fa3_C")
 ]
+_DEEPSEEK = [
+    f"vllm.models.deepseek_v4.nvidia.ops.{name}_cutedsl"
+    for name in ("dequant_gather_k", "fused_indexer_q", "sparse_attn_compress")
+]
 
 PATCHED = {
     "torch": "..pytorch.cuda:patch",
     "cuda.bindings.runtime": "..vendor.cuda.bindings:patch",
     "triton": "..compilers.triton_interpreter:patch",
-    **dict.fromkeys((*_VLLM, *_FLASH_ATTENTION, "vllm.third_party.deep_gemm._C"), "..extensions.vllm:patch"),
+    **dict.fromkeys(
+        (*_VLLM, *_FLASH_ATTENTION, "vllm._flashmla_C", "vllm.third_party.deep_gemm._C"),
+        "..extensions.vllm:patch",
+    ),
     "vllm_flash_attn.flash_attn_interface": "..extensions.attention_libraries:patch_flash_attention",
     "vllm.vllm_flash_attn.flash_attn_interface": "..extensions.attention_libraries:patch_flash_attention",
-    "vllm.model_executor.kernels.linear.cute_dsl.ll_bf16": "..extensions.vllm:patch_router_product",
+    "vllm.model_executor.kernels.linear.cute_dsl.ll_bf16": "..extensions.vllm_languages:patch_router_product",
+    "vllm.model_executor.kernels.mhc.tilelang_kernels": "..extensions.vllm_languages:patch_hyper_connections",
+    **dict.fromkeys(_DEEPSEEK, "..extensions.vllm_languages:patch_deepseek"),
     "flashinfer": "..extensions.flashinfer:patch_package",
     "flashinfer.jit.cubin_loader": "..extensions.flashinfer:patch_downloads",
     "flashinfer.jit.core": "..extensions.flashinfer:patch_compiler",

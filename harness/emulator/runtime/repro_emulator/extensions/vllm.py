@@ -8,10 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from types import ModuleType
-from typing import Any
-
-import torch
-from torch import Tensor
 
 from ..pytorch import device
 from . import schemas
@@ -21,6 +17,7 @@ from .kernels import (
     embedding,
     flash_attention,
     gated_delta,
+    hyper_connections,
     indexer,
     marlin,
     moe,
@@ -29,6 +26,7 @@ from .kernels import (
     penalties,
     rotary,
     scaled,
+    sparse_attention,
 )
 
 _CORE: schemas.Kernels = {
@@ -77,10 +75,14 @@ KERNELS: Mapping[str, schemas.Kernels] = {
         "indexer_k_quant_and_cache": indexer.indexer_k_quant_and_cache,
         "cp_gather_indexer_k_quant_cache": indexer.cp_gather_indexer_k_quant_cache,
     },
-    "deep_gemm": {"fp8_fp4_gemm_nt": scaled.fp8_fp4_gemm_nt},
+    "deep_gemm": {
+        "fp8_fp4_gemm_nt": scaled.fp8_fp4_gemm_nt,
+        "tf32_hc_prenorm_gemm": hyper_connections.project,
+    },
     "_moe_C": {
         "topk_softmax": moe.topk_softmax,
         "topk_sigmoid": moe.topk_sigmoid,
+        "topk_softplus_sqrt": moe.topk_softplus_sqrt,
         "moe_align_block_size": moe.moe_align_block_size,
         "moe_sum": moe.moe_sum,
     },
@@ -95,6 +97,11 @@ HOST_CODE: Mapping[str, schemas.Kernels] = {
         "awq_marlin_repack": marlin.awq_marlin_repack,
         "gptq_marlin_gemm": marlin.marlin_gemm,
         "marlin_gemm": marlin.marlin_gemm,
+        "fused_deepseek_v4_qnorm_rope_kv_rope_quant_insert": sparse_attention.turn_and_store,
+    },
+    "_flashmla_C": {
+        "sparse_prefill_fwd": sparse_attention.sparse_prefill_fwd,
+        "sparse_decode_fwd": sparse_attention.sparse_decode_fwd,
     },
     "_moe_C": {"grouped_topk": moe.grouped_topk, "moe_wna16_marlin_gemm": marlin.moe_wna16_marlin_gemm},
     "deep_gemm": {
@@ -121,16 +128,3 @@ def patch(module: ModuleType) -> None:
         for name, kernel in KERNELS[namespace].items():
             if hasattr(owner, name):
                 setattr(owner, name, device.kernel(f"torch.ops.{namespace}.{name}", kernel))
-
-
-def patch_router_product(module: ModuleType) -> None:
-    """On Hopper, this kernel in NVIDIA's CuTe language multiplies a few tokens by a router's weights."""
-    kind, product = module.LLBf16Gemm, device.kernel("vLLM's ll_bf16_gemm", moe.router_product)
-
-    def call(
-        self: Any, hidden_states: Tensor, router_weight: Tensor, output_dtype: Any = torch.float32
-    ) -> Any:
-        self._validate_inputs(hidden_states, router_weight, output_dtype)
-        return product(hidden_states, router_weight, output_dtype)
-
-    kind.compile, kind.__call__ = lambda self, compile_key: None, call

@@ -22,11 +22,12 @@ def _choose(
     renormalize: bool,
     factor: float,
     is_padding: Tensor | None,
+    order: Tensor | None = None,
 ) -> None:
     """`ranks` choose the experts, and `scores` weigh them. A row that pads a graph's batch gets -1."""
     tokens, choices = weights.shape
-    # A stable sort gives ties to the lower expert, as the real kernel does.
-    order = ranks.sort(dim=-1, descending=True, stable=True).indices[:, :choices]
+    if order is None:  # A stable sort gives ties to the lower expert, as the real kernel does.
+        order = ranks.sort(dim=-1, descending=True, stable=True).indices[:, :choices]
     best = scores.gather(1, order)
     weights.copy_(factor * (best / best.sum(dim=-1, keepdim=True).clamp(min=1e-20) if renormalize else best))
     experts.copy_(order)
@@ -55,6 +56,26 @@ def _router(activation: Callable[[Tensor], Tensor]) -> Callable[..., None]:
 
 topk_softmax = _router(lambda logits: logits.softmax(dim=-1))
 topk_sigmoid = _router(lambda logits: logits.sigmoid())
+
+
+def topk_softplus_sqrt(
+    topk_weights: Tensor,
+    topk_indices: Tensor,
+    token_expert_indices: Tensor,
+    gating_output: Tensor,
+    renormalize: bool,
+    routed_scaling_factor: float,
+    bias: Tensor | None = None,
+    input_ids: Tensor | None = None,
+    tid2eid: Tensor | None = None,
+    is_padding: Tensor | None = None,
+) -> None:
+    """With `tid2eid`, a token's id decides its experts, and the scores only weigh them."""
+    scores = torch.nn.functional.softplus(gating_output.float()).sqrt()
+    ranks = scores if bias is None else scores + bias
+    listed = None if tid2eid is None or input_ids is None else tid2eid[input_ids[: len(scores)].long()].long()
+    _choose(topk_weights, topk_indices, scores, ranks, renormalize, routed_scaling_factor, is_padding, listed)
+    token_expert_indices.copy_(torch.arange(topk_weights.numel()).view(topk_weights.shape[::-1]).T)
 
 
 def grouped_topk(
