@@ -19,6 +19,7 @@ for extension in (
     "_moe_C",
     "_moe_C_stable_libtorch",
     "vllm_flash_attn",
+    "_flashmla_C",
     "third_party.deep_gemm",
 ):
     with suppress(ImportError):

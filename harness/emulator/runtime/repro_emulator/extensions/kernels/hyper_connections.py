@@ -36,7 +36,7 @@ def mix_before(
     norm_weight: Tensor | None = None,
     norm_eps: float = 1e-6,
 ) -> None:
-    """Writes the layer's input, and the weights for `mix_after`. With `residual_out`, one stream is copied."""
+    """Writes the layer's input, and the weights for `mix_after`. `residual_out` repeats a single stream."""
     count = post_mix.shape[1]
     size = (gemm_out_sqrsum.sum(dim=0) / residual.shape[1:].numel() + rms_eps).sqrt()
     widths = [count, count, count * count]

@@ -89,7 +89,7 @@ def _listed(indices: Tensor, lengths: Tensor | None, row: int, count: int) -> Te
 def _attend(
     out: Tensor, query: Tensor, keys: Tensor, scale: float, sinks: Tensor | None
 ) -> tuple[Tensor, Tensor]:
-    """Gives each head's best score and log-sum-exp. A sink takes a share of the attention, and is in neither."""
+    """Gives each head's best score and log-sum-exp, both without the sink that takes a share."""
     scores = query.float() @ keys.float().T * scale
     sink = torch.full((len(query), 1), -torch.inf) if sinks is None else sinks[:, None]
     out.copy_(torch.cat([scores, sink], dim=1).softmax(dim=1)[:, :-1] @ keys[:, : out.shape[-1]].float())
@@ -140,7 +140,7 @@ def sparse_decode_fwd(
     sm_scale: float,
     out_: Tensor | None = None,
 ) -> tuple[Tensor | None, ...]:
-    """Over one cache or two. The last two results are a plan for sharing out the work, which is not needed."""
+    """Over one cache or two. The last two results are a plan of the work, which is not needed."""
 
     def each(out: Tensor, sums: Tensor, q: Tensor, sources: list[list[Tensor]], sinks: Tensor | None) -> None:
         for row in range(len(q)):
