@@ -62,6 +62,10 @@ def lora(base: Checkpoint, option: Option, base_name: str) -> Checkpoint:
         "target_modules": targets,
         "inference_mode": True,
     }
+    if "SequenceClassification" in str(base.config.get("architectures")):  # PEFT saves the head whole.
+        head = [name for name in base.weights if name.startswith(("score.", "classifier."))]
+        weights |= {f"base_model.model.{name}": base.weights[name] for name in head}
+        config |= {"task_type": "SEQ_CLS", "modules_to_save": ["classifier", "score"]}
     return Checkpoint({}, weights, {"adapter_config.json": config}, "adapter_model.safetensors")
 
 

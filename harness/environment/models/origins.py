@@ -45,6 +45,8 @@ class Origin:
     config: Config | None = None
     """None is the type's default."""
     quantisation: Config | None = None
+    is_quantised_itself: bool = False
+    """By its own files, and not only by a suffix."""
     head: str | None = None
     tokenizer: Path | None = None
     pooling: dict[str, Any] = field(default_factory=dict)
@@ -125,6 +127,7 @@ def _from_files(file: Path) -> Origin:
             origin.quantisation = {"quant_method": "ascend", "type": known}
         elif path.name not in ("quantize_config.json", "quant_config.json") or origin.quantisation is None:
             raise ValueError(f"the file {path.name}")
+    origin.is_quantised_itself = origin.quantisation is not None
     return origin
 
 

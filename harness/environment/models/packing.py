@@ -52,6 +52,8 @@ def quantise(checkpoint: Checkpoint, config: Config, devices: int = 1) -> None:
         joint = "_" if scheme.layout == "mxfp4" else "."
         checkpoint.weights |= {f"{module}{joint}{key}": tensor for key, tensor in tensors.items()}
         packed[module] = own
+    if not any("lm_head" in module for module in left):  # A tied one has no weights of its own.
+        left.append("lm_head")
     if not packed:
         raise ValueError(f"none of its layers can be quantised as {scheme.layout}")
     if scheme.cache_scales:

@@ -1,5 +1,6 @@
 """How a model is quantised: read from a `quantization_config`, or written as one for a suffix."""
 
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -199,3 +200,10 @@ def _read_compressed(config: Mapping[str, Any], skipped: tuple[str, ...]) -> Sch
 def _refuse(**is_unknown: object) -> None:
     for key in filter(is_unknown.get, is_unknown):
         raise ValueError(f"the `{key}` of its `quantization_config`, for which weights cannot be packed")
+
+
+def swap_layers(config: Config, first: int | None, second: int | None) -> Config:
+    """Exchange two layers in its lists of modules. The MTP layer's number is the depth, which shrinks."""
+    other = {str(first): str(second), str(second): str(first)} if first and second else {}
+    text = re.sub(r"(layers\\*\.)(\d+)", lambda at: at[1] + other.get(at[2], at[2]), json.dumps(config))
+    return dict(json.loads(text))

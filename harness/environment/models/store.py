@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.environment.models import fixed_text, hub, origins, shrinking, tiny
+from harness.environment.models import fixed_text, hub, origins, schemes, shrinking, tiny
 from harness.environment.models.families import family_of, is_checked, known_types, type_of_class
 from harness.environment.models.origins import Origin
 from harness.environment.models.spelling import HUB_ID, PREFIX, Spelling, parse
@@ -160,7 +160,10 @@ class _Wish:
             return None
         is_tied, has_weights = config.get("tie_word_embeddings"), shrinking.has_weights(config)
         is_derived = bool(origin.quantisation or self.spelling.companion)
-        loses_type = origin.quantisation and "bfloat16" in map(origin.config.get, ("dtype", "torch_dtype"))
+        # A suffix must not decide this, or a companion would not fit its base.
+        loses_type = origin.is_quantised_itself and "bfloat16" in map(
+            origin.config.get, ("dtype", "torch_dtype")
+        )
         loses_some = is_tied or loses_type or 2 % self.devices
         is_enough = has_weights and (config == origin.config or not loses_some)
         if not is_enough and (is_derived or (self.needs_weights and self.models.workshop)):
@@ -168,6 +171,9 @@ class _Wish:
         lacks = {
             "no weights": not has_weights,
             "an untied output layer": has_weights and is_tied,
+            "float16 weights, a context of at most 4,096 tokens and the tokenizer of tiny:llama": (
+                has_weights and self.needs_weights and config != origin.config
+            ),
             f"two heads, which {self.devices} devices cannot share": 2 % self.devices,
         }
         origin.notes += [f"{self.source} has {what}." for what, applies in lacks.items() if applies]
@@ -231,7 +237,9 @@ def _derive(base: Path, spelling: Spelling, origin: Origin, devices: int, folder
         if spelling.quantisation and spelling.quantisation.name in ("awq", "gptq"):
             checkpoint.set_dtype("float16")  # As their tools write them.
         if origin.quantisation:
-            packing.quantise(checkpoint, origin.quantisation, devices)
+            whole = Checkpoint(origin.config or {}, {}).text.get("num_hidden_layers")
+            config = schemes.swap_layers(origin.quantisation, whole, checkpoint.text.get("num_hidden_layers"))
+            packing.quantise(checkpoint, config, devices)
         checkpoint.write(folder, beside=base)
 
 

@@ -49,7 +49,9 @@ class Vocabulary:
                 if word[:end] not in tokens:
                     tokens.append(word[:end])
                     merges.append(f"{word[: end - 1]} {word[end - 1]}")
-        special = [*dict.fromkeys([*family.roles.values(), *family.special])]
+        # RoBERTa counts positions from its pad token, so that must be the second.
+        first = [family.roles[role] for role in ("bos", "pad") if family.wraps_text]
+        special = [*dict.fromkeys([*first, *family.roles.values(), *family.special])]
         added = [*special, *dict.fromkeys(family.tags)]
         added += [f"<|spare_{at}|>" for at in range(-(len(tokens) + len(added)) % _ROW_MULTIPLE)]
         numbers = {token: at for at, token in enumerate([*added, *tokens])}
@@ -65,6 +67,9 @@ class Vocabulary:
             "decoder": _BYTE_LEVEL,
             "model": {"type": "BPE", "vocab": numbers, "merges": merges},
         }
+        if family.wraps_text:
+            start, end = ([family.roles[role], numbers[family.roles[role]]] for role in ("bos", "eos"))
+            tokenizer["post_processor"] = {"type": "BertProcessing", "cls": start, "sep": end}
         texts = {"BEFORE": family.turn[0], "AFTER": family.turn[1]}
         texts |= {"IMAGE": family.image, "AUDIO": family.audio, "VIDEO": family.video}
         template = _TEMPLATE

@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import json
+import math
 import os
 import shutil
 import subprocess
@@ -130,7 +131,7 @@ class Workshop:
             "token_ids": {}
             if real
             else {role: vocabulary.added[token] for role, token in speech.roles.items()},
-            "vocabulary": -(-vocabulary.size // 64) * 64,
+            "vocabulary": vocabulary.size + -vocabulary.size % math.lcm(64, blueprint.devices),
             "devices": blueprint.devices,
             "head": blueprint.head,
             "untie": bool(said),

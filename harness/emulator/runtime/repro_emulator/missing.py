@@ -57,6 +57,9 @@ class Partial:
     def __getattr__(self, name: str) -> Any:
         return _member(vars(self).get("_stands_for", type(self).__name__), name)
 
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
+        journal.lacks(vars(self).get("_stands_for", type(self).__name__))
+
 
 def hollow(module: ModuleType) -> None:
     """Make every name that `module` does not define a placeholder."""

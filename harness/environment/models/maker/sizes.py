@@ -20,9 +20,10 @@ _OTHER_HEADS = (
     "decoder_attention_heads",
     "swa_num_attention_heads",
     "linear_num_heads",
-    "linear_num_value_heads",
 )
-_KEY_HEADS = re.compile(r"(swa_)?num_(global_)?(key_value|kv)_heads|num_query_groups|linear_num_key_heads")
+_LINEAR_HEADS = ("linear_num_key_heads", "linear_num_value_heads")
+_STATE_GROUPS = ("n_groups", "mamba_n_groups", "mamba_ngroups", "o_groups")
+_KEY_HEADS = re.compile(r"(swa_)?num_(global_)?(key_value|kv)_heads|num_query_groups")
 DEPTH = (
     "num_hidden_layers",
     "n_layer",
@@ -53,7 +54,7 @@ _SOME_WIDTH = re.compile(r".+_hidden_size|projection_(dim|size)")
 _AT_MOST = {
     **dict.fromkeys(("q_lora_rank", "o_lora_rank", "moe_latent_size", "projector_input_dim"), 256),
     **dict.fromkeys(("topk_group", "num_kv_shared_layers"), 1),
-    **dict.fromkeys(("n_groups", "mamba_n_groups", "mamba_ngroups", "o_groups", "num_layers_per_stack"), 2),
+    "num_layers_per_stack": 2,
     "hidden_size_per_layer_input": 64,
     "ngram_vocab_size_base": 1024,
     "max_position_embeddings": 262_144,  # Engines keep a table of rotations for every position.
@@ -71,7 +72,9 @@ _GROUP = 128  # Quantised weights come in groups of this many, on each device.
 def is_size(key: str) -> bool:
     patterns = (_KEY_HEADS, _EXPERTS, _CHOSEN, _EXPERT_WIDTH, _DENSE_WIDTH, _WINDOW, _VOCABULARY)
     listed = (*_HIDDEN, *_HEADS, *_OTHER_HEADS, *DEPTH, *_TEXT_WIDTH, *_LIKE_HIDDEN, *_AT_MOST, "head_dim")
-    return key in listed or any(pattern.fullmatch(key) for pattern in patterns)
+    return key in (*listed, *_LINEAR_HEADS, *_STATE_GROUPS) or any(
+        pattern.fullmatch(key) for pattern in patterns
+    )
 
 
 def parts(config: Config) -> Iterator[tuple[str, Config]]:
@@ -145,9 +148,9 @@ def _narrow_part(config: Config, devices: int, *, is_text: bool) -> None:
             if type(value) is int
         }
     for count, head, expand in _STATE_SPACE:
-        if type(before.get(count)) is int and expand in before:
+        if type(before.get(count)) is int and (expand in before or "mamba" in count):
             config[head] = 64
-            config[count] = int(before[expand] * width) // 64
+            config[count] = int(before.get(expand, 2) * width) // 64
             if config.get("mamba_d_ssm"):
                 config["mamba_d_ssm"] = config[count] * 64
             break
@@ -156,11 +159,16 @@ def _narrow_part(config: Config, devices: int, *, is_text: bool) -> None:
 def _narrowed(key: str, value: int, before: Config, width: int, heads: int, group: int) -> int:
     if key in _HIDDEN or (key in _LIKE_HIDDEN and value == _first(before, _HIDDEN)):
         return width
+    shares = group // _GROUP  # Engines copy an attention's key heads to more devices, but not these.
+    if key in _LINEAR_HEADS:
+        is_shared = len({before.get(name) for name in _LINEAR_HEADS}) > 1
+        return shares * (1 + ("value" in key)) if is_shared else heads
+    if key in _STATE_GROUPS:
+        return min(value, shares)
     if key in _HEADS or key in _OTHER_HEADS:
         return heads
     if _KEY_HEADS.fullmatch(key):
-        shared = before.get("linear_num_value_heads") if key.startswith("linear") else _first(before, _HEADS)
-        return heads if value == shared else 1 if value == 1 else heads // 2
+        return heads if value == _first(before, _HEADS) else 1 if value == 1 else heads // 2
     if _EXPERTS.fullmatch(key):
         return min(value, math.lcm(8, heads))
     if _EXPERT_WIDTH.fullmatch(key):  # transformers tells by their shape that these are stored transposed.
