@@ -48,6 +48,7 @@ _NO_DEVICE = re.compile(
     r"|Found no NVIDIA driver|No CUDA GPUs are available"
     r"|Torch not compiled with CUDA"
 )
+_CACHE_TOO_SMALL = "To serve at least one request with the model"
 
 
 def find_harness_fault(logs: Logs, plan: Plan) -> tuple[str, Sighting] | None:
@@ -118,6 +119,10 @@ def _reason(traceback: Traceback, plan: Plan) -> str | None:
         return reason
     if plan.emulated and _NO_DEVICE.search(traceback.message):
         return f"The emulator lacks what this needs: {headline(traceback)}. See `repro docs emulator`."
+    if plan.emulated and traceback.message.startswith(_CACHE_TOO_SMALL):
+        return (
+            "The KV cache of an emulated cell is too small for this model. Raise --num-gpu-blocks-override."
+        )
     return None
 
 

@@ -141,3 +141,14 @@ def test_a_failure_is_not_the_engines_if_no_engine_is_known_to_run_the_model(pro
     )
     verdicts = subprocess.check_output([sys.executable, "-c", code], cwd=project.folder, env=project.environ)
     assert verdicts.split() == [b"other-failure", b"error", b"reproduced", b"passed"]
+
+
+def test_a_draft_fits_its_quantised_base(project):
+    (project.folder / "config.json").write_text(json.dumps(LLAMA | {"torch_dtype": "bfloat16"}))
+    configs = []
+    for name in ("compressed-tensors", "draft"):
+        written = project.repro("model", f"tiny:./config.json+{name}", "--out", name)
+        assert "a context of at most 4,096 tokens" in " ".join(written.err.split())
+        configs.append(json.loads((project.folder / name / "config.json").read_text()))
+    assert configs[0].pop("quantization_config")["ignore"] == ["lm_head"]
+    assert configs[0] == configs[1]

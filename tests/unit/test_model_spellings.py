@@ -10,6 +10,7 @@ import pytest
 
 from harness.environment.models.families import family_of, known_types, type_by_name, type_of_class
 from harness.environment.models.origins import find_origin
+from harness.environment.models.schemes import swap_layers
 from harness.environment.models.spelling import parse
 from harness.environment.models.store import check_model
 from harness.progress import Progress
@@ -127,3 +128,9 @@ def test_a_class_tells_its_type():
 def test_a_text_model_within_another_is_published_as_it_is_alone():
     alone, within = family_of("lfm2").published, family_of("lfm2_vl").published
     assert within["text_config"] | {"without": within["without"]} == alone
+
+
+def test_an_ignored_mtp_layer_keeps_being_the_mtp_layer():
+    config = {"ignore": [r"re:model\.layers\.46\..*", "model.layers.2.mlp", "model.layers.460.mlp"]}
+    swapped = [r"re:model\.layers\.2\..*", "model.layers.46.mlp", "model.layers.460.mlp"]
+    assert swap_layers(config, 46, 2) == {"ignore": swapped}

@@ -128,6 +128,7 @@ def test_only_what_an_emulated_cell_withholds_is_missed_at_our_cost(tmp_path, ex
         "object of type 'EmulatorPlaceholder' has no len()",
         "Error in dlopen or dlsym: no such symbol",
         "No CUDA GPUs are available",
+        "To serve at least one request with the model's max seq len (1024), (0.02 GiB KV cache is needed",
         "CUDA error: peer access is not supported between these two devices",
         "_C.so: undefined symbol: cuGraphLaunch",
         "'_OpNamespace' '_moe_C' object has no attribute 'moe_sum'",

@@ -3,6 +3,7 @@
 import math
 import unittest
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import reference
 import torch
@@ -69,7 +70,7 @@ class Paged(reference.KernelTest):
 
 
 @unittest.skipUnless(find_spec("flashinfer"), "this release has no FlashInfer")
-class Experts(reference.KernelTest):
+class Others(reference.KernelTest):
     def test_a_share_of_the_experts(self):
         x, gate, up, down = torch.randn(2, 8), *torch.randn(3, 64, 8) / 4
         tiles = torch.cat([up[:32], gate[:32], up[32:], gate[32:]])
@@ -77,6 +78,23 @@ class Experts(reference.KernelTest):
         out = flashinfer.cute_dsl_fused_moe_bf16(x, chosen, scales, tiles[None], down.T[None], 4, 2, 1, 3)
         (inner,) = reference.gated(reference.silu, x[:1] @ torch.cat([gate, up]).T)
         self.assert_close(out, torch.stack([0.7 * torch.tensor(inner) @ down, torch.zeros(8)]))
+
+    def test_the_delta_rule_over_a_prompt(self):
+        keys, values = torch.eye(2)[:, None], torch.tensor([[[4.0, 6]], [[0, 0]]])
+        halves, state = torch.full((2, 1), 0.5), torch.tensor([[[[4.0, 0], [0, 8]]]])
+        options = {
+            "scale": 1.0,
+            "initial_state": state,
+            "cu_seqlens": numbers(0, 2),
+            "output_final_state": True,
+        }
+        out, last = flashinfer.chunk_gated_delta_rule(keys, keys, values, halves, halves, **options)
+        self.assert_close(out[:, 0], [[3, 3], [0, 1]])
+        self.assert_close(last[0, 0], [[1.5, 0], [1.5, 1]])
+
+    def test_a_compiled_module_that_is_called_is_a_lack(self):
+        with self.assert_lacks("compiled made_up"):
+            flashinfer.jit.core.JitSpec.build_and_load(SimpleNamespace(name="made_up"))()
 
     def test_a_kernel_that_would_be_downloaded_is_a_lack(self):
         with self.assert_lacks("FlashInfer's kernel"):

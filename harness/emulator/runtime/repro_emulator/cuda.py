@@ -28,6 +28,7 @@ PATCHED = {
     "flashinfer.jit.cubin_loader": "..extensions.flashinfer:patch_downloads",
     "flashinfer.jit.core": "..extensions.flashinfer:patch_compiler",
     **dict.fromkeys(("flashinfer.norm", "flashinfer.rope"), "..extensions.flashinfer:patch_layers"),
+    "flashinfer.gdn_prefill": "..extensions.flashinfer:patch_delta_rule",
     "flashinfer.sampling": "..extensions.flashinfer:patch_sampling",
     "sglang": "..engines.sglang:patch",
     "sglang.kernels.jit.utils.compile.loader": "..extensions.sglang_jit:patch",

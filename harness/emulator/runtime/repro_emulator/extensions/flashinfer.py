@@ -8,7 +8,7 @@ from typing import Any
 from .. import journal
 from ..missing import Partial
 from ..pytorch import device
-from .kernels import flashinfer_attention, fused_experts, sampling, sgl
+from .kernels import flashinfer_attention, fused_experts, gated_delta, sampling, sgl
 
 _WRAPPERS = {
     "BatchPrefillWithPagedKVCacheWrapper": flashinfer_attention.prefill,
@@ -57,3 +57,8 @@ def patch_layers(module: ModuleType) -> None:
     for name in sgl.__all__:
         if hasattr(module, name):
             setattr(module, name, device.kernel(f"{module.__name__}.{name}", getattr(sgl, name)))
+
+
+def patch_delta_rule(module: ModuleType) -> None:
+    name = "chunk_gated_delta_rule"
+    setattr(module, name, device.host_code(f"{module.__name__}.{name}", gated_delta.chunk_gated_delta_rule))

@@ -6,6 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ...pytorch.device import launch
+from . import refuse
+
 
 def gdn_prefill_conv(
     x: Tensor,
@@ -49,6 +52,54 @@ def gdn_prefill_conv(
     beta.copy_(b.float().sigmoid() * beta_scale)
 
 
+def _delta_rule(
+    memory: Tensor, query: Tensor, key: Tensor, value: Tensor, decay: Tensor, step: Tensor
+) -> tuple[Tensor, Tensor]:
+    """One token. `memory` is [head, value, key], and moves towards giving the value for the key."""
+    memory = memory * decay[:, None, None]
+    missed = value.view(len(memory), -1, 1) - memory @ key[:, :, None]
+    memory = memory + missed * step[:, None, None] * key[:, None]
+    return memory, (memory @ query[:, :, None])[..., 0]
+
+
+def chunk_gated_delta_rule(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    g: Tensor,
+    beta: Tensor,
+    *,
+    initial_state: Tensor,
+    cu_seqlens: Tensor,
+    scale: float | None = None,
+    output_final_state: bool = False,
+    output: Tensor | None = None,
+    use_cp: object = None,
+    backend: str = "",
+    **others: object,
+) -> Tensor | tuple[Tensor, Tensor]:
+    """FlashInfer's, for prompts. `use_cp` and `backend` choose among its kernels."""
+
+    def each(out: Tensor, states: Tensor, bounds: Tensor, *inputs: Tensor) -> None:
+        queries, keys, *rest = (
+            x.float().repeat_interleave(out.shape[1] // x.shape[1], dim=1) for x in inputs
+        )
+        queries, starts = queries * (scale or q.shape[-1] ** -0.5), bounds.tolist()
+        for row, (start, end) in enumerate(zip(starts, starts[1:])):
+            for token in range(start, end):
+                states[row], out[token] = _delta_rule(
+                    states[row], *(x[token] for x in (queries, keys, *rest))
+                )
+
+    used = {name: isinstance(value, Tensor) or bool(value) for name, value in others.items()}
+    refuse("FlashInfer's delta rule", **used)
+    out = v.new_empty(*g.shape, v.shape[-1]) if output is None else output
+    states = torch.empty_like(initial_state, dtype=torch.float32)
+    launch(Tensor.copy_, states, initial_state)
+    launch(each, out, states, cu_seqlens, q, k, v, g, beta)
+    return (out, states) if output_final_state else out
+
+
 def fused_gdn_decode_post_conv_mtp(
     mixed_qkv: Tensor,
     a: Tensor,
@@ -88,10 +139,10 @@ def fused_gdn_decode_post_conv_mtp(
             continue
         memory = state[slots[accepted - 1]].float()
         for token, slot in zip(range(start, end), slots):
-            memory = memory * decay[token, :, None, None]
-            missed = values[token].view(heads, -1, 1) - memory @ keys[token, :, :, None]
-            memory = memory + missed * b[token, :, None, None].float().sigmoid() * keys[token, :, None]
-            read = (memory @ queries[token, :, :, None])[..., 0] * scale
+            step = b[token].float().sigmoid()
+            memory, read = _delta_rule(
+                memory, queries[token] * scale, keys[token], values[token], decay[token], step
+            )
             normed = (
                 read * (read.square().mean(dim=-1, keepdim=True) + norm_eps).rsqrt() * norm_weight.float()
             )
