@@ -32,6 +32,7 @@ class Family:
     transposed: str | None = None
     scaled: dict[str, float] = field(default_factory=dict)
     mtp: str | None = None
+    token_count: int = 0
     wraps_text: bool = False
     always_tied: bool = False
 

@@ -195,6 +195,10 @@ class _Wish:
             origin.notes.append(f"{self.source} has the model_type of its class, {kin}, and not {named}.")
         if self.says and family_of(origin.model_type).always_tied:
             raise ValueError("engines tie its output layer, so it cannot have `says`. Use tiny:llama")
+        if self.says and family_of(origin.model_type).token_count and not origin.tokenizer:
+            origin.notes.append(
+                f"{self.source} has its `says` only in completions. For a chat, add +tokenizer."
+            )
         if origin.config and origin.config.pop("auto_map", None):
             origin.notes.append(f"{self.source} has transformers' classes, and none of the model's own code.")
         devices = self.devices if self.devices > 2 else 1

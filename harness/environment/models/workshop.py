@@ -123,6 +123,7 @@ class Workshop:
         published = dict(family.published)
         if blueprint.config is None and family.mtp is None:
             published["without"] = [*published.get("without", ()), *weights.MTP_KEYS]
+        rows = max(vocabulary.size, family.token_count)
         order: dict[str, Any] = {
             "folder": str(folder),
             "model_type": blueprint.model_type,
@@ -131,7 +132,7 @@ class Workshop:
             "token_ids": {}
             if real
             else {role: vocabulary.added[token] for role, token in speech.roles.items()},
-            "vocabulary": vocabulary.size + -vocabulary.size % math.lcm(64, blueprint.devices),
+            "vocabulary": rows + -rows % math.lcm(64, blueprint.devices),
             "devices": blueprint.devices,
             "head": blueprint.head,
             "untie": bool(said),

@@ -88,9 +88,13 @@ class Others(reference.KernelTest):
             "cu_seqlens": numbers(0, 2),
             "output_final_state": True,
         }
+        pool = options["state_checkpoints"] = torch.zeros(2, 1, 2, 2)
+        options |= {"checkpoint_cu_starts": numbers(0), "checkpoint_state_indices": numbers(1, -1)}
+        options["checkpoint_every_n_tokens"] = 1
         out, last = flashinfer.chunk_gated_delta_rule(keys, keys, values, halves, halves, **options)
         self.assert_close(out[:, 0], [[3, 3], [0, 1]])
         self.assert_close(last[0, 0], [[1.5, 0], [1.5, 1]])
+        self.assert_close(pool[:, 0], [[[0, 0], [0, 0]], [[3, 0], [3, 4]]])
 
     def test_a_compiled_module_that_is_called_is_a_lack(self):
         with self.assert_lacks("compiled made_up"):

@@ -74,29 +74,35 @@ def chunk_gated_delta_rule(
     scale: float | None = None,
     output_final_state: bool = False,
     output: Tensor | None = None,
+    state_checkpoints: Tensor | None = None,
+    checkpoint_cu_starts: Tensor | None = None,
+    checkpoint_every_n_tokens: int = 0,
+    checkpoint_state_indices: Tensor | None = None,
     use_cp: object = None,
     backend: str = "",
     **others: object,
 ) -> Tensor | tuple[Tensor, Tensor]:
     """FlashInfer's, for prompts. `use_cp` and `backend` choose among its kernels."""
 
-    def each(out: Tensor, states: Tensor, bounds: Tensor, *inputs: Tensor) -> None:
-        queries, keys, *rest = (
-            x.float().repeat_interleave(out.shape[1] // x.shape[1], dim=1) for x in inputs
-        )
+    def each(out: Tensor, states: Tensor, bounds: Tensor, saved: list[Tensor], *inputs: Tensor) -> None:
+        queries, *rest = (x.float().repeat_interleave(out.shape[1] // x.shape[1], dim=1) for x in inputs)
         queries, starts = queries * (scale or q.shape[-1] ** -0.5), bounds.tolist()
+        pool, firsts, rows = saved
         for row, (start, end) in enumerate(zip(starts, starts[1:])):
-            for token in range(start, end):
-                states[row], out[token] = _delta_rule(
-                    states[row], *(x[token] for x in (queries, keys, *rest))
-                )
+            for done, token in enumerate(range(start, end), start=1):
+                states[row], out[token] = _delta_rule(states[row], *(x[token] for x in (queries, *rest)))
+                if checkpoint_every_n_tokens and done % checkpoint_every_n_tokens == 0:
+                    number = int(firsts[row]) + done // checkpoint_every_n_tokens - 1
+                    if (place := number if rows is None else int(rows[number])) >= 0:
+                        pool[place] = states[row]
 
     used = {name: isinstance(value, Tensor) or bool(value) for name, value in others.items()}
     refuse("FlashInfer's delta rule", **used)
     out = v.new_empty(*g.shape, v.shape[-1]) if output is None else output
     states = torch.empty_like(initial_state, dtype=torch.float32)
     launch(Tensor.copy_, states, initial_state)
-    launch(each, out, states, cu_seqlens, q, k, v, g, beta)
+    saved = [state_checkpoints, checkpoint_cu_starts, checkpoint_state_indices]
+    launch(each, out, states, cu_seqlens, saved, q, k, v, g, beta)
     return (out, states) if output_final_state else out
 
 
