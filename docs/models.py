@@ -170,7 +170,7 @@ def page(rows: dict[str, tuple[str, str]], outcomes: dict[str, Any]) -> Iterator
     yield f"These architectures are both in the registry of vllm {RELEASE} and in {TRANSFORMERS}. Each"
     yield "was asked for by its type, and run eagerly on an emulated A100. Those with sparse attention or"
     yield "with fp8 activations ran on an emulated H100. [Models](models.md#how-they-are-checked) explains"
-    yield "the column Difference. `python docs/models.py table` writes this page, in about an hour."
+    yield "the column Difference. `python docs/models.py table` writes this page."
     for kind in ("Text", "Multimodal", *SUFFIXES, "Quantised"):
         own = {
             name: (source, outcomes[source]) for name, (each, source) in sorted(rows.items()) if each == kind

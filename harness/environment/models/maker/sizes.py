@@ -134,7 +134,7 @@ def _narrow_part(config: Config, devices: int, *, is_text: bool) -> None:
     size = config.get("head_dim") or (heads and hidden // heads)
     width = size * fewer if heads and size * heads == hidden and "kv_lora_rank" not in config else group
     if config.get("model_type") == "gpt_oss":  # It keeps its large vocabulary.
-        width = 96
+        width = 64
     for key, value in before.items():
         if type(value) is int and value > 0:
             config[key] = _narrowed(key, value, before, width, fewer, group)
