@@ -68,8 +68,8 @@ class Vocabulary:
             "model": {"type": "BPE", "vocab": numbers, "merges": merges},
         }
         if family.wraps_text:
-            start, end = ([family.roles[role], numbers[family.roles[role]]] for role in ("bos", "eos"))
-            tokenizer["post_processor"] = {"type": "BertProcessing", "cls": start, "sep": end}
+            cls, sep = ([family.roles[role], numbers[family.roles[role]]] for role in ("bos", "eos"))
+            tokenizer["post_processor"] = {"type": "BertProcessing", "cls": cls, "sep": sep}
         texts = {"BEFORE": family.turn[0], "AFTER": family.turn[1]}
         texts |= {"IMAGE": family.image, "AUDIO": family.audio, "VIDEO": family.video}
         template = _TEMPLATE
