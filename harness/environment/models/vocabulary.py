@@ -55,7 +55,7 @@ class Vocabulary:
         added = [*special, *dict.fromkeys(family.tags)]
         added += [f"<|spare_{at}|>" for at in range(-(len(tokens) + len(added)) % _ROW_MULTIPLE)]
         numbers = {token: at for at, token in enumerate([*added, *tokens])}
-        tokenizer = {
+        tokenizer: dict[str, Any] = {
             "version": "1.0",
             "added_tokens": [
                 {"id": at, "content": token, "special": token not in family.tags, **_FLAGS}
@@ -68,8 +68,8 @@ class Vocabulary:
             "model": {"type": "BPE", "vocab": numbers, "merges": merges},
         }
         if family.wraps_text:
-            cls, sep = ([family.roles[role], numbers[family.roles[role]]] for role in ("bos", "eos"))
-            tokenizer["post_processor"] = {"type": "BertProcessing", "cls": cls, "sep": sep}
+            opener, closer = ([family.roles[role], numbers[family.roles[role]]] for role in ("bos", "eos"))
+            tokenizer["post_processor"] = {"type": "BertProcessing", "cls": opener, "sep": closer}
         texts = {"BEFORE": family.turn[0], "AFTER": family.turn[1]}
         texts |= {"IMAGE": family.image, "AUDIO": family.audio, "VIDEO": family.video}
         template = _TEMPLATE
