@@ -25,8 +25,10 @@ def descendants(ancestor: int, *, with_session: bool = False) -> list[int]:
 
 
 def is_running(pid: int) -> bool:
+    """A process is a zombie once its first thread ends, but it keeps its ports until the last one does."""
     try:
-        return _status(str(pid))[0] not in b"ZX"
+        fields = _fields(str(pid))
+        return fields[0] not in b"ZX" or int(fields[17]) > 1
     except (OSError, IndexError):
         return False
 

@@ -177,6 +177,29 @@ def test_verdicts_on_such_evidence(project):
         assert (cells[name]["verdict"], reason in cells[name]["reason"]) == (verdict, True), cells[name]
 
 
+OUTLIVES_ITS_FIRST_THREAD = """
+import ctypes, signal, socket, sys, threading, time
+listening = socket.create_server(("127.0.0.1", int(sys.argv[1])))
+def end(*_):
+    threading.Thread(target=time.sleep, args=[1]).start()
+    ctypes.CDLL(None).pthread_exit(None)
+signal.signal(signal.SIGTERM, end)
+signal.pause()
+"""
+
+
+def test_a_stopped_server_has_let_go_of_its_port_though_its_first_thread_ended_earlier(project):
+    text = scenario_text(
+        step(id="first", serve="exec python threads.py 8123", port=8123, ready=False),
+        step(stop="first"),
+        serve(port=8123),
+        chat(),
+        success("chat.content == 'Apple'"),
+    )
+    cell = project.run_each({"threads": text}, {"threads.py": OUTLIVES_ITS_FIRST_THREAD})["threads"]
+    assert cell["verdict"] == "passed", cell["reason"]
+
+
 HOLDS_THE_LOCK = """
 import ctypes, os
 def wait_in_c():
