@@ -10,6 +10,7 @@ import json
 import re
 import shutil
 import tempfile
+import textwrap
 from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import chain
@@ -165,6 +166,11 @@ def write_table(rows: dict[str, tuple[str, str]], outcomes: dict[str, Outcome]) 
     families.CHECKED_FILE.write_text("\n".join([head, *sorted(answering), ""]))
 
 
+def shortened(cause: str) -> str:
+    """Without addresses, folders, and the marks that would end a table's cell."""
+    return textwrap.shorten(re.sub(r"\w+://\S+|/\S+/|[`|]", "", cause), 110, placeholder=" ...")
+
+
 def page(rows: dict[str, tuple[str, str]], outcomes: dict[str, Any]) -> Iterator[str]:
     yield "# Architectures\n"
     yield f"These architectures are both in the registry of vllm {RELEASE} and in {TRANSFORMERS}. Each"
@@ -187,9 +193,7 @@ def page(rows: dict[str, tuple[str, str]], outcomes: dict[str, Any]) -> Iterator
         )
         for name, (source, outcome) in own.items():
             states = ("unmade" not in outcome, outcome.get("loads"), outcome.get("answers"))
-            cause = re.sub(r"[`|]|/\S+/", "", outcome.get("unmade") or outcome.get("failure") or "")[
-                :110
-            ].strip()
+            cause = shortened(outcome.get("unmade") or outcome.get("failure") or "")
             cells = [name.partition("+")[0], f"`{source}`", *("yes" if state else "no" for state in states)]
             cells += [
                 f"{outcome['difference']:.3f}" if "difference" in outcome else "",

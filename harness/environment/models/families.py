@@ -1,5 +1,6 @@
 """What is known of each model_type and of each published name. The tables lie beside this file."""
 
+import copy
 import functools
 import itertools
 import re
@@ -28,6 +29,8 @@ class Family:
     video: str = ""
     published: dict[str, Any] = field(default_factory=dict)
     processor: dict[str, Any] = field(default_factory=dict)
+    sizes: dict[str, int] = field(default_factory=dict)
+    size_factors: dict[str, int] = field(default_factory=dict)
     renamed: dict[str, str] = field(default_factory=dict)
     transposed: str | None = None
     scaled: dict[str, float] = field(default_factory=dict)
@@ -37,9 +40,14 @@ class Family:
     always_tied: bool = False
 
 
+@functools.cache
+def _entries() -> list[dict[str, Any]]:
+    return list(tomllib.loads((_HERE / "families.toml").read_text(encoding="utf-8"))["families"])
+
+
 def family_of(model_type: str) -> Family:
     merged: dict[str, Any] = {}
-    for entry in tomllib.loads((_HERE / "families.toml").read_text(encoding="utf-8"))["families"]:
+    for entry in copy.deepcopy(_entries()):
         lacks_parts = entry.pop("with_parts", False) and not known_types().get(model_type)
         if re.fullmatch(entry.pop("types"), model_type) and not lacks_parts:
             added = {key: merged.get(key, []) + entry[key] for key in ("special", "tags") if key in entry}

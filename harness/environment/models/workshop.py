@@ -137,6 +137,8 @@ class Workshop:
             "head": blueprint.head,
             "untie": bool(said),
             "processor": family.processor,
+            "sizes": family.sizes,
+            "size_factors": family.size_factors,
         }
         with self.running() as ask:
             if failure := ask(order).get("failure"):

@@ -43,6 +43,8 @@ class Order:
     head: str | None
     untie: bool
     processor: Config
+    sizes: dict[str, int]
+    size_factors: dict[str, int]
 
 
 def list_types() -> dict[str, Any]:
@@ -63,6 +65,8 @@ def make(order: Order) -> dict[str, Any]:
     model_class = _class_named(architecture)
     derived = _derived(kind, config)
     sizes.narrow(config, order.devices, order.vocabulary)
+    text = sizes.text_part(config)
+    text |= order.sizes | {key: text[key] * factor for key, factor in order.size_factors.items()}
     config |= _without(kind, config, derived)
     _set_tokens_and_head(config, order)
     _cut_depth(config, kind, model_class, order.devices)

@@ -70,11 +70,10 @@ _GROUP = 128  # Quantised weights come in groups of this many, on each device.
 
 
 def is_size(key: str) -> bool:
+    widths = (*_HIDDEN, *_TEXT_WIDTH, *_LIKE_HIDDEN, "head_dim")
+    counts = (*_HEADS, *_OTHER_HEADS, *_LINEAR_HEADS, *_STATE_GROUPS, *DEPTH)
     patterns = (_KEY_HEADS, _EXPERTS, _CHOSEN, _EXPERT_WIDTH, _DENSE_WIDTH, _WINDOW, _VOCABULARY)
-    listed = (*_HIDDEN, *_HEADS, *_OTHER_HEADS, *DEPTH, *_TEXT_WIDTH, *_LIKE_HIDDEN, *_AT_MOST, "head_dim")
-    return key in (*listed, *_LINEAR_HEADS, *_STATE_GROUPS) or any(
-        pattern.fullmatch(key) for pattern in patterns
-    )
+    return key in (*widths, *counts, *_AT_MOST) or any(pattern.fullmatch(key) for pattern in patterns)
 
 
 def parts(config: Config) -> Iterator[tuple[str, Config]]:
@@ -133,8 +132,6 @@ def _narrow_part(config: Config, devices: int, *, is_text: bool) -> None:
         return
     size = config.get("head_dim") or (heads and hidden // heads)
     width = size * fewer if heads and size * heads == hidden and "kv_lora_rank" not in config else group
-    if config.get("model_type") == "gpt_oss":  # It keeps its large vocabulary.
-        width = 64
     for key, value in before.items():
         if type(value) is int and value > 0:
             config[key] = _narrowed(key, value, before, width, fewer, group)
@@ -173,8 +170,8 @@ def _narrowed(key: str, value: int, before: Config, width: int, heads: int, grou
         return heads if value == _first(before, _HEADS) else 1 if value == 1 else heads // 2
     if _EXPERTS.fullmatch(key):
         return min(value, math.lcm(8, heads))
-    if _EXPERT_WIDTH.fullmatch(key):  # transformers tells by their shape that these are stored transposed.
-        return 3 * group if before.get("model_type") == "qwen3_vl_moe_text" else group
+    if _EXPERT_WIDTH.fullmatch(key):
+        return group
     if _DENSE_WIDTH.fullmatch(key):
         has_only_experts = any(before[name] for name in before if _EXPERTS.fullmatch(name)) and not any(
             _EXPERT_WIDTH.fullmatch(name) for name in before
