@@ -7,7 +7,7 @@ import unittest
 from pathlib import Path
 
 import reference
-from repro_emulator.extensions import vllm
+from repro_emulator.extensions import sglang_jit, vllm
 from repro_emulator.extensions.kernels import sgl
 
 # vLLM calls these only on some releases, or only beside another kernel. Where a release has both, its
@@ -23,6 +23,9 @@ def untested_kernels(journal: Path) -> list[str]:
         for namespace, kernels in (*vllm.KERNELS.items(), *vllm.HOST_CODE.items())
         for name in kernels
         if reference.find(namespace, name) and name not in NOT_CALLED_ALONE
+    }
+    names |= {
+        f"SGLang's compiled {module}.{name}" for module, own in sglang_jit.MODULES.items() for name in own
     }
     return sorted(names - called - {"torch.ops._C.marlin_gemm" * ("torch.ops._C.gptq_marlin_gemm" in called)})
 

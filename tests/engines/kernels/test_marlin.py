@@ -2,6 +2,8 @@
 
 import reference
 import torch
+from repro_emulator.extensions.sglang_jit import load_jit
+from sgl_kernel.scalar_type import scalar_types as sglang_types
 from vllm.model_executor.layers.quantization.utils import marlin_utils, quant_utils
 from vllm.scalar_type import scalar_types
 
@@ -50,6 +52,19 @@ class Marlin(reference.KernelTest):
             with self.subTest(settings=settings):
                 a, (weight, given) = torch.randn(3, K).half(), quantised(*settings)
                 self.assert_close(call(ops, name, a=a, size_m=3, **given), a.double() @ weight)
+
+    def test_as_sglang_compiles_it(self):
+        values, scales = torch.randint(16, (K, N)), (torch.rand(2, N) / 128).half()
+        a, none, out = torch.randn(3, K).half(), torch.empty(0), torch.zeros(3, N).half()
+        by_awq, by_gptq = torch.zeros(2, K // 16, N * 2, dtype=torch.int32)
+        awq, gptq = (pack(values, 4, K, N).cuda() for pack in (quant_utils.awq_pack, quant_utils.gptq_pack))
+        load_jit("awq_marlin_repack").awq_marlin_repack(by_awq, awq, K, N, 4)
+        load_jit("gptq_marlin_repack").gptq_marlin_repack(gptq, none, by_gptq, K, N, 4)
+        given = marlin_utils.marlin_permute_scales(scales, K, N, 128), *[none] * 4, out, *[none] * 3
+        for weight in (by_awq, by_gptq):
+            kind = sglang_types.uint4b8.id
+            load_jit("gptq_marlin").gptq_marlin_gemm(a, weight, *given, kind, True, False, True, False)
+            self.assert_close(out, a.double() @ ((values - 8) * scales.repeat_interleave(128, 0).double()))
 
     def test_experts(self):
         a, (first, given), (second, other) = (

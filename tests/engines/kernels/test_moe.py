@@ -51,13 +51,21 @@ class Routing(reference.KernelTest):
         name, choices = "moe_align_block_size", torch.tensor([[3, 0], [0, 1], [0, 3]])
         for kernel, scratch in (
             ((ops if reference.find("_moe_C", name) else reference.Operators("_C")).moe_align_block_size, ()),
-            (sgl_kernel.moe_align_block_size, (None, None)),
+            (sgl_kernel.moe_align_block_size, torch.zeros(2, 5)),
         ):
             order, owners, total = (torch.full((size,), -1, dtype=torch.int32) for size in (10, 5, 1))
             kernel(choices, 4, 2, order, owners, total, *scratch)
             self.assertEqual(order.tolist(), [1, 2, 4, 6, 3, 6, 0, 5, 6, 6])
             self.assertEqual(owners.tolist()[:4], [0, 0, 1, 3])
             self.assertEqual(total.item(), 8)
+
+    def test_only_this_devices_experts_are_aligned(self):
+        operator = reference.find("_moe_C", "moe_align_block_size")
+        if not operator or "maybe_expert_map" not in str(operator.default._schema):
+            self.skipTest("this release takes no map")
+        out = [torch.zeros(size, dtype=torch.int32) for size in (6, 3, 1)]
+        ops.moe_align_block_size(torch.tensor([[3, 0], [2, 3]]), 4, 2, *out, torch.tensor([-1, -1, 0, 1]))
+        self.assertEqual([x.tolist() for x in out], [[2, 4, 0, 3, 4, 4], [0, 1, -1], [4]])
 
     def test_sum(self):
         x, out = torch.randn(2, 3, 4), torch.ones(2, 4)

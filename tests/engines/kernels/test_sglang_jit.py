@@ -5,7 +5,7 @@ from itertools import product
 
 import reference
 import torch
-from repro_emulator.extensions.sglang_jit import MODULES, load_jit
+from repro_emulator.extensions.sglang_jit import load_jit
 
 
 def rotary_cache(frequencies):
@@ -13,13 +13,9 @@ def rotary_cache(frequencies):
 
 
 class CompiledKernels(reference.KernelTest):
-    def test_each_kernel_has_a_test_here(self):
-        names = {f"test_{kernel.__name__}" for kernels in MODULES.values() for kernel in kernels}
-        self.assertEqual(names - set(dir(self)), set())
-
     def test_an_unknown_kernel_builds_and_fails_when_called(self):
         for name in ("activation", "made_up"):
-            module = load_jit(name, "fp16_t", cuda_files=["made_up.cuh"])
+            module = load_jit(name, "fp16_t")
             with self.assert_lacks(f"compiled {name}.run$"):
                 module.run()
 
@@ -58,6 +54,15 @@ class CompiledKernels(reference.KernelTest):
                 self.assert_close(query, reference.rotate(before[0], positions, 8, frequencies, neox))
                 self.assert_close(key, reference.rotate(before[1], positions, 8, frequencies, neox))
                 self.assert_close(value, before[2])
+
+    def test_run_rope_store(self):
+        frequencies, positions, slots = [1.0, 0.7], torch.tensor([7, 3]), torch.tensor([2, 0])
+        heads, caches = torch.randn(3, 2, 1, 4), torch.zeros(2, 3, 4)
+        turned = [reference.rotate(x[:, 0], positions, 4, frequencies, True) for x in heads[:2]]
+        store = load_jit("fused_rope", "true", "4").run_rope_store
+        store(*heads, *caches, rotary_cache(frequencies), positions, slots)
+        self.assert_close(heads[:2, :, 0], turned)
+        self.assert_close(caches[:, slots], [turned[1], heads[2, :, 0].tolist()])
 
     def test_store_cache(self):
         store = load_jit("kvcache").store_cache

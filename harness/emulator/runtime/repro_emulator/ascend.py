@@ -5,6 +5,7 @@ VARIABLES: dict[str, str] = {}
 PATCHED = {
     "torch": "..vendor.ascend.torch_npu:autoload",
     "torch._dynamo": "..vendor.ascend.torch_npu:register_with_dynamo",
+    "torch.utils._triton": "..vendor.ascend.torch_npu:patch_triton_check",
     "triton": "..compilers.triton_ascend:patch",
     "vllm_ascend._build_info": "..engines.vllm_ascend:patch_build_info",
 }
@@ -21,9 +22,13 @@ REPLACED = {
     "npugraph_ex": "..vendor.ascend.torchair:fill",
     "npugraph_ex.*": "..vendor.ascend.torchair:fill_part",
     "acl": "..missing:hollow",
+    "acl.rt": "..pytorch.npu_sleep:fill_runtime",
     "acl.*": "..missing:hollow",
     "triton.language.extra.cann": "..missing:hollow",
     "triton.language.extra.cann.extension": "..compilers.triton_ascend_language:fill_extension",
+    "mooncake": "..missing:hollow",
+    "mooncake.*": "..missing:hollow",
+    "mooncake.engine": "..vendor.mooncake:fill",
     "llm_datadist": "..vendor.ascend.datadist:fill",
     "vllm_ascend.vllm_ascend_C": "..extensions.ascend:fill_extension",
 }

@@ -17,8 +17,8 @@ from torch import Tensor
 from torch._vendor.packaging.version import Version
 
 from .. import journal
-from ..missing import hollow, missing
-from ..pytorch import device, npu
+from ..missing import hollow, missing, provide
+from ..pytorch import device, npu, npu_sleep
 from . import schemas
 from .ascend_kernels import (
     SHAPE_FUNCTIONS,
@@ -26,7 +26,9 @@ from .ascend_kernels import (
     cache,
     experts,
     fused_attention,
+    gated_delta,
     layers,
+    lora,
     quantisation,
     rotary,
     sampling,
@@ -49,12 +51,14 @@ TORCH_NPU: Kernels = {
     "npu_quant_matmul": quantisation.quant_matmul,
     "npu_rotary_mul": rotary.rotary_mul,
     "npu_apply_rotary_pos_emb": rotary.apply_rotary_pos_emb,
+    "npu_mrope": rotary.mrope,
     "npu_interleave_rope": rotary.interleave_rope,
     "npu_kv_rmsnorm_rope_cache": cache.kv_rmsnorm_rope_cache,
     "npu_scatter_pa_kv_cache": cache.scatter_pa_kv_cache,
     "npu_gather_pa_kv_cache": cache.gather_pa_kv_cache,
     "npu_fused_infer_attention_score": fused_attention.fused_infer_attention_score,
     "npu_fused_infer_attention_score_v2": fused_attention.fused_infer_attention_score,
+    "npu_fusion_attention": fused_attention.fusion_attention,
     "npu_attention_update": fused_attention.attention_update,
     "npu_moe_gating_top_k": experts.gating_top_k,
     "npu_moe_gating_top_k_softmax": experts.gating_top_k_softmax,
@@ -89,6 +93,16 @@ PLUGIN: Kernels = {
     "npu_add_rms_norm_bias": layers.add_rms_norm,
     "moe_gating_top_k": experts.gating_top_k,
     "npu_moe_init_routing_custom": experts.init_routing_v2,
+    "bgmv_shrink": lora.bgmv_shrink,
+    "bgmv_expand": lora.bgmv_expand,
+    "sgmv_shrink": lora.sgmv_shrink,
+    "sgmv_expand": lora.sgmv_expand,
+    "npu_fused_gdn_gating": gated_delta.fused_gdn_gating,
+    "npu_causal_conv1d_custom": gated_delta.causal_conv1d,
+    "npu_recurrent_gated_delta_rule": gated_delta.recurrent_gated_delta_rule,
+    "chunk_gated_delta_rule_fwd_h": gated_delta.chunk_states,
+    "chunk_fwd_o": gated_delta.chunk_outputs,
+    "swap_blocks_batch": cache.swap_blocks_batch,
 }
 _SPELLINGS = {**fused_attention.V2_NAMES, "bias_opt": "bias"}
 # ND is row-major order. FRACTAL_NZ is tiled, which changes neither a tensor's shape nor its values.
@@ -116,7 +130,7 @@ def _workspace(query: Tensor) -> Tensor:
 
 
 # These take device tensors, and launch no kernel of ours.
-_HOST_CODE: Kernels = {
+HOST_CODE: Kernels = {
     "get_npu_format": _format_of,
     "npu_format_cast": _format_cast,
     "weak_ref_tensor": views.weak_ref_tensor,
@@ -184,6 +198,7 @@ def fill_extension(module: ModuleType) -> None:
         # The 310P has a library of its own, which comes first in the file.
         texts = [text for group in found.values() for text in group if not _name(text).endswith("_310")]
     _define(namespace, {text.partition("(")[0].strip(): text for text in texts}.values(), PLUGIN)
+    provide(module, npu_sleep.EXTENSION)
     hollow(module)
 
 
@@ -210,7 +225,7 @@ def _define(namespace: str, texts: Iterable[str], kernels: Kernels) -> dict[str,
     for schema in declared:
         overload = f"{schema.name}.{schema.overload_name}".rstrip(".")
         label = f"torch.ops.{namespace}.{schema.name}"
-        operator = _Operator(label, schema, kernels.get(schema.name) or _HOST_CODE.get(schema.name))
+        operator = _Operator(label, schema, kernels.get(schema.name) or HOST_CODE.get(schema.name))
         library.impl(overload, npu.entry(operator.run), "CompositeExplicitAutograd")
         library.impl(overload, operator.shapes, "Meta")
     return {schema.name: getattr(getattr(torch.ops, namespace), schema.name) for schema in declared}
@@ -254,8 +269,8 @@ class _Operator:
     def shapes(self, *args: Any, **kwargs: Any) -> Any:
         with journal.our_fault(f"the shapes of {self.label} for these arguments"):
             known, out = self.bind(args, kwargs)
-            if self.schema.name in _HOST_CODE:
-                return _HOST_CODE[self.schema.name](**known)
+            if self.schema.name in HOST_CODE:
+                return HOST_CODE[self.schema.name](**known)
             results = self.allocate(known, out)
             if any(item.alias_info for item in self.schema.returns):
                 return results
@@ -267,8 +282,8 @@ class _Operator:
             journal.stand_in(self.label)
             on_host = [name for name in known if "HostTensor" in str(self.parameters[name].annotation)]
             npu.refuse_mixing(self.schema.name, {**known, "out": out, **dict.fromkeys(on_host)})
-            if self.schema.name in _HOST_CODE:
-                return _HOST_CODE[self.schema.name](**known)
+            if self.schema.name in HOST_CODE:
+                return HOST_CODE[self.schema.name](**known)
             # The host reads these as it launches the kernel, so a graph keeps the values of that moment.
             known.update((name, known[name].clone()) for name in on_host if known[name].is_cpu)
             results = self.allocate(known, out)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from importlib import import_module
 from types import ModuleType
+from typing import NamedTuple
 
 from .. import profile
-from ..missing import hollow, provide
+from ..missing import Partial, hollow, provide
 from ..pytorch import device
-from .kernels import sgl, views
+from .kernels import sgl, sgl_attention, views
 from .vllm_unbuilt import no_custom_all_reduce
 
 
@@ -28,4 +29,41 @@ def fill_all_reduce(module: ModuleType) -> None:
 def fill_utils(module: ModuleType) -> None:
     """Programmatic dependent launch came with compute capability 9.0."""
     provide(module, {"is_arch_support_pdl": lambda: profile.current().capability >= (9, 0)})
+    hollow(module)
+
+
+def fill_attention(module: ModuleType) -> None:
+    for name in sgl_attention.__all__:
+        setattr(module, name, device.host_code(f"{module.__name__}.{name}", getattr(sgl_attention, name)))
+    hollow(module)
+
+
+class ScalarType(NamedTuple):
+    """A type of weight. Its id packs these fields, as Marlin reads them."""
+
+    exponent: int
+    mantissa: int
+    signed: bool
+    bias: int
+
+    @property
+    def size_bits(self) -> int:
+        return self.exponent + self.mantissa + self.signed
+
+    @property
+    def id(self) -> int:
+        return self.exponent | self.mantissa << 8 | self.signed << 16 | self.bias << 17
+
+
+def fill_scalar_types(module: ModuleType) -> None:
+    types = Partial(
+        "sgl_kernel.scalar_type.scalar_types",
+        uint4=ScalarType(0, 4, False, 0),
+        uint8=ScalarType(0, 8, False, 0),
+        uint4b8=ScalarType(0, 4, False, 8),
+        uint8b128=ScalarType(0, 8, False, 128),
+        float4_e2m1f=ScalarType(2, 1, True, 0),
+        float8_e4m3fn=ScalarType(4, 3, True, 0),
+    )
+    vars(module).update(ScalarType=ScalarType, scalar_types=types)
     hollow(module)

@@ -176,8 +176,7 @@ def _empty_strided(
     device: torch.device | None = None,
     pin_memory: bool | None = None,
 ) -> Tensor:
-    if pin_memory:
-        raise RuntimeError("Only dense CPU tensors can be pinned")
+    """Unlike CUDA's, torch_npu's `zeros` takes `pin_memory`: vllm-ascend's drafters pass it."""
     if min(size, default=0) < 0:
         raise RuntimeError(f"Trying to create tensor with negative dimension {min(size)}: {list(size)}")
     if device is None or device.index is None:

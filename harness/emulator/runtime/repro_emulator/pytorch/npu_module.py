@@ -15,7 +15,7 @@ import torch
 from .. import journal, profile
 from ..missing import Partial, checked, hollow
 from ..vendor.ascend import backend
-from . import npu, npu_graphs
+from . import npu, npu_graphs, npu_sleep
 from .npu_graphs import index_of
 
 Member = TypeVar("Member", bound=Callable[..., Any])
@@ -27,6 +27,7 @@ _FROM_GRAPHS = (
 )
 _PARTS = ("graphs", "memory", "random", "streams", "utils")
 _members: dict[str, Any] = {name: getattr(npu_graphs, name) for name in _FROM_GRAPHS.split()}
+_members |= {name: getattr(npu_sleep, name) for name in ("MemPool", "NPUPluggableAllocator", "use_mem_pool")}
 _initialised_in: int | None = None
 
 

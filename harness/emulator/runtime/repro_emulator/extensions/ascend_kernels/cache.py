@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+
 import torch
 from torch import Tensor
 
@@ -99,3 +101,9 @@ def gather_pa_kv_cache(
     seq_offset: Tensor | None,
 ) -> None:
     paged_cache_load(key_cache, value_cache, block_tables, seq_lens, seq_offset, key, value)
+
+
+def swap_blocks_batch(x: HostTensor, y: HostTensor, z: HostTensor, direction: int) -> None:
+    """Copies from the addresses `x` to the addresses `y`, of `z` bytes each."""
+    for source, target, size in zip(x.tolist(), y.tolist(), z.tolist()):
+        ctypes.memmove(target, source, size)

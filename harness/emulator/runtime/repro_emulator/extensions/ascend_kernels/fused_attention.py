@@ -122,6 +122,32 @@ def attention_update(
     return out, total if update_type else torch.full_like(total, torch.nan)
 
 
+def _fusion_results(query: Tensor, value: Tensor) -> tuple[object, ...]:
+    """All but the first are for training."""
+    kept = (query.new_empty(0, dtype=torch.float32) for _ in range(3))
+    return query.new_empty((*query.shape[:-1], value.shape[-1])), *kept, 0, 0, 0
+
+
+@shaped(_fusion_results)
+def fusion_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    head_num: int,
+    input_layout: str,
+    scale: float,
+    actual_seq_qlen: Sequence[int],
+    actual_seq_kvlen: Sequence[int],
+) -> Tensor:
+    """For encoders, with no mask. A last end of 0 stands for padding."""
+    refuse("npu_fusion_attention", input_layout=input_layout != "TND")
+    out = query.new_zeros((*query.shape[:-1], value.shape[-1]))
+    for own, seen in zip(*(spans(_differences(ends)) for ends in (actual_seq_qlen, actual_seq_kvlen))):
+        if own.start < own.stop:
+            out[own] = attend(query[own], key[seen], value[seen], scale)[0]
+    return out
+
+
 def _differences(ends: Sequence[int]) -> list[int]:
     """Packed sequences are given by where each ends."""
     return [int(end - start) for start, end in zip([0, *ends], ends)]

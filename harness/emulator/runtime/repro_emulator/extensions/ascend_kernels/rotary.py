@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -57,3 +59,23 @@ def apply_rotary_pos_emb(
 def interleave_rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     """Pairs neighbours, and returns the first of every pair before the second of any."""
     return rotary_mul(torch.cat((x[..., 0::2], x[..., 1::2]), dim=-1), cos, sin)
+
+
+@shaped(lambda query, key: (like(query), like(key)))
+def mrope(
+    positions: Tensor,
+    query: Tensor,
+    key: Tensor,
+    cos_sin_cache: Tensor,
+    head_size: int,
+    mrope_section: Sequence[int] | None,
+    rotary_mode: str,
+) -> tuple[Tensor, Tensor]:
+    """A token may have several positions, such as time, row and column. Each turns one section of a head."""
+    table = cos_sin_cache[positions]
+    if positions.dim() == 2:
+        axes = torch.arange(len(positions)).repeat_interleave(torch.tensor(mrope_section)).repeat(2)
+        table = table.gather(0, axes.expand(1, *table.shape[1:]))[0]
+    query, key = query.clone(), key.clone()
+    rotary_embedding(torch.arange(len(table)), query, key, head_size, table, rotary_mode == "half")
+    return query, key

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from ...pytorch.device import launch
 from . import refuse
+from .convolution import convolve
 
 
 def gdn_prefill_conv(
@@ -42,8 +43,7 @@ def gdn_prefill_conv(
             [state if has_initial_state[row] else torch.zeros_like(state), x[start:end].T], dim=1
         )
         state.copy_(inputs[:, 1 - width :])
-        mixed = functional.silu((inputs.float().unfold(1, width, 1) * weight.float()[:, None]).sum(dim=-1))
-        heads = mixed.T.unflatten(1, (-1, head_dim))
+        heads = convolve(inputs, weight, None, silu=True).T.unflatten(1, (-1, head_dim))
         unit = heads * (heads.square().sum(dim=-1, keepdim=True) + 1e-6).rsqrt()
         q[start:end], k[start:end] = unit[:, :num_k_heads], unit[:, num_k_heads : 2 * num_k_heads]
         v[start:end] = heads[:, 2 * num_k_heads :]
@@ -52,7 +52,7 @@ def gdn_prefill_conv(
     beta.copy_(b.float().sigmoid() * beta_scale)
 
 
-def _delta_rule(
+def delta_rule(
     memory: Tensor, query: Tensor, key: Tensor, value: Tensor, decay: Tensor, step: Tensor
 ) -> tuple[Tensor, Tensor]:
     """One token. `memory` is [head, value, key], and moves towards giving the value for the key."""
@@ -90,7 +90,7 @@ def chunk_gated_delta_rule(
         pool, firsts, rows = saved
         for row, (start, end) in enumerate(zip(starts, starts[1:])):
             for done, token in enumerate(range(start, end), start=1):
-                states[row], out[token] = _delta_rule(states[row], *(x[token] for x in (queries, *rest)))
+                states[row], out[token] = delta_rule(states[row], *(x[token] for x in (queries, *rest)))
                 if checkpoint_every_n_tokens and done % checkpoint_every_n_tokens == 0:
                     number = int(firsts[row]) + done // checkpoint_every_n_tokens - 1
                     if (place := number if rows is None else int(rows[number])) >= 0:
@@ -146,7 +146,7 @@ def fused_gdn_decode_post_conv_mtp(
         memory = state[slots[accepted - 1]].float()
         for token, slot in zip(range(start, end), slots):
             step = b[token].float().sigmoid()
-            memory, read = _delta_rule(
+            memory, read = delta_rule(
                 memory, queries[token] * scale, keys[token], values[token], decay[token], step
             )
             normed = (

@@ -32,7 +32,7 @@ def _unshuffle(values: Tensor, order: list[int]) -> Tensor:
     return values.reshape(-1, len(order))[:, torch.tensor(order).argsort()].reshape(values.shape)
 
 
-def _repack(out: Tensor, weight: Tensor, perm: Tensor | None, bits: int, is_awq: bool) -> None:
+def repack(out: Tensor, weight: Tensor, perm: Tensor | None, bits: int, is_awq: bool) -> None:
     values = _unpack(weight, bits, interleaved=True) if is_awq else _unpack(weight.T, bits).T
     values = values[perm.long()] if perm is not None and perm.numel() else values
     tiles = values.unflatten(0, (-1, _TILE)).transpose(1, 2).reshape(*out.shape, -1)
@@ -43,13 +43,13 @@ def gptq_marlin_repack(
     b_q_weight: Tensor, size_k: int, size_n: int, num_bits: int, perm: Tensor | None = None
 ) -> Tensor:
     out = b_q_weight.new_empty(size_k // _TILE, size_n * num_bits // 2)
-    launch(_repack, out, b_q_weight, perm, num_bits, False)
+    launch(repack, out, b_q_weight, perm, num_bits, False)
     return out
 
 
 def awq_marlin_repack(b_q_weight: Tensor, size_k: int, size_n: int, num_bits: int) -> Tensor:
     out = b_q_weight.new_empty(size_k // _TILE, size_n * num_bits // 2)
-    launch(_repack, out, b_q_weight, None, num_bits, True)
+    launch(repack, out, b_q_weight, None, num_bits, True)
     return out
 
 
@@ -91,7 +91,7 @@ def _product(
     return result if bias is None else result + _unshuffle(bias, _SINGLE).float()
 
 
-def _multiply(out: Tensor, *arguments: Any) -> None:
+def multiply(out: Tensor, *arguments: Any) -> None:
     out.copy_(_product(*arguments))
 
 
@@ -120,7 +120,7 @@ def marlin_gemm(
     out = a.new_empty(size_m, size_n) if c_or_none is None else c_or_none
     zeros = b_zeros_or_none if has_zp else None
     weight = b_q_weight, b_bias_or_none, b_scales, zeros, g_idx_or_none, perm_or_none
-    launch(_multiply, out, a, *weight, b_type_id)
+    launch(multiply, out, a, *weight, b_type_id)
     return out
 
 

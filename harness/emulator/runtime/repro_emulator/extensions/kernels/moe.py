@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ...pytorch.device import launch
+from . import refuse
 
 
 def router_product(tokens: Tensor, weight: Tensor, dtype: torch.dtype) -> Tensor:
@@ -116,9 +117,16 @@ def moe_align_block_size(
     sorted_token_ids: Tensor,
     expert_ids: Tensor,
     num_tokens_post_pad: Tensor,
+    maybe_expert_map: Tensor | None = None,
 ) -> None:
-    """Groups the choices by expert, and pads each group to whole blocks with an index past the end."""
+    """Groups the choices by expert, and pads each group to whole blocks with an index past the end.
+
+    The map has this device's number for each expert, or -1.
+    """
     choices = topk_ids.flatten().tolist()
+    if maybe_expert_map is not None:
+        own = maybe_expert_map.tolist()
+        choices = [own[expert] if 0 <= expert < num_experts else -1 for expert in choices]
     groups: list[list[int]] = [[] for _ in range(num_experts)]
     for index, expert in enumerate(choices):
         if 0 <= expert < num_experts:
@@ -132,7 +140,25 @@ def moe_align_block_size(
     sorted_token_ids[: len(order)] = torch.tensor(order)
     sorted_token_ids[len(order) :] = len(choices)
     expert_ids[: len(owners)] = torch.tensor(owners)
+    expert_ids[len(owners) :] = -1
     num_tokens_post_pad.fill_(len(order))
+
+
+def align_with_absent(
+    topk_ids: Tensor,
+    buckets: int,
+    block_size: int,
+    sorted_token_ids: Tensor,
+    expert_ids: Tensor,
+    num_tokens_post_pad: Tensor,
+    skips_absent: bool,
+) -> None:
+    """SGLang's way: choices of the expert -1 form the first group. A second count is that group's blocks."""
+    shifted = (topk_ids + 1).masked_fill((topk_ids < 0) & skips_absent, -1)
+    refuse("moe_align_block_size", an_unknown_expert=bool(((topk_ids < -1) | (shifted >= buckets)).any()))
+    moe_align_block_size(shifted, buckets, block_size, sorted_token_ids, expert_ids, num_tokens_post_pad[:1])
+    expert_ids.sub_(1).clamp_(min=-1)
+    num_tokens_post_pad[1:] = -(int((shifted == 0).sum()) // -block_size)
 
 
 def moe_sum(

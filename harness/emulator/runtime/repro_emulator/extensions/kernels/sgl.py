@@ -7,18 +7,38 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from . import activation, moe, norm, rotary
+from . import activation, moe, norm, refuse, rotary, scaled
+from .convolution import causal_conv1d_fwd, causal_conv1d_update
+from .draft_trees import (
+    build_tree_kernel_efficient,
+    reconstruct_indices_from_tree_mask,
+    tree_speculative_sampling_target_only,
+    verify_tree_greedy,
+)
 
 __all__ = [
     "apply_rope_with_cos_sin_cache_inplace",
+    "build_tree_kernel_efficient",
+    "causal_conv1d_fwd",
+    "causal_conv1d_update",
+    "concat_mla_k",
+    "fp8_scaled_mm",
     "fused_add_rmsnorm",
     "gelu_and_mul",
     "gelu_tanh_and_mul",
     "gemma_fused_add_rmsnorm",
     "gemma_rmsnorm",
+    "int8_scaled_mm",
+    "merge_state_v2",
     "moe_align_block_size",
+    "moe_sum_reduce",
+    "reconstruct_indices_from_tree_mask",
     "rmsnorm",
+    "sgl_per_token_quant_fp8",
     "silu_and_mul",
+    "topk_softmax",
+    "tree_speculative_sampling_target_only",
+    "verify_tree_greedy",
 ]
 
 
@@ -81,10 +101,60 @@ def moe_align_block_size(
     sorted_token_ids: Tensor,
     experts_ids: Tensor,
     num_tokens_post_pad: Tensor,
-    token_cnts_buffer: Tensor,
-    cumsum_buffer: Tensor,
+    scratch: Tensor,
+    pads: Tensor | bool = False,
+    ignore_invalid_expert: bool = False,
 ) -> None:
-    """The two buffers are the real kernel's scratch space."""
-    moe.moe_align_block_size(
-        topk_ids, num_experts, block_size, sorted_token_ids, experts_ids, num_tokens_post_pad
-    )
+    """Early releases have more scratch space in place of `pads`, and no group for absent experts."""
+    given = topk_ids, num_experts, block_size, sorted_token_ids, experts_ids, num_tokens_post_pad
+    if isinstance(pads, Tensor):
+        moe.moe_align_block_size(*given)
+    else:
+        moe.align_with_absent(*given, ignore_invalid_expert)
+
+
+def topk_softmax(
+    topk_weights: Tensor,
+    topk_ids: Tensor,
+    gating_output: Tensor,
+    renormalize: bool = False,
+    moe_softcapping: float = 0.0,
+    correction_bias: Tensor | None = None,
+) -> None:
+    refuse("topk_softmax", softcapping=moe_softcapping != 0, correction_bias=correction_bias is not None)
+    moe.topk_softmax(topk_weights, topk_ids, torch.empty_like(topk_ids), gating_output, renormalize)
+
+
+def moe_sum_reduce(input_tensor: Tensor, output_tensor: Tensor, routed_scaling_factor: float) -> None:
+    output_tensor.copy_(input_tensor.float().sum(dim=1) * routed_scaling_factor)
+
+
+def concat_mla_k(k: Tensor, k_nope: Tensor, k_rope: Tensor) -> None:
+    k.copy_(torch.cat((k_nope, k_rope.expand(-1, k.shape[1], -1)), dim=-1))
+
+
+def merge_state_v2(v_a: Tensor, s_a: Tensor, v_b: Tensor, s_b: Tensor) -> tuple[Tensor, Tensor]:
+    """Attention over two sets of keys, from the output and the log-sum-exp of each. An empty set has inf."""
+    sums = torch.stack((s_a, s_b)).float().nan_to_num(torch.nan, -torch.inf, -torch.inf)
+    merged = (torch.stack((v_a, v_b)).float() * sums.softmax(dim=0)[..., None]).sum(dim=0)
+    return merged.to(v_a.dtype), sums.logsumexp(dim=0)
+
+
+def sgl_per_token_quant_fp8(input: Tensor, output_q: Tensor, output_s: Tensor) -> None:
+    scaled.dynamic_per_token_scaled_fp8_quant(output_q, input, output_s, None)
+
+
+def fp8_scaled_mm(
+    mat_a: Tensor,
+    mat_b: Tensor,
+    scales_a: Tensor,
+    scales_b: Tensor,
+    out_dtype: torch.dtype,
+    bias: Tensor | None = None,
+) -> Tensor:
+    out = mat_a.new_empty(len(mat_a), mat_b.shape[1], dtype=out_dtype)
+    scaled.cutlass_scaled_mm(out, mat_a, mat_b, scales_a, scales_b, bias)
+    return out
+
+
+int8_scaled_mm = fp8_scaled_mm
