@@ -145,7 +145,7 @@ def run_catalog(session: nox.Session, success_codes: list[int]) -> None:
 
 @nox.session
 def catalog(session: nox.Session) -> None:
-    """Every shipped scenario on each release that it lists. It takes an hour or more; a surprise fails it."""
+    """Every shipped scenario on each release that it lists. It takes hours; a surprise fails it."""
     run_catalog(session, success_codes=[0])
 
 
@@ -154,6 +154,20 @@ def releases(session: nox.Session) -> None:
     """Write docs/releases.md from the catalog's results, as in: nox -s releases -- reports"""
     install(session)
     session.run("python", "docs/releases.py", *(session.posargs or ["reports"]))
+
+
+@nox.session
+def features(session: nox.Session) -> None:
+    """Write docs/features.md from the catalog's results, as in: nox -s features -- reports"""
+    install(session)
+    session.run("python", "docs/features.py", *(session.posargs or ["reports"]))
+
+
+@nox.session
+def operators(session: nox.Session) -> None:
+    """`-- write` updates docs/operators.md. `-- news` fails if the newest releases have other operators."""
+    install(session)
+    summarise(session, Path(session.bin, "python"), "docs/operators.py", *(session.posargs or ["news"]))
 
 
 @nox.session

@@ -17,9 +17,9 @@ _SMOKE = "-smoke"
 _HEAD = """\
 # Releases that have run
 
-This table has the newest verdict of each shipped scenario on each release. The numbers are scenario ids.
-All of these cells ran without a real device. A smoke scenario starts the engine, and passes only if greedy
-sampling gives the expected text.
+This table has the newest verdict of each bug and smoke scenario on each release. The numbers are scenario
+ids. All of these cells ran without a real device. A smoke scenario starts the engine, and passes only if
+greedy sampling gives the expected text.
 
 You can run any other release with `--at`. If it needs something that the emulator does not support, the
 verdict is `error`.
@@ -72,7 +72,8 @@ def _row(target: str, verdicts: dict[str, str]) -> str:
 
 def main(folders: Sequence[str]) -> None:
     results = [stored.result for stored in read_results(map(Path, folders)).results]
-    shipped = [folder.name for folder in locations.shipped_scenarios().iterdir()]
+    names = (folder.name for folder in locations.shipped_scenarios().iterdir())
+    shipped = [name for name in names if name < "200"]  # features.py has the rest.
     if page(results, shipped) == _HEAD:
         sys.exit("Those folders hold no result of a shipped scenario. Run `nox -s catalog` first.")
     file = Path(__file__).with_suffix(".md")

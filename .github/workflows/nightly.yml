@@ -39,6 +39,19 @@ jobs:
           overwrite: true
           retention-days: 14
 
+  operators:
+    name: new and changed operators
+    runs-on: ubuntu-24.04
+    env:
+      REPRO_CACHE_GB: "10"
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/set-up
+      - run: nox -s operators -- news
+
   cuda:
     name: cells on cuda
     if: vars.REPRO_CUDA_RUNNER == 'true'

@@ -48,7 +48,12 @@ _NO_DEVICE = re.compile(
     r"|Found no NVIDIA driver|No CUDA GPUs are available"
     r"|Torch not compiled with CUDA"
 )
+_NOT_LOADED = re.compile(
+    r"error while loading shared libraries: lib(?:cuda|cudart|nccl|nvidia-ml|ascendcl)\.so"
+)
 _CACHE_TOO_SMALL = "To serve at least one request with the model"
+_DEVICE_TOO_SMALL = "under --mem-fraction-static=-"
+_NO_FP8_IN_TRITON = "type fp8e4nv not supported in this architecture"
 
 
 def find_harness_fault(logs: Logs, plan: Plan) -> tuple[str, Sighting] | None:
@@ -57,6 +62,8 @@ def find_harness_fault(logs: Logs, plan: Plan) -> tuple[str, Sighting] | None:
         return None
     if found := logs.first_traceback(lambda traceback: _reason(traceback, plan) is not None):
         return str(_reason(found[1], plan)), sight(*found)
+    if plan.emulated and (line := logs.first_match(_NOT_LOADED)):
+        return "A program links a vendor's library, which the emulator supplies only to Python.", line
     # A package that is left out takes its own dependencies with it, and the engine may count on those.
     if plan.withheld and (found := logs.first_traceback()) and (name := _missing_package(found[1])):
         reason = (
@@ -119,6 +126,13 @@ def _reason(traceback: Traceback, plan: Plan) -> str | None:
         return reason
     if plan.emulated and _NO_DEVICE.search(traceback.message):
         return f"The emulator lacks what this needs: {headline(traceback)}. See `repro docs emulator`."
+    if plan.emulated and "sglang" in plan.packages and _NO_FP8_IN_TRITON in traceback.text:
+        return (
+            "SGLang runs without FlashInfer here, and Triton has no e4m3 on this device. "
+            'Set the variant\'s profile to "h100".'
+        )
+    if plan.emulated and _DEVICE_TOO_SMALL in traceback.message:
+        return 'The emulated device is too small for what SGLang reserves. Choose a profile such as "a100".'
     if plan.emulated and traceback.message.startswith(_CACHE_TOO_SMALL):
         return (
             "The KV cache of an emulated cell is too small for this model. Raise --num-gpu-blocks-override."

@@ -227,9 +227,8 @@ class _Run:
             raise _DamagedCacheError(damage)
         if judgement.verdict == "passed":
             judgement = judgement.model_copy(update={"reason": plans[-1].qualify(judgement.reason)})
-        unchecked = [model.source for model in ready.materials.models.values() if model.is_unchecked]
-        if judgement.verdict == "other-failure" and unchecked:
-            doubt = f"No engine is known to run {unchecked[0]}, so it may be the cause. Try the real model."
+        doubts = (model.doubt(judgement.reason) for model in ready.materials.models.values())
+        if judgement.verdict == "other-failure" and (doubt := next(filter(None, doubts), None)):
             judgement = judgement.model_copy(
                 update={"verdict": "error", "reason": f"{doubt} {judgement.reason}"}
             )

@@ -14,6 +14,7 @@ from harness.scenario.launch import Launch
 from harness.scenario.pasted_symptoms import CLASS, FUNCTION
 from harness.scenario.plan import Plan
 from harness.scenario.planning import (
+    COMPARE,
     MEDIA_FUNCTIONS,
     RESERVED_NAMES,
     STEP_FUNCTIONS,
@@ -175,7 +176,7 @@ def _ranges(scenario: Scenario) -> Iterator[Problem]:
 
 def _template_names(scenario: Scenario) -> Iterator[Problem]:
     """Catch unknown names in the branches that a dry run does not take, too."""
-    known = {*RESERVED_NAMES, *MEDIA_FUNCTIONS, *_all_vars(scenario)}
+    known = {*RESERVED_NAMES, *MEDIA_FUNCTIONS, COMPARE, *_all_vars(scenario)}
     for number, step in enumerate(scenario.document.steps):
         for name, field in type(step).model_fields.items():
             value, key = getattr(step, name), f"steps[{number}].{field.alias or name}"

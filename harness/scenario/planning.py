@@ -35,6 +35,8 @@ STEP_FUNCTIONS = ("source", "serve_command", "device_flags")
 """Templates have them, and checks do not."""
 MEDIA_FUNCTIONS = {"picture": media.picture, "sound": media.sound}
 """Templates have these too, unless a variant has a variable of that name."""
+COMPARE, COMPARISON_FILE = "compare_command", "repro_comparison.py"
+"""So is this function. The program that it starts is added to the scenario's copy, under that name."""
 RESERVED_NAMES = ("vars", "model", "models", "port", "ports", "installed", *STEP_FUNCTIONS)
 _MOST_REQUESTS = 1_000_000
 _MOST_CONNECTIONS = 4096
@@ -93,12 +95,20 @@ class _Planner:
     def names(self) -> dict[str, object]:
         return {
             **MEDIA_FUNCTIONS,
+            COMPARE: self.compare_command,
             **self.data,
             "installed": self.facts.installed,
             "source": self.facts.source,
             "serve_command": self.launcher.serve_command,
             "device_flags": self.launcher.device_flags,
         }
+
+    def compare_command(self, reference: str | None = None) -> str:
+        if not (model := reference or self.facts.model):
+            raise ExpressionError(f"{COMPARE}() needs a model. Give the variant one, or name one of `models`")
+        if not self.servers:
+            raise ExpressionError(f"{COMPARE}() asks a server. Put a `serve` step before this one")
+        return f"env -u REPRO_EMULATOR_PATH python {COMPARISON_FILE} {self.data['port']} {model}"
 
     def plan(self) -> Plan:
         steps = self.scenario.document.steps

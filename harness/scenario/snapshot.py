@@ -9,6 +9,7 @@ from pathlib import Path
 from harness.files import digest_files
 from harness.scenario.catalog import FILE_NAME
 from harness.scenario.format import Scenario
+from harness.scenario.planning import COMPARE, COMPARISON_FILE
 
 _CLUTTER = frozenset({"__pycache__", ".git", ".venv", ".nox"})
 
@@ -30,6 +31,8 @@ def take_snapshot(scenario: Scenario, copy: Path, left_out: Collection[Path]) ->
             shutil.copyfile(path, destination)
             destination.chmod(0o755 if os.access(path, os.X_OK) else 0o644)
     (copy / FILE_NAME).write_text(scenario.text, encoding="utf-8")
+    if COMPARE in scenario.text:
+        shutil.copyfile(Path(__file__).with_name("comparison.py"), copy / COMPARISON_FILE)
 
 
 def snapshot_files(copy: Path) -> list[Path]:

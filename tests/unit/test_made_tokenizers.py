@@ -42,3 +42,9 @@ def test_what_is_said_has_tokens_that_no_prompt_ends_in(model_type, text):
     assert set(said) & set(tokenizer.encode(text).ids) == {
         at for tag, at in vocabulary.added.items() if tag in text
     }
+
+
+@pytest.mark.parametrize(("model_type", "takes_parts"), [("qwen2_5_vl", True), ("qwen3", False)])
+def test_only_a_multimodal_template_has_the_loop_by_which_vllm_passes_parts(model_type, takes_parts):
+    template = Vocabulary.of_family(family_of(model_type)).settings["chat_template"]
+    assert ("{% for part in message.content %}" in template) == takes_parts

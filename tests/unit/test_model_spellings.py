@@ -12,7 +12,7 @@ from harness.environment.models.families import family_of, known_types, type_by_
 from harness.environment.models.origins import find_origin
 from harness.environment.models.schemes import swap_layers
 from harness.environment.models.spelling import parse
-from harness.environment.models.store import check_model
+from harness.environment.models.store import Model, check_model
 from harness.progress import Progress
 from harness.scenario import media
 
@@ -134,3 +134,21 @@ def test_an_ignored_mtp_layer_keeps_being_the_mtp_layer():
     config = {"ignore": [r"re:model\.layers\.46\..*", "model.layers.2.mlp", "model.layers.460.mlp"]}
     swapped = [r"re:model\.layers\.2\..*", "model.layers.46.mlp", "model.layers.460.mlp"]
     assert swap_layers(config, 46, 2) == {"ignore": swapped}
+
+
+@pytest.mark.parametrize(
+    ("facts", "failure", "hint"),
+    [
+        ({"is_unchecked": True}, "KeyError: 'x'", "Try the real model"),
+        (
+            {"has_default_config": True},
+            "AttributeError: 'XConfig' object has no attribute 'y'",
+            "tiny:ORG/NAME",
+        ),
+        ({"has_default_config": True}, "AttributeError: 'Worker' object has no attribute 'y'", ""),
+        ({}, "AttributeError: 'XConfig' object has no attribute 'y'", ""),
+    ],
+)
+def test_a_failure_is_put_down_to_a_made_model_only_if_it_may_be_the_cause(facts, failure, hint, tmp_path):
+    doubt = Model("tiny:x", tmp_path, None, tmp_path, **facts).doubt(failure)
+    assert hint in doubt if hint else doubt is None

@@ -129,6 +129,7 @@ def test_only_what_an_emulated_cell_withholds_is_missed_at_our_cost(tmp_path, ex
         "Error in dlopen or dlsym: no such symbol",
         "No CUDA GPUs are available",
         "To serve at least one request with the model's max seq len (1024), (0.02 GiB KV cache is needed",
+        "Loaded weights leave no GPU memory for the KV cache under --mem-fraction-static=-1.472.",
         "CUDA error: peer access is not supported between these two devices",
         "_C.so: undefined symbol: cuGraphLaunch",
         "'_OpNamespace' '_moe_C' object has no attribute 'moe_sum'",
@@ -167,3 +168,26 @@ def test_what_a_real_device_raises_too_is_the_engines_failure_also_when_emulated
     logs = {"server": traceback_text("NotImplementedError", message)}
     evidence = make_evidence(scenario, {"server": server(), "chat": request(500)}, logs)
     assert judge(scenario, evidence).verdict == "other-failure"
+
+
+@pytest.mark.parametrize(("engine", "verdict"), [("sglang", "error"), ("vllm", "other-failure")])
+def test_fp8_in_triton_on_an_old_device_is_ours_where_flashinfer_would_have_served(tmp_path, engine, verdict):
+    variant = table("variants.one", hardware={"kind": "cuda", "emulated": True})
+    scenario = load_text(tmp_path, scenario_text(variant, serve(), chat(), success("chat.status == 200")))
+    message = 'at 1:0:\ndef _fwd_kernel(\n^\nValueError("type fp8e4nv not supported in this architecture.")'
+    logs = {"server": traceback_text("triton.compiler.errors.CompilationError", message)}
+    evidence = make_evidence(scenario, {"server": server(), "chat": request(500)}, logs)
+    plan = evidence.plan.model_copy(update={"packages": {engine: "1.0"}})
+
+    assert judge(scenario, evidence.model_copy(update={"plan": plan})).verdict == verdict
+
+
+@pytest.mark.parametrize(("library", "verdict"), [("libcuda.so.1", "error"), ("libown.so", "other-failure")])
+def test_a_child_that_cannot_load_a_vendors_library_is_ours(tmp_path, library, verdict):
+    variant = table("variants.one", hardware={"kind": "cuda", "emulated": True})
+    scenario = load_text(tmp_path, scenario_text(variant, serve(), chat(), success("chat.status == 200")))
+    said = f"python: error while loading shared libraries: {library}: cannot open shared object file\n"
+    logs = {"server": said + traceback_text("ConnectionResetError", "reset by peer")}
+    evidence = make_evidence(scenario, {"server": server(), "chat": request(500)}, logs)
+
+    assert judge(scenario, evidence).verdict == verdict

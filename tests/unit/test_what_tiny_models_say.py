@@ -1,5 +1,7 @@
 """The texts that scenarios expect of tiny models follow from the models' files, with no engine involved."""
 
+import re
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -82,3 +84,19 @@ def test_a_list_gives_the_tokens_and_may_hold_raw_bytes(tmp_path):
 def test_what_cannot_be_said_is_refused(value, complaint):
     with pytest.raises(ValueError, match=complaint):
         parse_says(value)
+
+
+def test_the_feature_scenarios_expect_the_greedy_texts(tmp_path):
+    tiny.generate("llama", tmp_path)
+    tokenizer = Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+    texts = [file.read_text() for file in REPOSITORY.glob("scenarios/[234]*/scenario.toml")]
+    prompts = {
+        "Tell me why the fish will come over the river at night": 12,
+        "Tell me why the man will come over the moon at night. " * 15: 8,
+    }
+    answers = [Llama(tmp_path).greedy(tokenizer.encode(text).ids, count) for text, count in prompts.items()]
+
+    expected = {text for file in texts for text in re.findall(r"(?:content|text|trim) == '(.*?)'", file)}
+
+    assert expected == {tokenizer.decode(tokens) for tokens, _ in answers}
+    assert min(lead for _, lead in answers) > 0.08, "16-bit rounding could change the text"

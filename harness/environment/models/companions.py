@@ -77,7 +77,7 @@ def draft(base: Checkpoint) -> Checkpoint:
     return base
 
 
-def eagle(base: Checkpoint, version: int) -> Checkpoint:
+def eagle(base: Checkpoint, version: int, engine: str = "vllm") -> Checkpoint:
     """One Llama layer on the base's hidden states, whatever the base's own architecture is."""
     text = base.text
     hidden, vocabulary, heads = (
@@ -90,8 +90,9 @@ def eagle(base: Checkpoint, version: int) -> Checkpoint:
         text.get("head_dim") or hidden // heads,
         2 * hidden,
     )
+    kind = {1: "Eagle", 3: "Eagle3"}[version] if engine == "sglang" else ""
     config: Config = {
-        "architectures": ["LlamaForCausalLM"],
+        "architectures": [f"LlamaForCausalLM{kind}"],
         "model_type": "llama",
         "hidden_size": hidden,
         "intermediate_size": wide,

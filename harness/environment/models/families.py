@@ -37,6 +37,7 @@ class Family:
     mtp: str | None = None
     token_count: int = 0
     wraps_text: bool = False
+    has_token_types: bool = False
     always_tied: bool = False
 
 

@@ -26,8 +26,8 @@ QUANTISATIONS = {
 COMPANIONS = {
     "lora": {"rank": r"8|[1-9]\d{0,2}", "modules": r"all|[\w.]+(,[\w.]+)*", "seed": r"0|\d{1,6}"},
     "draft": {},
-    "eagle": {},
-    "eagle3": {},
+    "eagle": {"engine": "vllm|sglang"},
+    "eagle3": {"engine": "vllm|sglang"},
 }
 HEADS: dict[str, dict[str, str]] = {"embed": {}, "score": {}, "classify": {}}
 _KINDS: dict[str, Mapping[str, Mapping[str, str]]] = {

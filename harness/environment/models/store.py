@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from harness.environment.models.workshop import Workshop
 
 _HERE = Path(__file__).parent
+_ABSENT_KEY = re.compile(r"Config' object has no attribute")
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,16 @@ class Model:
     """How it differs from what its name may lead one to expect."""
     is_unchecked: bool = False
     """No engine is known to load it, so it may be the cause of a failure."""
+    has_default_config: bool = False
+    """Its config is its type's default in transformers, which may lack a key that published ones have."""
+
+    def doubt(self, failure: str) -> str | None:
+        """Why this model, and not the engine, may be the cause of a failure that is not the symptom."""
+        if self.is_unchecked:
+            return f"No engine is known to run {self.source}, so it may be the cause. Try the real model."
+        if self.has_default_config and _ABSENT_KEY.search(failure):
+            return f"The config of {self.source} may lack a key of the published one. Try tiny:ORG/NAME."
+        return None
 
 
 def check_model(source: str, scenario_folder: Path) -> None:
@@ -130,8 +142,12 @@ class _Wish:
                 model = self.entry(model.path.name, inputs, derive)
         except ValueError as error:
             raise SetupError(f"The model {self.source} cannot be made: {error}.") from None
-        is_unchecked = not (built_in or is_checked(origin.model_type))
-        return dataclasses.replace(model, notes=tuple(origin.notes), is_unchecked=is_unchecked)
+        return dataclasses.replace(
+            model,
+            notes=tuple(origin.notes),
+            is_unchecked=not (built_in or is_checked(origin.model_type)),
+            has_default_config=not built_in and origin.config is None,
+        )
 
     def entry(self, name: str, inputs: object, write: Callable[[Path], None]) -> Model:
         revision = digest_value(inputs)
@@ -235,7 +251,8 @@ def _derive(base: Path, spelling: Spelling, origin: Origin, devices: int, folder
     if companion and companion.name == "lora":
         companions.lora(checkpoint, companion, spelling.base).write(folder)
     elif companion and companion.name != "draft":
-        companions.eagle(checkpoint, 3 if companion.name == "eagle3" else 1).write(folder)
+        version = 3 if companion.name == "eagle3" else 1
+        companions.eagle(checkpoint, version, companion.settings["engine"]).write(folder)
     else:
         checkpoint = companions.draft(checkpoint) if companion else checkpoint
         if spelling.quantisation and spelling.quantisation.name in ("awq", "gptq"):

@@ -73,6 +73,9 @@ class Vocabulary:
         texts = {"BEFORE": family.turn[0], "AFTER": family.turn[1]}
         texts |= {"IMAGE": family.image, "AUDIO": family.audio, "VIDEO": family.video}
         template = _TEMPLATE
+        if family.image or family.audio:  # Only by a plain loop does vLLM see that it takes a list of parts.
+            template = template.replace("else %}{% for", "elif message.content %}{% for")
+            template = template.replace("message.content or []", "message.content")
         for name, text in texts.items():
             template = template.replace(name, json.dumps(text, ensure_ascii=False))
         named = {f"{role}_token": token for role, token in family.roles.items()}
@@ -80,7 +83,11 @@ class Vocabulary:
             "tokenizer_class": "PreTrainedTokenizerFast",
             **named,
             "clean_up_tokenization_spaces": False,
-            "model_input_names": ["input_ids", "attention_mask"],
+            "model_input_names": [
+                "input_ids",
+                *["token_type_ids"] * family.has_token_types,
+                "attention_mask",
+            ],
             "chat_template": template,
         }
         if extra := {

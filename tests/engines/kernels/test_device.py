@@ -125,6 +125,33 @@ class Queries(reference.KernelTest):
         self.assertEqual(output.split(), [str(properties.total_memory >> 20)] * 2)
 
 
+class Graphs(reference.KernelTest):
+    def test_a_branch_starts_where_it_forks_and_not_where_it_was_captured(self):
+        x, side, graph = torch.zeros(1), torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            x.fill_(1)
+            side.wait_stream(torch.cuda.current_stream())
+            x.copy_(x + 1 + 1 + 1)
+            with torch.cuda.stream(side):
+                early = x * 10
+            torch.cuda.current_stream().wait_stream(side)
+            total = early + x
+        graph.replay()
+        self.assertEqual(total.item(), 14)
+
+
+ENDS_ITS_WORKER = """
+import torch, multiprocessing, time, weakref
+(worker := multiprocessing.get_context("fork").Process(target=time.sleep, args=[5])).start()
+weakref.finalize(worker, lambda: print("alive", worker.is_alive(), worker.terminate()))
+"""
+
+
+class Exit(reference.KernelTest):
+    def test_finalisers_run_before_multiprocessing_waits_for_its_children(self):
+        self.assertIn("alive True", apart(sys.executable, "-c", ENDS_ITS_WORKER)[0])
+
+
 class Collectives(reference.KernelTest):
     def test_pytorchs_process_group_and_vllms_communicator(self):
         output, lacks = apart(sys.executable, str(Path(__file__).with_name("two_ranks.py")))

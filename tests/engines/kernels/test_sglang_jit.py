@@ -26,6 +26,11 @@ class CompiledKernels(reference.KernelTest):
                 load_jit("activation", "fp32_t").run_activation(x, out, name)
                 self.assert_close(out, reference.gated(getattr(reference, name), x))
 
+    def test_run_activation_filtered(self):
+        x, out = torch.randn(3, 8), torch.ones(3, 4)
+        load_jit("activation").run_activation_filtered(x, out, torch.tensor([-1, 0]), 2, "silu")
+        self.assert_close(out, [[1] * 4, [1] * 4, *reference.gated(reference.silu, x[2:])])
+
     def test_qknorm(self):
         heads, weights = torch.randn(2, 1, 3, 8), torch.randn(2, 8)
         expected = [reference.rms_norm(x[0], weight, 0.01) for x, weight in zip(heads, weights, strict=True)]

@@ -1,10 +1,13 @@
 """SGLang's kernels for experts, fp8, state-space layers and attention."""
 
+import types
+
 import reference
 import sgl_kernel
+import sgl_kernel.flash_attn as flash_attn
 import torch
+from repro_emulator.extensions.sgl_kernel import fill_routing
 from repro_emulator.extensions.sglang_jit import load_jit
-from sgl_kernel import flash_attn
 from torch.nn import functional
 
 FP8 = torch.float8_e4m3fn
@@ -39,6 +42,10 @@ class Experts(reference.KernelTest):
         load_jit("moe_align_single_token").run(torch.tensor([[5, 2]]).int(), *out, 2)
         self.assertEqual([x.tolist() for x in out], [[1, 2, 0, 2], [2, 5], [4]])
 
+    def test_padding_has_no_experts(self):
+        load_jit("dpsk_v4_mask_topk").run(experts := torch.ones(3, 2).int(), torch.tensor([1]))
+        self.assertEqual(experts.tolist(), [[1, 1], [-1, -1], [-1, -1]])
+
     def test_routing_and_summing(self):
         weights, experts = torch.zeros(1, 2), torch.zeros(1, 2).int()
         sgl_kernel.topk_softmax(weights, experts, torch.tensor([[1.0, 6, 3]]).log(), True)
@@ -47,6 +54,14 @@ class Experts(reference.KernelTest):
         for add in (sgl_kernel.moe_sum_reduce, load_jit("moe_topk_sum_256").run):
             add(torch.tensor([[[1.0, 2], [10, 20]]]), out := torch.zeros(1, 2), 0.5)
             self.assert_close(out, [[5.5, 11]])
+
+    def test_routing_by_groups(self):
+        weights, experts = torch.zeros(1, 2), torch.zeros(1, 2).int()
+        scores, bias = torch.tensor([[0.9, 0.1, 0.2, 0.6]]).logit(), torch.tensor([0, 0, 0.5, 0])
+        fill_routing(module := types.ModuleType("flashinfer.fused_moe"))
+        module.fused_topk_deepseek(scores, bias, 2, 1, 2, 2.0, weights, experts, False)
+        self.assertEqual(experts.tolist(), [[2, 3]])
+        self.assert_close(weights, [[0.5, 1.5]])
 
 
 class Scaled(reference.KernelTest):

@@ -33,6 +33,7 @@ PATCHED = {
     **{f"{name}._api": "..vendor.nixl:patch" for name in ("nixl", "nixl_cu12", "nixl_cu13")},
     "sglang": "..engines.sglang:patch",
     "sglang.kernels.jit.utils.compile.loader": "..extensions.sglang_jit:patch",
+    "torch_memory_saver": "..engines.sglang:patch_memory_saver",
     "xformers.ops.fmha": "..extensions.attention_libraries:patch_xformers",
 }
 
@@ -53,6 +54,8 @@ REPLACED = {
     "sgl_kernel.flash_attn": "..extensions.sgl_kernel:fill_attention",
     "sgl_kernel.*": "..missing:hollow",
     **{pattern: "..missing:hollow" for name in ONLY_BESIDE for pattern in (name, f"{name}.*")},
+    "deep_gemm": "..extensions.sgl_kernel:fill_deep_gemm",
+    "flashinfer.fused_moe": "..extensions.sgl_kernel:fill_routing",
     "sgl_fa3": "..extensions.sgl_kernel:fill_attention",
     "mooncake": "..missing:hollow",
     "mooncake.*": "..missing:hollow",

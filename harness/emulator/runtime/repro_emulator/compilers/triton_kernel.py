@@ -158,6 +158,8 @@ class _Region:
             own = {name for step in block.operations for name in step.results}
             steps = []
             for step, names in reversed(list(zip(block.operations[:-1], uses[block.label]))):
+                if step.name == "tt.make_tensor_ptr" and needed.isdisjoint(step.results):
+                    continue  # Triton's passes would remove it, but a kernel with uneven blocks skips them.
                 dropped = tuple((names & own) - needed)
                 needed |= names
                 steps.append((*_build(step, kernel), step.operands, step.results, dropped))

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import nullcontext
 from importlib import metadata
 from pathlib import Path
 from types import ModuleType
@@ -22,6 +23,14 @@ def patch(module: ModuleType) -> None:
         journal.stand_in("FlashInfer (SGLang's own fallbacks)")
     # SGLang checks its kernel package's version. Last, so that an installed one answers for itself.
     sys.meta_path.append(_Finder())
+
+
+def patch_memory_saver(module: ModuleType) -> None:
+    """It would preload a library that links NVIDIA's, too early for us. So its other mode is used."""
+    saver = module.torch_memory_saver
+    saver.hook_mode = "torch"
+    vars(module)["configure_subprocess"] = journal.standing_in("The memory saver's preloading", nullcontext)
+    type(saver).cuda_graph = lambda *args, **kwargs: journal.lacks("the memory saver for CUDA graphs")
 
 
 class _Finder:

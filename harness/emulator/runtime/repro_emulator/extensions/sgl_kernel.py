@@ -1,4 +1,4 @@
-"""sgl-kernel. It is not installed, so its Python functions are stood in for."""
+"""SGLang's packages of kernels. They are not installed, so their Python functions are stood in for."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from .. import profile
 from ..missing import Partial, hollow, provide
 from ..pytorch import device
-from .kernels import sgl, sgl_attention, views
+from .kernels import moe, sgl, sgl_attention, views
 from .vllm_unbuilt import no_custom_all_reduce
 
 
@@ -29,6 +29,19 @@ def fill_all_reduce(module: ModuleType) -> None:
 def fill_utils(module: ModuleType) -> None:
     """Programmatic dependent launch came with compute capability 9.0."""
     provide(module, {"is_arch_support_pdl": lambda: profile.current().capability >= (9, 0)})
+    hollow(module)
+
+
+def fill_deep_gemm(module: ModuleType) -> None:
+    """On an H100, SGLang sets this for any model. It only lets launches overlap."""
+    provide(module, {"set_pdl": lambda is_on: None})
+    hollow(module)
+
+
+def fill_routing(module: ModuleType) -> None:
+    """SGLang routes DeepSeek's experts with this even where it is told that FlashInfer is absent."""
+    name = "fused_topk_deepseek"
+    setattr(module, name, device.host_code(f"{module.__name__}.{name}", moe.fused_topk_deepseek))
     hollow(module)
 
 

@@ -23,12 +23,13 @@ def _named(*kernels: Callable[..., None]) -> Kernels:
 
 # A module's name may end in numbers, which are left out here.
 MODULES: dict[str, Kernels] = {
-    "activation": _named(sgl_jit.run_activation),
+    "activation": _named(sgl_jit.run_activation, sgl_jit.run_activation_filtered),
     "awq_marlin_repack": _named(sgl_jit.awq_marlin_repack),
     "causal_conv1d": _named(convolution.causal_conv1d_fwd, convolution.causal_conv1d_update),
     "clamp_position": _named(sgl_jit.clamp_position),
     "concat_mla_absorb_q": _named(sgl_jit.concat_mla_absorb_q),
     "concat_mla_k": _named(sgl.concat_mla_k),
+    "dpsk_v4_mask_topk": {"run": sgl_jit.mask_padding},
     "fused_rope": _named(sgl_jit.run_rope, sgl_jit.run_rope_store),
     "gptq_marlin": _named(sgl_jit.gptq_marlin_gemm),
     "gptq_marlin_repack": _named(sgl_jit.gptq_marlin_repack),

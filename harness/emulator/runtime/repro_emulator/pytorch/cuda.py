@@ -23,7 +23,7 @@ class Cuda(device.Device):
         self._allowed: set[str] = set()
         self._asking = threading.Lock()
 
-    def recording(self) -> list[device.Work] | None:
+    def recording(self) -> device.Recording | None:
         if runtime.fault.value:
             self.synchronize()
         return runtime.recording(self._stream()) if runtime.captures.value else None

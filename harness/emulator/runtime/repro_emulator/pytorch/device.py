@@ -7,7 +7,7 @@ import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import torch
 from torch import Tensor
@@ -23,6 +23,10 @@ _FIRST_ADDRESS, _ADDRESSES = 1 << 12, 1 << 56
 _set_frame_hook = torch._C._dynamo.eval_frame.set_eval_frame
 
 
+class Recording(Protocol):
+    def append(self, work: Work, /) -> None: ...
+
+
 class Device(abc.ABC):
     """What differs between CUDA and Ascend."""
 
@@ -30,7 +34,7 @@ class Device(abc.ABC):
     dispatch_key: str
 
     @abc.abstractmethod
-    def recording(self) -> list[Work] | None:
+    def recording(self) -> Recording | None:
         """The work of the graph that the current stream is capturing, if it is."""
 
     @abc.abstractmethod
@@ -166,7 +170,7 @@ def replay(graph: Iterable[Work]) -> None:
             work()
 
 
-def record(graph: list[Work], compute: Callable[[], Any], results: Sequence[Tensor | None]) -> None:
+def record(graph: Recording, compute: Callable[[], Any], results: Sequence[Tensor | None]) -> None:
     """At each replay, what `compute` returns goes to the addresses of `results`. None takes nothing."""
     targets = alias(list(results))
 

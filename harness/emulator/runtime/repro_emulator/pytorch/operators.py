@@ -258,7 +258,7 @@ class _Operator:
         return compute
 
     def record(
-        self, graph: list[core.Work], args: Sequence[Any], kwargs: Mapping[str, Any], place: Any
+        self, graph: core.Recording, args: Sequence[Any], kwargs: Mapping[str, Any], place: Any
     ) -> Any:
         if self.waits_for_the_device(args, kwargs):
             core.active.synchronize()

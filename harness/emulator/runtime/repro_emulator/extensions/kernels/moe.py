@@ -110,6 +110,25 @@ def grouped_topk(
     return weights, experts
 
 
+def fused_topk_deepseek(
+    scores: Tensor,
+    bias: Tensor,
+    n_group: int,
+    topk_group: int,
+    topk: int,
+    routed_scaling_factor: float,
+    topk_values: Tensor,
+    topk_indices: Tensor,
+    launch_with_pdl: bool = True,
+) -> None:
+    """FlashInfer's, which always takes the sigmoid and renormalises."""
+    chosen = grouped_topk(
+        scores, n_group, topk_group, topk, True, routed_scaling_factor, bias, scoring_func=1
+    )
+    for target, values in zip((topk_values, topk_indices), chosen):
+        launch(Tensor.copy_, target, values)
+
+
 def moe_align_block_size(
     topk_ids: Tensor,
     num_experts: int,
@@ -118,10 +137,11 @@ def moe_align_block_size(
     expert_ids: Tensor,
     num_tokens_post_pad: Tensor,
     maybe_expert_map: Tensor | None = None,
+    scatter_idx: Tensor | None = None,
 ) -> None:
     """Groups the choices by expert, and pads each group to whole blocks with an index past the end.
 
-    The map has this device's number for each expert, or -1.
+    The map has this device's number for each expert. `scatter_idx` gets each choice's index. -1 is none.
     """
     choices = topk_ids.flatten().tolist()
     if maybe_expert_map is not None:
@@ -131,6 +151,9 @@ def moe_align_block_size(
     for index, expert in enumerate(choices):
         if 0 <= expert < num_experts:
             groups[expert].append(index)
+    if scatter_idx is not None:
+        kept = [index if 0 <= expert < num_experts else -1 for index, expert in enumerate(choices)]
+        scatter_idx.view(-1)[:] = torch.tensor(kept)
     order: list[int] = []
     owners: list[int] = []
     for expert, group in enumerate(groups):

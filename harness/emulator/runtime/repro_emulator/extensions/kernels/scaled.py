@@ -41,7 +41,8 @@ def static_scaled_fp8_quant(
     rows = _rows(input)
     if scale.dim() == 1 and group_shape:
         scale = scale[None] if group_shape[0] in (-1, len(rows)) else scale[:, None]
-    _encode(out.view(-1, out.shape[-1])[: len(rows)], rows / _spread(scale, rows.shape))
+    inverse = torch.where(scale == 0, 0.0, 1 / scale)
+    _encode(out.view(-1, out.shape[-1])[: len(rows)], rows * _spread(inverse, rows.shape))
 
 
 def dynamic_scaled_fp8_quant(out: Tensor, input: Tensor, scale: Tensor) -> None:
@@ -55,9 +56,8 @@ def dynamic_per_token_scaled_fp8_quant(
     largest = _rows(input).abs().amax(dim=1, keepdim=True)
     largest = largest if scale_ub is None else largest.minimum(scale_ub)
     own = scale.view(-1, 1)[: len(largest)]
-    static_scaled_fp8_quant(
-        out, input, own.copy_((largest / torch.finfo(out.dtype).max).clamp(min=_LEAST_FP8_SCALE))
-    )
+    own.copy_((largest / torch.finfo(out.dtype).max).clamp(min=_LEAST_FP8_SCALE))
+    _encode(out.view(-1, out.shape[-1])[: len(own)], _rows(input) / own)
 
 
 def per_token_group_fp8_quant(

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from . import flash_attention, refuse
 
-__all__ = ["flash_attn_varlen_func", "flash_attn_with_kvcache"]
+__all__ = ["flash_attn_varlen_func", "flash_attn_with_kvcache", "get_scheduler_metadata"]
 
 # What follows the caches, in order.
 _PLACES = (
@@ -75,3 +75,7 @@ def flash_attn_with_kvcache(q: Tensor, k_cache: Tensor, v_cache: Tensor, *args: 
     if isinstance(lengths := named.pop("cache_seqlens", None), int):
         lengths = torch.full((len(q),), lengths, device=q.device)
     return flash_attn_varlen_func(q, k_cache, v_cache, seqused_k=lengths, **named)
+
+
+def get_scheduler_metadata(*, batch_size: int, cache_seqlens: Tensor, **sizes: object) -> Tensor:
+    return flash_attention.get_scheduler_metadata(batch_size, cache_seqlens)

@@ -22,6 +22,15 @@ def run_activation(input: Tensor, out: Tensor, name: str) -> None:
     _GATED[name](out, input)
 
 
+def run_activation_filtered(
+    input: Tensor, out: Tensor, expert_ids: Tensor, rows_each: int, name: str
+) -> None:
+    """The rows of the expert -1 stay as they are."""
+    kept = expert_ids.flatten().repeat_interleave(rows_each)[: len(input)] != -1
+    run_activation(input[: len(kept)], whole := torch.empty_like(out[: len(kept)]), name)
+    out[: len(kept)][kept] = whole[kept]
+
+
 def qknorm(query: Tensor, key: Tensor, query_weight: Tensor, key_weight: Tensor, eps: float) -> None:
     """Each head, in place."""
     for heads, weight in ((query, query_weight), (key, key_weight)):
@@ -111,6 +120,10 @@ def align_single_token(
     refuse("moe_align_single_token", absent_experts=bool((topk_ids < 0).any()))
     buckets = int(topk_ids.max()) + 2
     moe.align_with_absent(topk_ids, buckets, block_size, sorted_token_ids, expert_ids, counts, False)
+
+
+def mask_padding(topk_ids: Tensor, tokens: HostTensor) -> None:
+    topk_ids[int(tokens) :] = -1
 
 
 def per_tensor_quant_fp8(template: Sequence[str], input: Tensor, out: Tensor, scale: Tensor) -> None:
