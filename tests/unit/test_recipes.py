@@ -74,7 +74,7 @@ def test_variables_follow_dependencies_too():
 
 
 def test_an_emulated_cell_gets_none_of_nvidias_libraries_but_all_that_engines_import():
-    (file,) = IMAGES.glob("locks/vllm-0.35.0.x86_64.*.txt")
+    file = min(IMAGES.glob("locks/vllm-0.35.0.x86_64.*.txt"), key=lambda lock: lock.stat().st_size)
     locked = Lock.parse(file.read_text()).versions
     withheld = set(SHIPPED.withheld(locked).packages)
     assert {"nvidia-cublas", "nvidia-nccl-cu13", "nvidia-cuda-nvcc", "nvidia-cudnn-cu13"} <= withheld

@@ -104,6 +104,15 @@ class Features(NpuTest):
         for out in torch_npu.npu_mrope(positions, x, x, table, 8, mrope_section=[1, 2, 1]):
             self.assert_close(out[0], torch.cat((turned.cos(), turned.sin())))
 
+    @needs(PLUGIN, "npu_copy_and_expand_eagle_inputs")
+    def test_a_drafters_inputs(self):
+        # Two requests, of which the first has had its last token rejected.
+        lists = [10, 11, 12, 20], [5, 6, 7, 0], [13, 21], [0, 3, 4], [1, 3]
+        given = [torch.tensor(values).int() for values in lists]
+        tokens, positions, *_, new, _ = PLUGIN.npu_copy_and_expand_eagle_inputs(*given, -1, 99, 2, False, 8)
+        self.assertEqual(tokens.tolist(), [10, 11, 13, 99, -1, 20, 21, 99])
+        self.assertEqual((positions.tolist(), new.tolist()), ([5, 6, 7, 8, 0, 0, 1, 2], [2, 3, 6, 7]))
+
     @needs(PLUGIN, "swap_blocks_batch")
     def test_blocks_go_to_the_host(self):
         blocks, host = torch.arange(4).int(), torch.zeros(2, device="cpu").int()

@@ -31,6 +31,12 @@ class CompiledKernels(reference.KernelTest):
         load_jit("activation").run_activation_filtered(x, out, torch.tensor([-1, 0]), 2, "silu")
         self.assert_close(out, [[1] * 4, [1] * 4, *reference.gated(reference.silu, x[2:])])
 
+    def test_run_unary_activation(self):
+        load_jit("activation").run_unary_activation(
+            torch.tensor([[-2.0, 3]]), out := torch.ones(1, 2), "relu2"
+        )
+        self.assertEqual(out.tolist(), [[0, 9]])
+
     def test_qknorm(self):
         heads, weights = torch.randn(2, 1, 3, 8), torch.randn(2, 8)
         expected = [reference.rms_norm(x[0], weight, 0.01) for x, weight in zip(heads, weights, strict=True)]

@@ -102,6 +102,7 @@ PLUGIN: Kernels = {
     "npu_recurrent_gated_delta_rule": gated_delta.recurrent_gated_delta_rule,
     "chunk_gated_delta_rule_fwd_h": gated_delta.chunk_states,
     "chunk_fwd_o": gated_delta.chunk_outputs,
+    "npu_copy_and_expand_eagle_inputs": sampling.expand_draft_inputs,
     "swap_blocks_batch": cache.swap_blocks_batch,
 }
 _SPELLINGS = {**fused_attention.V2_NAMES, "bias_opt": "bias"}

@@ -23,7 +23,9 @@ def _named(*kernels: Callable[..., None]) -> Kernels:
 
 # A module's name may end in numbers, which are left out here.
 MODULES: dict[str, Kernels] = {
-    "activation": _named(sgl_jit.run_activation, sgl_jit.run_activation_filtered),
+    "activation": _named(
+        sgl_jit.run_activation, sgl_jit.run_activation_filtered, sgl_jit.run_unary_activation
+    ),
     "awq_marlin_repack": _named(sgl_jit.awq_marlin_repack),
     "causal_conv1d": _named(convolution.causal_conv1d_fwd, convolution.causal_conv1d_update),
     "clamp_position": _named(sgl_jit.clamp_position),

@@ -31,6 +31,10 @@ def run_activation_filtered(
     out[: len(kept)][kept] = whole[kept]
 
 
+def run_unary_activation(input: Tensor, out: Tensor, name: str) -> None:
+    {"relu2": activation.relu_squared}[name](out, input)
+
+
 def qknorm(query: Tensor, key: Tensor, query_weight: Tensor, key_weight: Tensor, eps: float) -> None:
     """Each head, in place."""
     for heads, weight in ((query, query_weight), (key, key_weight)):
