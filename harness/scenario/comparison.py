@@ -61,6 +61,18 @@ def kind_of(data_url: str) -> str:
     return data_url.removeprefix("data:").partition("/")[0]
 
 
+def repeated(data_url: str, times: int) -> str:
+    """A long sound would not fit on a command line."""
+    head, _, data = data_url.partition(",")
+    with (
+        wave.open(io.BytesIO(base64.b64decode(data))) as short,
+        wave.open(file := io.BytesIO(), "wb") as long,
+    ):
+        long.setparams(short.getparams())
+        long.writeframes(short.readframes(short.getnframes()) * times)
+    return f"{head},{base64.b64encode(file.getvalue()).decode()}"
+
+
 def steps_of(answer: Json) -> list[Step]:
     given = answer["choices"][0].get("logprobs") or {}
     if "content" in given:
@@ -218,7 +230,10 @@ def main() -> None:
     parser.add_argument("--name", help="the model that the request names; by default, the server's first")
     parser.add_argument("--adapter", help="the folder of the LoRA adapter that the server applies")
     parser.add_argument("--medium", help="a picture or a sound, as a data URL")
+    parser.add_argument("--repeat", type=int, help="how many times the sound is played")
     options = parser.parse_args()
+    if options.repeat:
+        options.medium = repeated(options.medium, options.repeat)
     status, answer = post(options.port, "/v1/models", None)
     if status == 200:
         path, body = question(options)

@@ -60,10 +60,13 @@ def expand_draft_inputs(
     tokens, positions, is_padding, is_mask, new_places, state_places = results
     starts = query_start_loc.tolist()
     for row, (start, end, last) in enumerate(zip(starts, starts[1:], query_end_loc.tolist())):
-        accepted = target_token_ids[start + shift_input_ids : last + 1]
+        places = start + shift_input_ids + torch.arange(max(0, last + 1 - start - shift_input_ids))
+        accepted = target_token_ids[places.clamp(max=len(target_token_ids) - 1)]
+        accepted = accepted * (start + shift_input_ids < len(target_token_ids))
         first = start + row * (added - shift_input_ids)
         new = first + len(accepted)
         padding = slice(new + added, new + added + max(0, end - last - 1))
+        is_padding[first : padding.stop] = is_mask[first : padding.stop] = positions[padding] = 0
         tokens[first:new], tokens[new] = accepted, next_token_ids[row]
         tokens[new + 1 : new + added], is_mask[new + 1 : new + added] = parallel_drafting_token_id, 1
         tokens[padding], is_padding[padding] = padding_token_id, 1
