@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ...pytorch.device import HostTensor
 from ..kernels import refuse
-from ..kernels.attention import attend, gather
+from ..kernels.attention import attend, gather, merge
 from .masks import require_causal, require_triangle
 
 
@@ -153,13 +153,6 @@ def paged_attention_mla(
     paged_attention(
         query, key_cache, values, num_kv_heads, num_heads, scale_value, block_table, context_lens, out
     )
-
-
-def merge(lse: Sequence[Tensor], parts: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    """Attention over all keys, from that over parts of them and each part's log-sum-exp of the scores."""
-    sums = torch.stack(tuple(lse)).float()
-    merged = (sums.softmax(dim=0).unsqueeze(-1) * torch.stack(tuple(parts)).float()).sum(dim=0)
-    return merged.to(parts[0].dtype), sums.logsumexp(dim=0)
 
 
 def ring_mla(

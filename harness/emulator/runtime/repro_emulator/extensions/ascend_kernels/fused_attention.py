@@ -13,9 +13,9 @@ from torch import Tensor
 
 from ... import journal
 from ..kernels import refuse
-from ..kernels.attention import attend, gather
+from ..kernels.attention import attend, gather, merge
 from . import shaped
-from .attention import merge, spans
+from .attention import spans
 from .layers import like
 from .masks import require_triangle
 

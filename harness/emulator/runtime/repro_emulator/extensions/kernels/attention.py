@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -48,3 +50,10 @@ def attend(
     blind = scores.isneginf().all(dim=-1, keepdim=True)
     weights = scores.softmax(dim=-1).masked_fill(blind, 0.0)
     return torch.einsum("hqk,khd->qhd", weights, value).to(query.dtype), scores.logsumexp(dim=-1)
+
+
+def merge(lse: Sequence[Tensor], parts: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """Attention over all keys, from that over parts of them and each part's log-sum-exp of the scores."""
+    sums = torch.stack(tuple(lse)).float()
+    merged = (sums.softmax(dim=0).unsqueeze(-1) * torch.stack(tuple(parts)).float()).sum(dim=0)
+    return merged.to(parts[0].dtype), sums.logsumexp(dim=0)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from . import activation, moe, norm, refuse, rotary, scaled
+from .attention import merge
 from .convolution import causal_conv1d_fwd, causal_conv1d_update
 from .draft_trees import (
     build_tree_kernel_efficient,
@@ -135,9 +136,8 @@ def concat_mla_k(k: Tensor, k_nope: Tensor, k_rope: Tensor) -> None:
 
 def merge_state_v2(v_a: Tensor, s_a: Tensor, v_b: Tensor, s_b: Tensor) -> tuple[Tensor, Tensor]:
     """Attention over two sets of keys, from the output and the log-sum-exp of each. An empty set has inf."""
-    sums = torch.stack((s_a, s_b)).float().nan_to_num(torch.nan, -torch.inf, -torch.inf)
-    merged = (torch.stack((v_a, v_b)).float() * sums.softmax(dim=0)[..., None]).sum(dim=0)
-    return merged.to(v_a.dtype), sums.logsumexp(dim=0)
+    sums = [part.float().nan_to_num(torch.nan, -torch.inf, -torch.inf) for part in (s_a, s_b)]
+    return merge(sums, (v_a, v_b))
 
 
 def sgl_per_token_quant_fp8(input: Tensor, output_q: Tensor, output_s: Tensor) -> None:
