@@ -48,7 +48,7 @@ def question(options: argparse.Namespace) -> tuple[str, Json]:
         return "/v1/embeddings", {"input": DOCUMENTS}
     if options.task == "rerank":
         return "/v1/rerank", {"query": TEXT, "documents": DOCUMENTS}
-    greedy = {"max_tokens": TOKENS, "temperature": 0}
+    greedy = {"max_tokens": TOKENS, "temperature": 0, "ignore_eos": True}
     if not options.medium:
         return "/v1/completions", {"prompt": TEXT, "logprobs": CHOICES, **greedy}
     key = f"{kind_of(options.medium)}_url"
@@ -89,8 +89,13 @@ def distance(errors: list[float], spread: float) -> float:
     return value if value < UNRELATED else UNRELATED
 
 
-def follow(steps: list[Step], next_logprobs: Callable[[list[int]], Any], tokenizer: Any) -> list[float]:
-    """Each token's difference. The reference follows the server's tokens, so a near tie is harmless."""
+def follow(
+    steps: list[Step], next_logprobs: Callable[[list[int]], Any], tokenizer: Any, wanted: int = 1
+) -> list[float]:
+    """Each token's difference. The reference follows the server's tokens, so a near tie is harmless.
+
+    Of `wanted` tokens, those that the server did not give count as unrelated.
+    """
     text_of = functools.cache(lambda number: tokenizer.decode([number]))
 
     def number_of(text: str, ranked: list[int]) -> int | None:
@@ -110,7 +115,7 @@ def follow(steps: list[Step], next_logprobs: Callable[[list[int]], Any], tokeniz
         errors = [logprob - values[ranked[-1] if rival is None else rival] for rival, logprob in known]
         differences.append(distance([*errors, max(values) - values[number]], float(logprobs.std())))
         chosen.append(number)
-    return differences + [UNRELATED] * (max(1, len(steps)) - len(differences))
+    return differences + [UNRELATED] * (max(wanted, len(steps)) - len(differences))
 
 
 def load(folder: str, class_name: str = "") -> tuple[Any, Any]:
@@ -171,7 +176,7 @@ def compare_generation(options: argparse.Namespace, answer: Json) -> dict[str, A
             }
             return model(**(inputs | longer), use_cache=False).logits[0, -1].log_softmax(0)
 
-        return follow(steps_of(answer), next_logprobs, tokenizer)
+        return follow(steps_of(answer), next_logprobs, tokenizer, TOKENS)
 
     plain = control = dict(tokenizer(TEXT, return_tensors="pt", return_token_type_ids=False))
     if options.medium:

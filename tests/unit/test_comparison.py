@@ -32,6 +32,10 @@ def test_each_tokens_difference(steps, expected):
     assert follow(steps, reference, WORDS) == pytest.approx(expected, abs=0.001)
 
 
+def test_an_answer_that_ends_early_is_wrong_from_there_on():
+    assert follow([("c", {})], reference, WORDS, wanted=3)[1:] == [UNRELATED, UNRELATED]
+
+
 def test_completions_and_chats_give_the_same_steps():
     completion = {"tokens": ["a"], "top_logprobs": [{"a": -1, "b": -2}]}
     rivals = [{"token": "a", "logprob": -1}, {"token": "b", "logprob": -2}]

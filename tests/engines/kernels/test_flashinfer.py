@@ -52,6 +52,19 @@ class Paged(reference.KernelTest):
         out = wrapper.run(self.query[[5, 8]], self.cache.transpose(2, 3), k_scale=2.0, v_scale=0.5)
         self.assert_close(out, self.expected(2 * SCALE)[0][[5, 8]] / 2)
 
+    def test_keys_that_are_not_cached(self):
+        wrapper = flashinfer.BatchPrefillWithRaggedKVCacheWrapper(self.workspace, "NHD", backend="fa2")
+        wrapper.plan(numbers(0, 6, 9), numbers(0, 6, 9), HEADS, KEY_HEADS, SIZE, causal=True, sm_scale=SCALE)
+        out, log_sums = wrapper.run_return_lse(self.query, self.key, self.value)
+        self.assert_close(out, self.expected()[0])
+        self.assert_close(log_sums, self.expected()[1] / math.log(2))
+
+    def test_two_parts_are_merged_by_their_powers_of_two(self):
+        parts = torch.zeros(1, 1, 2), torch.ones(1, 1), torch.full((1, 1, 2), 5.0), torch.full((1, 1), 3.0)
+        out, log_sums = flashinfer.cascade.merge_state(*parts)
+        self.assert_close(out[0], [[4, 4]])
+        self.assert_close(log_sums, [[math.log2(10)]])
+
     def test_a_query_sees_all_of_its_span(self):
         kind = getattr(flashinfer, "BatchPrefillWithCausalBidirectionalRangesWrapper", None)
         if kind is None:

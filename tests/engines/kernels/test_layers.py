@@ -82,6 +82,14 @@ class Penalties(reference.KernelTest):
 
 
 class Rotary(reference.KernelTest):
+    def test_sgl_kernel_stores_the_turned_keys_and_the_values(self):
+        query, key, value = torch.tensor([[[1.0, 2]], [[3, 4]], [[5, 6]]])
+        cache, quarter_turn = torch.zeros(2, 2, 2), torch.tensor([[0.0, 1]])
+        store = sgl_kernel.FusedSetKVBufferArg(value, *cache, None, None, torch.tensor([1]))
+        turn = sgl_kernel.apply_rope_with_cos_sin_cache_inplace
+        turn(torch.tensor([0]), query, key, 2, quarter_turn, fused_set_kv_buffer_arg=store)
+        self.assertEqual(cache.tolist(), [[[0, 0], [-4, 3]], [[0, 0], [5, 6]]])
+
     def test_rotates_slices_of_a_fused_projection_in_place(self):
         kernels = (ops.rotary_embedding, sgl_kernel.apply_rope_with_cos_sin_cache_inplace)
         for kernel, neox, pairs in product(kernels, (True, False), (4, 2)):

@@ -2,7 +2,7 @@
 
 import reference
 import torch
-from repro_emulator.extensions.kernels import sampling
+from repro_emulator.extensions.kernels import sampling, sgl_sampling
 from xgrammar.kernels.apply_token_bitmask_inplace_cuda import apply_token_bitmask_inplace_cuda
 
 PROBS = [0.1, 0.4, 0.2, 0.3]
@@ -30,6 +30,10 @@ class Sampling(reference.KernelTest):
             sampling.top_p_sampling_from_probs(probs, 0.5),
             sampling.min_p_sampling_from_probs(probs, 0.6),
             sampling.top_k_top_p_sampling_from_probs(probs, 3, 0.7),
+            sampling.top_k_top_p_sampling_from_probs(probs, 2, 0.5, filter_apply_order="joint"),
+            sgl_sampling.top_k_top_p_sampling_from_probs(probs, 3, 0.7),
+            sgl_sampling.top_k_top_p_sampling_from_probs(probs, torch.rand(32, 4000), 3, 0.7)[0],
+            sgl_sampling.min_p_sampling_from_probs(probs, torch.rand(32, 4000), 0.6),
             sampling.top_k_top_p_sampling_from_logits(probs.log(), 2, 1.0),
         ):
             self.assertEqual(tokens.unique().tolist(), [1, 3])

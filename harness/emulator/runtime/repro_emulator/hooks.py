@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
@@ -20,12 +20,18 @@ def kept_sources(package: str) -> list[str]:
     return [*filter(os.path.isdir, (f"{folder}/repro_bindings/{package}" for folder in sys.path))]
 
 
+def is_installed(package: str) -> bool:
+    """Whether the real package is there, whatever stands in for it."""
+    spec = PathFinder.find_spec(package)
+    return spec is not None and spec.origin is not None
+
+
 class ImportHooks:
     """A meta path finder driven by two tables of module name to action.
 
     An action is written ".module:function", relative to `package`, and is imported only when needed.
     A key "NAME.*" in `replaced` covers every module below NAME that has no key of its own.
-    A package in `only_beside` is replaced only where the package named there is installed.
+    A package in `only_beside` is replaced only where it is absent and the package named there is installed.
     A module in `unbuilt` is replaced only where it is absent and its package was built from source.
     """
 
@@ -86,7 +92,8 @@ class ImportHooks:
 
     def _replacement(self, name: str) -> str | None:
         root, dot, _ = name.partition(".")
-        if root in self._only_beside and find_spec(self._only_beside[root]) is None:
+        beside = self._only_beside.get(root)
+        if beside and (find_spec(beside) is None or is_installed(root)):
             return None
         return self._replaced.get(name) or (self._replaced.get(f"{root}.*") if dot else None)
 

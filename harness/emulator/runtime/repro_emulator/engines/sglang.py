@@ -13,13 +13,15 @@ from types import ModuleType
 from typing import Any
 
 from .. import journal
+from ..hooks import is_installed
 
 _PACKAGES = ("sgl-kernel", "sglang-kernel")
 
 
 def patch(module: ModuleType) -> None:
-    # FlashInfer is one of them. Told so, SGLang defaults to its Triton attention and its PyTorch sampler.
-    if os.environ.setdefault("SGLANG_IS_FLASHINFER_AVAILABLE", "false") == "false":
+    # Unless a scenario adds FlashInfer, SGLang defaults to its Triton attention and its PyTorch sampler.
+    is_there = "true" if is_installed("flashinfer") else "false"
+    if os.environ.setdefault("SGLANG_IS_FLASHINFER_AVAILABLE", is_there) == "false":
         journal.stand_in("FlashInfer (SGLang's own fallbacks)")
     # SGLang checks its kernel package's version. Last, so that an installed one answers for itself.
     sys.meta_path.append(_Finder())

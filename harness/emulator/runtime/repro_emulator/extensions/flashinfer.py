@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from types import ModuleType
 from typing import Any
 
@@ -12,6 +13,7 @@ from .kernels import flashinfer_attention, fused_experts, gated_delta, sampling,
 
 _WRAPPERS = {
     "BatchPrefillWithPagedKVCacheWrapper": flashinfer_attention.prefill,
+    "BatchPrefillWithRaggedKVCacheWrapper": flashinfer_attention.ragged,
     "BatchDecodeWithPagedKVCacheWrapper": flashinfer_attention.decode,
     "BatchPrefillWithCausalBidirectionalRangesWrapper": flashinfer_attention.prefill_with_spans,
 }
@@ -43,7 +45,13 @@ def patch_package(module: ModuleType) -> None:
         setattr(module, experts.__name__, device.kernel(f"flashinfer.{experts.__name__}", experts))
     for name, run in _WRAPPERS.items():
         if hasattr(module, name):
-            getattr(module, name).run = device.host_code(f"flashinfer.{name}.run", run)
+            wrapper = getattr(module, name)
+            wrapper.run = device.host_code(f"flashinfer.{name}.run", run)
+            wrapper.run_return_lse = functools.partialmethod(wrapper.run, return_lse=True)
+
+
+def patch_cascade(module: ModuleType) -> None:
+    vars(module)["merge_state"] = device.kernel("flashinfer.merge_state", flashinfer_attention.merge_state)
 
 
 def patch_sampling(module: ModuleType) -> None:

@@ -2,23 +2,50 @@
 
 from __future__ import annotations
 
+import functools
 from importlib import import_module
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import torch
 
 from .. import profile
 from ..missing import Partial, hollow, provide
 from ..pytorch import device
-from .kernels import moe, sgl, sgl_attention, views
+from . import schemas
+from .kernels import moe, sgl, sgl_attention, sgl_sampling, views
 from .vllm_unbuilt import no_custom_all_reduce
 
 
 def fill(module: ModuleType) -> None:
+    fill_part(module)
+    import_module("sgl_kernel.allreduce")
+    _declare_on_demand()
+
+
+def fill_part(module: ModuleType) -> None:
+    """SGLang imports a function from the package, or from the module that defines it."""
     for name in sgl.__all__:
         setattr(module, name, device.kernel(f"sgl_kernel.{name}", getattr(sgl, name)))
+    for name in sgl_sampling.__all__:
+        setattr(module, name, device.host_code(f"sgl_kernel.{name}", getattr(sgl_sampling, name)))
     vars(module)["weak_ref_tensor"] = device.host_code("sgl_kernel.weak_ref_tensor", views.weak_ref_tensor)
-    import_module("sgl_kernel.allreduce")
+    vars(module)["FusedSetKVBufferArg"] = sgl.FusedSetKVBufferArg
+    provide(module, {"fast_topk": torch.topk})
     hollow(module)
+
+
+def _declare_on_demand() -> None:
+    """SGLang 0.5 gives the compiler the shapes of the package's operators, which must then exist."""
+    register = torch.library.register_fake
+
+    @functools.wraps(register)
+    def register_fake(op: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(op, str) and op.startswith("sgl_kernel::"):
+            schemas.declare("sgl_kernel", [f"{op.partition('::')[2]}(...) -> ..."])
+        return register(op, *args, **kwargs)
+
+    torch.library.register_fake = register_fake
 
 
 def fill_all_reduce(module: ModuleType) -> None:

@@ -114,6 +114,8 @@ def alias(value: Any) -> Any:
         return host._neg_view() if value.is_neg() else host
     if type(value) in (list, tuple):
         return type(value)(map(alias, value))
+    if isinstance(value, tuple) and hasattr(value, "_make"):
+        return value._make(map(alias, value))
     return value
 
 

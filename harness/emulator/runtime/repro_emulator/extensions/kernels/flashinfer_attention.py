@@ -1,4 +1,4 @@
-"""The `run` methods of FlashInfer's wrappers for a paged cache.
+"""The `run` methods of FlashInfer's wrappers, for a paged cache and for keys that are not cached yet.
 
 Their `plan` runs as released, and leaves the batch in the wrapper's buffers. These read it from there.
 """
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ...pytorch.device import launch
 from . import refuse
-from .attention import attend, gather
+from .attention import attend, gather, merge
 
 
 def _attend_to_each(
@@ -29,8 +29,13 @@ def _attend_to_each(
     value_scale: float,
     **options: Any,
 ) -> None:
-    """With no `query_starts`, the sequences have equal shares of `q`."""
-    page_starts, blocks, last_lengths = table[0].tolist(), table[1], table[2].tolist()
+    """With no `query_starts`, the sequences have equal shares of `q`.
+
+    A `table` with only the sequences' starts is for pages of one token, which lie in order.
+    """
+    page_starts = table[0].tolist()
+    blocks = table[1] if table[1:] else torch.arange(len(pages[0]))
+    last_lengths = table[2].tolist() if table[1:] else [1] * (len(page_starts) - 1)
     each = len(q) // max(len(last_lengths), 1)
     starts = range(0, len(q) + 1, each) if query_starts is None else query_starts.tolist()
     for start, end, first, past, last in zip(starts, starts[1:], page_starts, page_starts[1:], last_lengths):
@@ -53,6 +58,7 @@ def _run(
     causal: bool,
     spans: Tensor | None = None,
     span_window: int = -1,
+    table: Sequence[Tensor] = (),
     *,
     q_scale: float | None = None,
     k_scale: float | None = None,
@@ -78,7 +84,8 @@ def _run(
     )
     out = q.new_empty(*q.shape[:-1], pages[1].shape[-1]) if out is None else out
     lse = q.new_empty(q.shape[:-1], dtype=torch.float32) if lse is None else lse
-    table = [getattr(wrapper, f"_paged_kv_{name}_buf") for name in ("indptr", "indices", "last_page_len")]
+    names = "indptr", "indices", "last_page_len"
+    table = table or [getattr(wrapper, f"_paged_kv_{name}_buf") for name in names]
     query_scale, key_scale, value_scale = (1.0 if by is None else by for by in (q_scale, k_scale, v_scale))
     launch(
         _attend_to_each,
@@ -99,6 +106,18 @@ def prefill(self: Any, q: Tensor, paged_kv_cache: Any, *args: object, **options:
 def decode(self: Any, q: Tensor, paged_kv_cache: Any, *args: object, **options: Any) -> Any:
     refuse("FlashInfer's attention", a_variant=bool(args))
     return _run(self, q, paged_kv_cache, None, True, **options)
+
+
+def ragged(self: Any, q: Tensor, k: Tensor, v: Tensor, *args: object, **options: Any) -> Any:
+    refuse("FlashInfer's attention", a_variant=bool(args), heads_first=self._kv_layout != "NHD")
+    pages = k[:, None], v[:, None]
+    return _run(self, q, pages, self._qo_indptr_buf, self._causal, table=[self._kv_indptr_buf], **options)
+
+
+def merge_state(v_a: Tensor, s_a: Tensor, v_b: Tensor, s_b: Tensor) -> tuple[Tensor, Tensor]:
+    """FlashInfer's log-sum-exps have the base 2."""
+    merged, sums = merge((s_a * math.log(2), s_b * math.log(2)), (v_a, v_b))
+    return merged, sums / math.log(2)
 
 
 def prefill_with_spans(

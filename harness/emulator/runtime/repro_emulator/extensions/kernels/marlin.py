@@ -40,14 +40,23 @@ def repack(out: Tensor, weight: Tensor, perm: Tensor | None, bits: int, is_awq: 
 
 
 def gptq_marlin_repack(
-    b_q_weight: Tensor, size_k: int, size_n: int, num_bits: int, perm: Tensor | None = None
+    b_q_weight: Tensor,
+    size_k: int,
+    size_n: int,
+    num_bits: int,
+    perm: Tensor | None = None,
+    is_a_8bit: bool = False,
 ) -> Tensor:
+    refuse("Marlin", is_a_8bit=is_a_8bit)
     out = b_q_weight.new_empty(size_k // _TILE, size_n * num_bits // 2)
     launch(repack, out, b_q_weight, perm, num_bits, False)
     return out
 
 
-def awq_marlin_repack(b_q_weight: Tensor, size_k: int, size_n: int, num_bits: int) -> Tensor:
+def awq_marlin_repack(
+    b_q_weight: Tensor, size_k: int, size_n: int, num_bits: int, is_a_8bit: bool = False
+) -> Tensor:
+    refuse("Marlin", is_a_8bit=is_a_8bit)
     out = b_q_weight.new_empty(size_k // _TILE, size_n * num_bits // 2)
     launch(repack, out, b_q_weight, None, num_bits, True)
     return out

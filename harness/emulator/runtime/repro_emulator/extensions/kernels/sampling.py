@@ -86,10 +86,14 @@ def top_k_top_p_sampling_from_probs(
     *,
     filter_apply_order: str = "top_k_first",
     deterministic: bool = True,
+    check_nan: bool = False,
     generator: torch.Generator | None = None,
 ) -> Tensor:
-    refuse("top-k and top-p sampling", both_at_once=filter_apply_order != "top_k_first")
-    return top_p_sampling_from_probs(top_k_renorm_probs(probs, top_k), top_p, generator=generator)
+    refuse("top-k and top-p sampling", check_nan=check_nan)
+    best = top_k_renorm_probs(probs, top_k)
+    if filter_apply_order == "joint":
+        return _sample(best * (top_p_renorm_probs(probs, top_p) > 0), generator)
+    return top_p_sampling_from_probs(best, top_p, generator=generator)
 
 
 def top_k_top_p_sampling_from_logits(

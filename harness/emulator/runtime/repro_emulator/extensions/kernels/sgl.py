@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -84,6 +85,17 @@ rmsnorm, fused_add_rmsnorm = _norm(0.0), _norm_of_sum(0.0)
 gemma_rmsnorm, gemma_fused_add_rmsnorm = _norm(1.0), _norm_of_sum(1.0)
 
 
+class FusedSetKVBufferArg(NamedTuple):
+    """Where the rotary embedding also stores its keys, and these values."""
+
+    value: Tensor
+    k_buffer: Tensor
+    v_buffer: Tensor
+    k_scale: float | None
+    v_scale: float | None
+    cache_loc: Tensor
+
+
 def apply_rope_with_cos_sin_cache_inplace(
     positions: Tensor,
     query: Tensor,
@@ -91,8 +103,13 @@ def apply_rope_with_cos_sin_cache_inplace(
     head_size: int,
     cos_sin_cache: Tensor,
     is_neox: bool = True,
+    fused_set_kv_buffer_arg: FusedSetKVBufferArg | None = None,
 ) -> None:
     rotary.rotary_embedding(positions, query, key, head_size, cos_sin_cache, is_neox)
+    if (store := fused_set_kv_buffer_arg) is not None:
+        refuse("the rotary embedding", cache_scales=store.k_scale is not None or store.v_scale is not None)
+        store.k_buffer[store.cache_loc] = key.flatten(1)
+        store.v_buffer[store.cache_loc] = store.value.flatten(1)
 
 
 def moe_align_block_size(
