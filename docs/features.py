@@ -12,7 +12,7 @@ from harness.results.model import Result
 from harness.results.reading import read_results
 from harness.scenario.versions import Target
 
-FEATURE = re.compile(r"(?P<engine>[234])(?P<number>\d\d)-[a-z]+-(?P<name>.+)")
+FEATURE = re.compile(r"[234](?P<number>\d\d)-[a-z]+-(?P<name>.+)")
 _HEAD = """\
 # Features
 
@@ -25,50 +25,74 @@ itself shows the first. The second is the known greedy text of `tiny:llama`, or 
 transformers](scenario-format.md#is-the-answer-right).
 
 These cells ran on emulated devices. Each scenario also has a variant for a real device, which has never run.
-A blank means that the cell has no scenario or has not run. `nox -s features -- RESULTS` writes this page from
-a folder of results.
+A blank means that the cell has no scenario or has not run. `nox -s features -- RESULTS` updates this page from
+a folder of results. Cells that have no result in that folder keep their verdicts.
 """
 
 
-def page(results: Iterable[Result], shipped: Sequence[str]) -> str:
-    """`results` come oldest first."""
-    newest: dict[str, dict[str, Result]] = defaultdict(dict)
+Cells = dict[str, tuple[str, str]]
+"""A verdict and its reason, by scenario."""
+
+
+def page(results: Iterable[Result], shipped: Sequence[str], present: str = "") -> str:
+    """`results` come oldest first, and are all newer than the `present` page."""
+    features = sorted(filter(FEATURE.fullmatch, shipped))
+    newest: dict[str, Cells] = defaultdict(dict, _read(present, features))
     for result in results:
-        found = FEATURE.fullmatch(result.scenario)
-        if found and result.scenario in shipped and result.hardware.emulated:
-            newest[result.target][found["number"]] = result
-    names = {found["number"]: found["name"] for found in map(FEATURE.fullmatch, sorted(shipped)) if found}
+        if result.scenario in features and result.hardware.emulated:
+            reason = re.sub(r" Run on a real device.*|/\S+/|[`|]", "", result.reason)
+            cell = result.verdict, textwrap.shorten(reason, 200, placeholder=" ...")
+            newest[result.target][result.scenario] = cell
+    names = {found["number"]: found["name"] for found in map(FEATURE.fullmatch, features) if found}
 
     def order(target: str) -> tuple[object, ...]:
-        return next(iter(newest[target].values())).scenario[0], *Target.parse(target).versions.values()
+        return _digit(target), *Target.parse(target).versions.values()
 
     columns = {target: newest[target] for target in sorted(newest, key=order)}
     return "\n".join([_HEAD, *_grid(dict(sorted(names.items())), columns), *_failures(columns), ""])
 
 
-def _grid(names: dict[str, str], columns: dict[str, dict[str, Result]]) -> Iterator[str]:
+def _digit(target: str) -> str:
+    """With which the ids of that engine's scenarios begin."""
+    return "4" if "ascend" in target else "3" if "sglang" in target else "2"
+
+
+def _read(text: str, features: Sequence[str]) -> dict[str, Cells]:
+    lines = [line for line in text.splitlines() if line.startswith("| ")]
+    rows = [[part.strip(" `") for part in line.split("|")[1:-1]] for line in lines]
+    reasons = {(row[0], row[1]): row[2] for row in rows if row[0] in features}
+    verdicts = {row[0]: row[2:] for row in rows}
+    return {
+        target: {
+            name: (verdict, reasons.get((name, target), ""))
+            for name in features
+            if name[0] == _digit(target) and name[1:3] in verdicts and (verdict := verdicts[name[1:3]][at])
+        }
+        for at, target in enumerate(verdicts.get("NN", ()))
+    }
+
+
+def _grid(names: dict[str, str], columns: dict[str, Cells]) -> Iterator[str]:
     yield f"| NN | Feature | {' | '.join(f'`{target}`' for target in columns)} |"
     yield "|---" * (2 + len(columns)) + "|"
+    by_number = [{name[1:3]: cell[0] for name, cell in cells.items()} for cells in columns.values()]
     for number, name in names.items():
-        verdicts = (cells[number].verdict if number in cells else "" for cells in columns.values())
-        yield f"| {number} | {name} | {' | '.join(verdicts)} |"
-    counts = (
-        f"{sum(result.verdict == 'passed' for result in cells.values())} of {len(cells)}"
-        for cells in columns.values()
-    )
+        yield f"| {number} | {name} | {' | '.join(column.get(number, '') for column in by_number)} |"
+    ran = ([verdict for verdict in column.values() if verdict != "not-applicable"] for column in by_number)
+    counts = (f"{verdicts.count('passed')} of {len(verdicts)}" for verdicts in ran)
     yield f"| | **Passed** | {' | '.join(counts)} |"
 
 
-def _failures(columns: dict[str, dict[str, Result]]) -> Iterator[str]:
-    failed = [
-        cell for cells in columns.values() for _, cell in sorted(cells.items()) if cell.verdict != "passed"
+def _failures(columns: dict[str, Cells]) -> Iterator[str]:
+    rows = [
+        f"| {name} | `{target}` | `{reason}` |"
+        for target, cells in columns.items()
+        for name, (verdict, reason) in sorted(cells.items())
+        if verdict not in ("passed", "not-applicable")
     ]
-    if failed:
+    if rows:
         yield "\n## What does not pass\n\n| Scenario | Target | Reason |\n|---|---|---|"
-    for result in failed:
-        reason = re.sub(r" Run on a real device.*|/\S+/|[`|]", "", result.reason)
-        reason = textwrap.shorten(reason, 200, placeholder=" ...")
-        yield f"| {result.scenario} | `{result.target}` | `{reason}` |"
+    yield from rows
 
 
 def main(folders: Sequence[str]) -> None:
@@ -76,7 +100,8 @@ def main(folders: Sequence[str]) -> None:
     if not any(FEATURE.fullmatch(result.scenario) for result in results):
         sys.exit("Those folders hold no result of a feature's scenario. Run `nox -s catalog` first.")
     shipped = [folder.name for folder in locations.shipped_scenarios().iterdir()]
-    Path(__file__).with_suffix(".md").write_text(page(results, shipped), encoding="utf-8")
+    file = Path(__file__).with_suffix(".md")
+    file.write_text(page(results, shipped, file.read_text(encoding="utf-8")), encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,8 @@ from pathlib import Path
 
 def complete(port, **fields):
     body = json.dumps({"model": "m", "prompt": prompt, "temperature": 0, **fields}).encode()
-    url, headers = f"http://127.0.0.1:{port}/v1/completions", {"Content-Type": "application/json"}
+    url = f"http://127.0.0.1:{port}/v1/completions"
+    headers = {"Content-Type": "application/json", "X-Request-Id": "relayed"}  # Both servers use one id.
     with urllib.request.urlopen(urllib.request.Request(url, body, headers)) as response:
         return json.load(response)
 

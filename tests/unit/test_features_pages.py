@@ -28,6 +28,21 @@ def test_the_grid_has_each_features_newest_emulated_verdict_and_names_what_fails
     ]
 
 
+def test_a_cell_with_no_new_result_keeps_its_verdict_and_reason(tmp_path):
+    shipped = ["224-vllm-lora", "228-vllm-sleep", "324-sglang-lora"]
+    old, new = MadeResults(tmp_path / "old"), MadeResults(tmp_path / "new")
+    old.add("sglang==1.0.1", "error", scenario="324-sglang-lora")
+    old.add("vllm==0.35.0", "error", scenario="224-vllm-lora")
+    old.add("vllm==0.35.0", "not-applicable", scenario="228-vllm-sleep")
+    new.add("vllm==0.35.0", "passed", scenario="224-vllm-lora", night=1)
+    before, after = ([item.result for item in read_results([tmp_path / n]).results] for n in ("old", "new"))
+
+    text = features.page(after, shipped, features.page(before, shipped))
+
+    assert text == features.page(before + after, shipped)
+    assert "| | **Passed** | 1 of 1 | 0 of 1 |" in text
+
+
 def test_only_a_new_or_changed_operator_is_news():
     now = {"_C.same": ("a", True), "_C.changed": ("b", True), "_C.added": ("c", False)}
     assert [*operators.news({"_C.same": "a", "_C.changed": "x", "_C.gone": "y"}, now)] == [

@@ -128,7 +128,13 @@ def eagle(base: Checkpoint, version: int, engine: str = "vllm") -> Checkpoint:
         config["draft_vocab_size"] = fewer = vocabulary - 64
         layer |= dict.fromkeys(("input_layernorm", "hidden_norm"), (hidden,))
         shapes = {f"midlayer.{name}": shape for name, shape in layer.items()}
-        shapes |= {"fc": (hidden, 3 * hidden), "norm": (hidden,), "lm_head": (fewer, hidden)}
+        shapes |= {"norm": (hidden,), "lm_head": (fewer, hidden)}
+        states = 3
+        if engine == "sglang":  # It takes three layers by number, and a shallow base lacks some of them.
+            depth = base.size("num_hidden_layers", "n_layer")
+            states = config["num_aux_hidden_states"] = len({2, depth // 2, depth - 3} & {*range(depth)})
+        if states > 1:
+            shapes["fc"] = (hidden, states * hidden)
         # Its vocabulary is the base's without the first 64 tokens. d2t has the distance to each.
         weights = {"d2t": numpy.full(fewer, 64, numpy.int64), "t2d": numpy.arange(vocabulary) >= 64}
     else:

@@ -95,6 +95,15 @@ class Features(NpuTest):
         for part in (slice(2), slice(2, 5)):
             self.assert_close(out[part, 0], (q[part, 0] @ k[part, 0].T / 2).softmax(1) @ v[part, 0])
 
+    @needs(torch_npu, "npu_fusion_attention")
+    def test_a_decoder_that_pools_sees_nothing_ahead(self):
+        q, k, v = torch.randn(3, 3, 1, 4)
+        ahead = torch.ones(8, 8, dtype=torch.bool).triu(1)
+        options = {"actual_seq_qlen": [3], "actual_seq_kvlen": [3], "atten_mask": ahead, "sparse_mode": 3}
+        out = torch_npu.npu_fusion_attention(q, k, v, 1, "TND", scale=0.5, **options)[0]
+        scores = (q[:, 0] @ k[:, 0].T / 2).masked_fill(ahead[:3, :3], -torch.inf)
+        self.assert_close(out[:, 0], scores.softmax(1) @ v[:, 0])
+
     @needs(torch_npu, "npu_mrope")
     def test_each_section_of_a_head_turns_by_its_own_position(self):
         angles = torch.arange(8.0)[:, None] * torch.tensor([1.0, 0.5, 0.2, 0.1])

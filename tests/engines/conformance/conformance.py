@@ -140,6 +140,11 @@ class Tensors(unittest.TestCase):
         with self.assertRaisesRegex(RuntimeError, "must match the size"):
             gpu([1, 2]) + gpu([1, 2, 3])
 
+    def test_the_host_checks_the_k_of_topk(self):
+        with self.assertRaisesRegex(RuntimeError, "k (out of range|not in range)") as raised:
+            gpu([1, 2, 3]).topk(4)
+        self.assertNotIn("device-side", str(raised.exception))
+
     def test_pinned_memory(self):
         pinned = torch.ones(2, pin_memory=True)
         self.assertEqual((pinned.is_pinned(), torch.ones(2).is_pinned()), (True, False))

@@ -10,6 +10,10 @@ _DEEPSEEK = [
     f"vllm.models.deepseek_v4.nvidia.ops.{name}_cutedsl"
     for name in ("dequant_gather_k", "fused_indexer_q", "sparse_attn_compress")
 ]
+_SGLANG_JIT = [
+    f"sglang.{name}"
+    for name in ("jit_kernel.utils", "kernels.jit.utils.compile", "kernels.jit.utils.compile.loader")
+]
 
 PATCHED = {
     "torch": "..pytorch.cuda:patch",
@@ -33,7 +37,7 @@ PATCHED = {
     "flashinfer.sampling": "..extensions.flashinfer:patch_sampling",
     **{f"{name}._api": "..vendor.nixl:patch" for name in ("nixl", "nixl_cu12", "nixl_cu13")},
     "sglang": "..engines.sglang:patch",
-    "sglang.kernels.jit.utils.compile.loader": "..extensions.sglang_jit:patch",
+    **dict.fromkeys(_SGLANG_JIT, "..extensions.sglang_jit:patch"),
     "torch_memory_saver": "..engines.sglang:patch_memory_saver",
     "xformers.ops.fmha": "..extensions.attention_libraries:patch_xformers",
 }

@@ -66,6 +66,8 @@ def make(order: Order) -> dict[str, Any]:
     derived = _derived(kind, config)
     sizes.narrow(config, order.devices, order.vocabulary)
     text = sizes.text_part(config)
+    if "architectures" in order.published.get("text_config", ()):
+        text["architectures"] = [architecture]
     text |= order.sizes | {key: text[key] * factor for key, factor in order.size_factors.items()}
     config |= _without(kind, config, derived)
     _set_tokens_and_head(config, order)

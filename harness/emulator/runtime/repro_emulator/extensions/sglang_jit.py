@@ -65,7 +65,10 @@ HOST_CODE: dict[str, Kernels] = {
 
 
 def patch(module: ModuleType) -> None:
-    build = module.load_jit
+    """The function has moved twice, and a former place may only import it."""
+    build: Any = getattr(module, "load_jit", None)
+    if getattr(build, "__module__", None) != module.__name__:
+        return
 
     def load(name: str, *template: str, **options: Any) -> Any:
         """A module with no device code, such as the store of n-grams, is the engine's own to build."""

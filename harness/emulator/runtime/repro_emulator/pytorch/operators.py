@@ -34,9 +34,10 @@ _INDEXING = frozenset({"index", "_unsafe_index", "_index_put_impl_"})
 _NO_HOST_NUMBERS = frozenset(
     {"index_select", "gather", "scatter", "scatter_", "take", "equal", "searchsorted", "_scaled_mm"}
 )
-# The CPU raises at once what a device's kernel asserts as it runs.
+# The CPU raises at once what a device's kernel asserts as it runs. The host checks the k of topk.
 _ASSERTED = re.compile(
-    r"index.* out of (range|bounds)|Target .* out of bounds|probability tensor contains|invalid multinomial",
+    r"index(?! k ).* out of (range|bounds)|Target .* out of bounds"
+    r"|probability tensor contains|invalid multinomial",
     re.IGNORECASE,
 )
 # An operator that fails in these is our mistake, whatever a device would say of it.

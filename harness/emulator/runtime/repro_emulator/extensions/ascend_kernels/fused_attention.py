@@ -138,13 +138,18 @@ def fusion_attention(
     scale: float,
     actual_seq_qlen: Sequence[int],
     actual_seq_kvlen: Sequence[int],
+    atten_mask: Tensor | None = None,
+    sparse_mode: int = 0,
 ) -> Tensor:
-    """For encoders, with no mask. A last end of 0 stands for padding."""
-    refuse("npu_fusion_attention", input_layout=input_layout != "TND")
+    """With no mask, or with mode 3 and a causal one. A last end of 0 stands for padding."""
+    name, causal = "npu_fusion_attention", atten_mask is not None
+    refuse(name, input_layout=input_layout != "TND", sparse_mode=sparse_mode != (3 if causal else 0))
+    if atten_mask is not None:
+        require_triangle(name, atten_mask, len(query))
     out = query.new_zeros((*query.shape[:-1], value.shape[-1]))
     for own, seen in zip(*(spans(_differences(ends)) for ends in (actual_seq_qlen, actual_seq_kvlen))):
         if own.start < own.stop:
-            out[own] = attend(query[own], key[seen], value[seen], scale)[0]
+            out[own] = attend(query[own], key[seen], value[seen], scale, causal=causal)[0]
     return out
 
 

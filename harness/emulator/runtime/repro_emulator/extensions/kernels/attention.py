@@ -11,7 +11,7 @@ from torch import Tensor
 def gather(pages: Tensor, blocks: Tensor, length: int) -> Tensor:
     """A sequence's first `length` tokens, from a cache whose first two dimensions are block and offset."""
     needed = (length + pages.shape[1] - 1) // pages.shape[1]
-    return pages[blocks[:needed].long()].flatten(0, 1)[:length]
+    return pages.index_select(0, blocks[:needed].long()).flatten(0, 1)[:length]
 
 
 def attend(

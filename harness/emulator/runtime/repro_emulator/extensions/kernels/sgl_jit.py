@@ -94,9 +94,9 @@ def store_cache(
     key_cache: Tensor,
     value_cache: Tensor,
     slots: Tensor,
-    size_limit: int,
-    skipped_slot: int,
+    *numbers: int,
 ) -> None:
+    *_, size_limit, skipped_slot = numbers  # Before these, SGLang 0.5.17 says how to split the work.
     # The real kernel asserts this on the device. Indexing would wrap a negative slot around.
     refuse("store_cache", a_slot_out_of_range=bool(((slots < 0) | (slots >= size_limit)).any()))
     kept = slots != skipped_slot
