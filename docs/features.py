@@ -25,8 +25,8 @@ itself shows the first. The second is the known greedy text of `tiny:llama`, or 
 transformers](scenario-format.md#is-the-answer-right).
 
 These cells ran on emulated devices. Each scenario also has a variant for a real device, which has never run.
-A blank means that the cell has no scenario or has not run. `nox -s features -- RESULTS` updates this page from
-a folder of results. Cells that have no result in that folder keep their verdicts.
+A blank means that the cell has no scenario or has not run. `nox -s features -- RESULTS` updates this page
+from a folder of results. Cells that have no result in that folder keep their verdicts.
 """
 
 

@@ -227,7 +227,8 @@ class _Run:
             raise _DamagedCacheError(damage)
         if judgement.verdict == "passed":
             judgement = judgement.model_copy(update={"reason": plans[-1].qualify(judgement.reason)})
-        doubts = (model.doubt(judgement.reason) for model in ready.materials.models.values())
+        failure = judgement.reason + (judgement.sighting.text if judgement.sighting else "")
+        doubts = (model.doubt(failure) for model in ready.materials.models.values())
         if judgement.verdict == "other-failure" and (doubt := next(filter(None, doubts), None)):
             judgement = judgement.model_copy(
                 update={"verdict": "error", "reason": f"{doubt} {judgement.reason}"}

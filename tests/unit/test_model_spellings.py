@@ -145,6 +145,8 @@ def test_an_ignored_mtp_layer_keeps_being_the_mtp_layer():
             "AttributeError: 'XConfig' object has no attribute 'y'",
             "tiny:ORG/NAME",
         ),
+        ({}, "has model type `x` but Transformers does not recognize this architecture", "lacks the code"),
+        ({}, "TypeError: Received a Fast for argument tokenizer, but a X was expected.", "lacks the class"),
         ({"has_default_config": True}, "AttributeError: 'Worker' object has no attribute 'y'", ""),
         ({}, "AttributeError: 'XConfig' object has no attribute 'y'", ""),
     ],

@@ -36,6 +36,7 @@ class Family:
     scaled: dict[str, float] = field(default_factory=dict)
     mtp: str | None = None
     token_count: int = 0
+    tokenizer_class: str = "PreTrainedTokenizerFast"
     wraps_text: bool = False
     has_token_types: bool = False
     always_tied: bool = False

@@ -23,6 +23,10 @@ if TYPE_CHECKING:
 
 _HERE = Path(__file__).parent
 _ABSENT_KEY = re.compile(r"Config' object has no attribute")
+_LEFT_OUT = {
+    "Transformers does not recognize this architecture": "the code that the published one may bring",
+    "for argument tokenizer, but a": "the class of the published tokenizer",
+}
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,9 @@ class Model:
             return f"No engine is known to run {self.source}, so it may be the cause. Try the real model."
         if self.has_default_config and _ABSENT_KEY.search(failure):
             return f"The config of {self.source} may lack a key of the published one. Try tiny:ORG/NAME."
+        for complaint, lack in _LEFT_OUT.items():
+            if self.source.startswith(PREFIX) and complaint in failure:
+                return f"{self.source} lacks {lack}, which this transformers needs. Try the real model."
         return None
 
 

@@ -80,7 +80,7 @@ class Vocabulary:
             template = template.replace(name, json.dumps(text, ensure_ascii=False))
         named = {f"{role}_token": token for role, token in family.roles.items()}
         settings = {
-            "tokenizer_class": "PreTrainedTokenizerFast",
+            "tokenizer_class": family.tokenizer_class,
             **named,
             "clean_up_tokenization_spaces": False,
             "model_input_names": [

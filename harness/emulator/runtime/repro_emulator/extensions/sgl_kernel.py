@@ -13,7 +13,7 @@ from .. import profile
 from ..missing import Partial, hollow, provide
 from ..pytorch import device
 from . import schemas
-from .kernels import moe, sgl, sgl_attention, sgl_sampling, views
+from .kernels import moe, sgl, sgl_attention, sgl_marlin, sgl_sampling, views
 from .vllm_unbuilt import no_custom_all_reduce
 
 
@@ -27,8 +27,9 @@ def fill_part(module: ModuleType) -> None:
     """SGLang imports a function from the package, or from the module that defines it."""
     for name in sgl.__all__:
         setattr(module, name, device.kernel(f"sgl_kernel.{name}", getattr(sgl, name)))
-    for name in sgl_sampling.__all__:
-        setattr(module, name, device.host_code(f"sgl_kernel.{name}", getattr(sgl_sampling, name)))
+    for part in (sgl_marlin, sgl_sampling):
+        for name in part.__all__:
+            setattr(module, name, device.host_code(f"sgl_kernel.{name}", getattr(part, name)))
     vars(module)["weak_ref_tensor"] = device.host_code("sgl_kernel.weak_ref_tensor", views.weak_ref_tensor)
     vars(module)["FusedSetKVBufferArg"] = sgl.FusedSetKVBufferArg
     provide(module, {"fast_topk": torch.topk})

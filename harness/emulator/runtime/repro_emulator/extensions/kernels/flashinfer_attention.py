@@ -71,7 +71,10 @@ def _run(
     **others: Any,
 ) -> Tensor | tuple[Tensor, Tensor]:
     pages = paged_kv_cache.unbind(1) if isinstance(paged_kv_cache, Tensor) else paged_kv_cache
-    pages = [part.transpose(1, 2) if wrapper._kv_layout == "HND" else part for part in pages]
+    is_heads_first = wrapper._kv_layout == "HND"
+    # Pages of one token may lack that dimension.
+    pages = [part.unsqueeze(2 if is_heads_first else 1) if part.dim() == 3 else part for part in pages]
+    pages = [part.transpose(1, 2) if is_heads_first else part for part in pages]
     refuse(
         "FlashInfer's attention",
         a_variant=spans is None and getattr(wrapper, "_jit_module", None) is not None,
