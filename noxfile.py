@@ -1,9 +1,7 @@
 """The project's tasks. `nox -l` lists them."""
 
-import datetime
 import hashlib
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -25,7 +23,6 @@ EMULATOR_CELLS = (
     ["tests/engines/conformance", "tests/engines/kernels", "tests/engines/triton", "--at", "vllm==0.7.2"],
     ["tests/engines/ascend_kernels"],
 )
-NIGHTS_KEPT = 14
 NIGHTS = Path("reports/nights")
 
 
@@ -187,13 +184,7 @@ def await_runners(session: nox.Session) -> None:
 def publish(session: nox.Session) -> None:
     """File reports/tonight among the earlier nights, and build reports/site from them all."""
     install(session)
-    tonight = Path("reports/tonight")
-    for folder in (tonight, NIGHTS):
-        folder.mkdir(parents=True, exist_ok=True)
-    night = tonight.rename(NIGHTS / f"{datetime.datetime.now(datetime.UTC):%Y%m%dT%H%M%S.%fZ}")
-    (night / "night").touch()  # A cache may drop an empty folder, and a night with no results is news.
-    for old in sorted(NIGHTS.iterdir())[:-NIGHTS_KEPT]:
-        shutil.rmtree(old)
+    session.run("repro", "nights", "add", "reports/tonight", NIGHTS)
     session.run("repro", "report", NIGHTS, "--out", "reports/site")
 
 
@@ -201,15 +192,7 @@ def publish(session: nox.Session) -> None:
 def changes(session: nox.Session) -> None:
     """After `publish`: sum up what changed since the night before, and tonight's matrix. News fails it."""
     install(session)
-    if not (nights := sorted(NIGHTS.glob("*"))):
-        session.error("There is no night yet. Run `nox -s publish` first.")
-    old, new = [Path(session.create_tmp()), *nights][-2:]
-    program = Path(session.bin, "repro")
-    link = ["--site-url", url] if (url := os.environ.get("SITE_URL")) else []
-    try:
-        summarise(session, program, "diff", old, new, "--format", "markdown")
-    finally:
-        summarise(session, program, "report", new, "--format", "markdown", *link)
+    session.run("repro", "nights", "changes", NIGHTS, "--site-url", os.environ.get("SITE_URL", ""))
 
 
 def summarise(session: nox.Session, *command: str | Path) -> None:

@@ -96,7 +96,7 @@ def _failures(columns: dict[str, Cells]) -> Iterator[str]:
 
 
 def main(folders: Sequence[str]) -> None:
-    results = [stored.result for stored in read_results(map(Path, folders)).results]
+    results = [stored.result for stored in read_results(map(Path, folders)).own]
     if not any(FEATURE.fullmatch(result.scenario) for result in results):
         sys.exit("Those folders hold no result of a feature's scenario. Run `nox -s catalog` first.")
     shipped = [folder.name for folder in locations.shipped_scenarios().iterdir()]

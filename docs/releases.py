@@ -71,7 +71,7 @@ def _row(target: str, verdicts: dict[str, str]) -> str:
 
 
 def main(folders: Sequence[str]) -> None:
-    results = [stored.result for stored in read_results(map(Path, folders)).results]
+    results = [stored.result for stored in read_results(map(Path, folders)).own]
     names = (folder.name for folder in locations.shipped_scenarios().iterdir())
     shipped = [name for name in names if name < "200"]  # features.py has the rest.
     if page(results, shipped) == _HEAD:

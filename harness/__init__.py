@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         load_scenario,
         load_scenarios,
         reproduce,
+        verify_fix,
         write_report,
     )
 
@@ -46,6 +47,7 @@ __all__ = [
     "load_scenario",
     "load_scenarios",
     "reproduce",
+    "verify_fix",
     "write_report",
 ]
 

@@ -5,7 +5,7 @@ Each function imports what it alone needs, so that a short command starts quickl
 
 import datetime
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -27,11 +27,13 @@ from harness.results.writing import ResultStore
 from harness.scenario import catalog
 from harness.scenario.fields import parse_day
 from harness.scenario.format import Scenario as Scenario
+from harness.scenario.versions import Target
 
 if TYPE_CHECKING:
     from harness.run.cell import Cell
     from harness.run.schedule import Finishing
     from harness.run.selection import Selection
+    from harness.verify.outcome import Verification
 
 Location = str | os.PathLike[str]
 Format = Literal["html", "markdown", "json", "junit"]
@@ -114,8 +116,13 @@ def reproduce(
     results: Location = _RESULTS,
     progress: Progress | None = None,
     on_result: Callable[[CellResult], None] | None = None,
+    expect: Verdict | None = None,
+    vars: Mapping[str, object] | None = None,
+    env: Mapping[str, str] | None = None,
+    patch: Location | None = None,
 ) -> list[CellResult]:
     """Run scenarios as `repro run` does, and give each cell's result. `on_result` gets each as it ends."""
+    from harness.environment.patches import Diff
     from harness.run.selection import Selection
 
     if min(workers, 1 if attempts is None else attempts) < 1:
@@ -131,17 +138,61 @@ def reproduce(
         image,
         base_image,
         no_confirm=not confirm,
+        expect=expect,
+        vars=vars or {},
+        env=env or {},
+        diff=None if patch is None else Diff.read(Path(patch)),
     )
-    finished = {}
-    with (
-        open_run(scenarios, _texts(at), selection, Path(results), progress or Progress()) as run,
-        closing(run.start(workers, resume)) as finishing,
-    ):
-        for index, stored in finishing:
-            finished[index] = CellResult.of(stored)
-            if on_result:
-                on_result(finished[index])
-    return [finished[index] for index in sorted(finished)]
+    with open_run(scenarios, _texts(at), selection, Path(results), progress or Progress()) as run:
+        return [*map(CellResult.of, _gather(run.start(workers, resume), on_result))]
+
+
+def verify_fix(
+    *scenarios: Location | Scenario,
+    before: str | None = None,
+    after: str | None = None,
+    pr: int | None = None,
+    patch: Location | None = None,
+    repo: Location | None = None,
+    base: str | None = None,
+    at: str | Iterable[str] = (),
+    variant: str | None = None,
+    hardware: Literal["cuda", "ascend"] | None = None,
+    as_of: datetime.date | str | None = None,
+    attempts: int | None = None,
+    vars: Mapping[str, object] | None = None,
+    env: Mapping[str, str] | None = None,
+    backend: Literal["venv", "docker"] | None = None,
+    base_image: str | None = None,
+    workers: int = 1,
+    results: Location | None = None,
+    progress: Progress | None = None,
+    on_result: Callable[[CellResult], None] | None = None,
+) -> "Verification":
+    """Test a change as `repro verify` does."""
+    from harness.environment.patches import Diff
+    from harness.run.schedule import run_cells
+    from harness.run.selection import Selection, blank_cells
+    from harness.run.services import Services
+    from harness.verify.outcome import Verification, compare
+    from harness.verify.sides import Sides, Wishes, results_folder
+
+    if not scenarios or min(workers, 1 if attempts is None else attempts) < 1:
+        raise UsageError("Name a scenario, and give at least 1 for `workers` and `attempts`.")
+    loaded, services = load_scenarios(*scenarios, progress=progress), Services(progress)
+    diff = None if patch is None else Diff.read(Path(patch))
+    wishes = Wishes(before, after, None if repo is None else os.fspath(repo), base, pr, diff, _held(at))
+    selection = Selection((), False, variant, hardware, as_day(as_of), attempts, backend, None, base_image)
+    selection = replace(selection, no_confirm=True, vars=vars or {}, env=env or {})
+    pairs = [Sides(blank, wishes, services).choose() for blank in blank_cells(loaded, selection, services)]
+    store = ResultStore(
+        (results_folder() if results is None else Path(results)).absolute(), services.redactor
+    )
+    store.check()
+    found = _gather(
+        run_cells([cell for pair in pairs for cell in pair], services, store, workers=workers), on_result
+    )
+    return Verification([*map(compare, pairs, found[::2], found[1::2])])
 
 
 def find_culprit(
@@ -153,6 +204,7 @@ def find_culprit(
     repo: Location | None = None,
     confidence: float = 0.95,
     intermittent: bool = False,
+    confirm: bool = True,
     max_runs: int = 1000,
     variant: str | None = None,
     hardware: Literal["cuda", "ascend"] | None = None,
@@ -171,21 +223,19 @@ def find_culprit(
     from harness.bisect.summary import command_for, record
     from harness.run.selection import Selection
     from harness.run.services import Services
-    from harness.scenario.versions import Target
 
     if not 0.5 <= confidence < 1:
         raise UsageError(f"--confidence: {confidence:g} is out of range. Give at least 0.5 and less than 1.")
     loaded = load_scenario(scenario, progress=progress)
-    try:
-        held = Target.parse(" ".join(_texts(at)))
-    except ValueError as error:
-        raise UsageError(f"--at: {error}") from None
+    held = _held(at)
     selection = Selection((), False, variant, hardware, as_day(as_of), None, backend, image, base_image)
     repository = None if repo is None else os.fspath(repo)
-    wishes = Wishes(good, bad, held, repository, selection, Rules(confidence, intermittent), max_runs)
+    wishes = Wishes(
+        good, bad, held, repository, selection, Rules(confidence, intermittent, confirm), max_runs
+    )
     services, started = Services(progress), datetime.datetime.now(datetime.UTC)
     store = ResultStore(Path(results).absolute(), services.redactor)
-    known = read_results([store.root]).results
+    known = read_results([store.root]).own
     question = pose(loaded, wishes, known, services)
     store.check()
     services.progress.note(question.title)
@@ -312,6 +362,23 @@ def as_day(day: datetime.date | str | None) -> datetime.date | None:
         return None if day is None else parse_day(str(day))
     except ValueError as error:
         raise UsageError(f"--as-of: {error}.") from None
+
+
+def _gather(finishing: "Finishing", on_result: Callable[[CellResult], None] | None) -> list[StoredResult]:
+    finished = {}
+    with closing(finishing):
+        for index, stored in finishing:
+            finished[index] = stored
+            if on_result:
+                on_result(CellResult.of(stored))
+    return [finished[index] for index in sorted(finished)]
+
+
+def _held(at: str | Iterable[str]) -> Target:
+    try:
+        return Target.parse(" ".join(_texts(at)))
+    except ValueError as error:
+        raise UsageError(f"--at: {error}") from None
 
 
 def _texts(at: str | Iterable[str]) -> list[str]:

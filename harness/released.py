@@ -120,7 +120,7 @@ report.diff_formats: diff.formats
 report.matrix: report.observed
 report.runs: report.kept report.setups report.command
 report.site: report.nights report.in_parallel
-run.attempt: run.workspace run.comparison
+run.attempt: run.comparison
 run.cluster.connection: cluster.connection
 run.cluster.courier: cluster.courier
 run.cluster.dispatch: cluster.nodes cluster.dispatch

@@ -8,20 +8,18 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Protocol, Self
 
-from packaging.version import Version
-
 from harness.bisect import ends
 from harness.bisect.search import NextRun
 from harness.environment.commits.clones import Clone
 from harness.environment.index.releases import Index, Release
-from harness.environment.lock import Lock
+from harness.environment.lock import Move
 from harness.environment.recipes import Pairing, Pairings
 from harness.environment.resolver import today
 from harness.errors import UsageError
 from harness.run.cell import Cell
 from harness.run.selection import check_releases
 from harness.run.services import Services
-from harness.scenario.versions import Origin, Pin, Target, repository_url, subdirectory_in
+from harness.scenario.versions import Pin, Target, locate_repository
 
 # What the search needs of the line that it runs along.
 
@@ -199,26 +197,6 @@ class DateAxis:
 
 
 @dataclass(frozen=True)
-class Move:
-    """None is a package that is not installed."""
-
-    name: str
-    old: Version | None
-    new: Version | None
-
-    def __str__(self) -> str:
-        if self.old and self.new:
-            return f"{self.name} {self.old} to {self.new}"
-        return f"{self.name} {self.new} added" if self.new else f"{self.name} {self.old} removed"
-
-
-def moves_between(older: Lock, newer: Lock) -> list[Move]:
-    names = sorted({*older.versions, *newer.versions})
-    moves = (Move(name, older.versions.get(name), newer.versions.get(name)) for name in names)
-    return [move for move in moves if move.old != move.new]
-
-
-@dataclass(frozen=True)
 class DependencyAxis:
     moves: Sequence[Move]
     """Of packages that both locks have. The others come and go with those that ask for them."""
@@ -278,10 +256,10 @@ class CommitAxis:
         assert self.pin.origin
         origin = replace(self.pin.origin, revision=self.points[point], commit=None)
         alone = Target((replace(self.pin, version=None, origin=origin),))
-        cell = self.services.pin_latest(replace(self.template, target=alone))
-        if self.companions.following:
-            cell = self.services.with_version(cell)
-        return replace(cell, target=self.companions.around(cell.target.pins[0]))
+        cell = self.services.pin_commit(replace(self.template, target=alone))
+        followers = [self.services.follower_of(cell, pairing) for pairing in self.companions.following]
+        target = replace(self.companions, following=()).around(cell.target.pins[0])
+        return replace(cell, target=target.with_pins(*followers))
 
     def may_have_run(self, point: int, targets: str) -> bool:
         return self.points[point] in targets
@@ -312,14 +290,6 @@ class CommitAxis:
         )
 
 
-def locate_repository(text: str) -> Origin:
-    try:
-        address, _, folder = text.removeprefix("git+").partition("#subdirectory=")
-        return Origin(repository_url(address), "HEAD", subdirectory_in(f"subdirectory={folder}"))
-    except ValueError as error:
-        raise UsageError(f"--repo: {error}") from None
-
-
 def commit_axis(
     repository: str, good: str, bad: str, template: Cell, at: Target, pairings: Pairings, services: Services
 ) -> tuple[CommitAxis, bool]:
@@ -334,7 +304,7 @@ def commit_axis(
     older, newer = (bad, good) if finds_fix else (good, bad)
     points = _first_parent_line(older, newer, clone)
     newest = Target((Pin("", None, origin=replace(origin, revision=newer)),))
-    (pin,) = services.pin_latest(replace(template, target=newest)).target.pins
+    (pin,) = services.pin_commit(replace(template, target=newest)).target.pins
     if pin.name in at.names:
         raise UsageError(f"--at holds {pin.name} still, and the commits move it. Leave it out of --at.")
     reported = template.target.without(*(item.name for item in template.target.pins if item.origin))

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from harness.bisect.axes import Axis, Companions, DependencyAxis, ReleaseAxis, moves_between
+from harness.bisect.axes import Axis, Companions, DependencyAxis, ReleaseAxis
 from harness.bisect.question import Question
-from harness.bisect.search import Rules
 from harness.bisect.trials import Trials
 from harness.bisect.walk import Course, SearchOutcome, Walk
+from harness.environment.lock import moves_between
 from harness.results.model import StoredResult
 from harness.results.searches import Probe
 from harness.results.writing import ResultStore
@@ -72,7 +72,7 @@ class Bisection:
     def _walk(self, axis: Axis) -> Walk:
         seen = any(walk.tally.disagrees_with_itself for walk in self._walks)
         rules = self.question.rules
-        walk = Walk(axis, Rules(rules.confidence, rules.intermittent or seen), self._course)
+        walk = Walk(axis, replace(rules, intermittent=rules.intermittent or seen), self._course)
         self._walks.append(walk)
         walk.run()
         return walk

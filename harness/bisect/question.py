@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from harness import locations
 from harness.bisect import axes, ends
-from harness.bisect.axes import Axis, Companions, DateAxis, ReleaseAxis, commit_axis, locate_repository
+from harness.bisect.axes import Axis, Companions, DateAxis, ReleaseAxis, commit_axis
 from harness.bisect.search import Rules
 from harness.environment.recipes import Pairings
 from harness.errors import UsageError
@@ -20,7 +20,7 @@ from harness.run.schedule import measures_speed
 from harness.run.selection import Selection, check_releases, choose_variant, having_variant
 from harness.run.services import Services
 from harness.scenario.format import Scenario
-from harness.scenario.versions import Target
+from harness.scenario.versions import Target, locate_repository
 
 # What stored results say about where to search. They only suggest: a search checks its ends itself.
 

@@ -151,6 +151,8 @@ class Rules:
     confidence: float = 0.95
     intermittent: bool = False
     """Whether that is known beforehand."""
+    confirms: bool = True
+    """Whether a boundary that is not yet likely enough is run again."""
 
     @property
     def bad_end_tries(self) -> int:
@@ -194,6 +196,10 @@ def decide(tally: Tally, rules: Rules) -> NextRun | Conclusion:
     if steady and tally.untried.size:
         return NextRun(_middle(tally), "narrow")
     good, bad = tally.last_good, tally.first_bad
+    belief = Belief.of(tally, may_be_steady=steady)
+    confidence = belief.within(good, bad)
+    if not tally.untried.size and (confidence >= rules.confidence or (steady and not rules.confirms)):
+        return Conclusion("found" if bad - good == 1 else "range", good, bad, confidence)
     if steady and (due := _confirmations_due(tally)):
         point = max(due, key=due.__getitem__)
         return (
@@ -201,9 +207,6 @@ def decide(tally: Tally, rules: Rules) -> NextRun | Conclusion:
             if tally.worth_running[point]
             else give_up(tally, rules, "unsteady-point")
         )
-    belief = Belief.of(tally, may_be_steady=steady)
-    if not tally.untried.size and (confidence := belief.within(good, bad)) >= rules.confidence:
-        return Conclusion("found" if bad - good == 1 else "range", good, bad, confidence)
     if not tally.untried.size and not tally.worth_running[good]:
         return give_up(tally, rules, "unsteady-point")
     worth = belief.gains() * (_promise(tally) * np.where(tally.answered, _BUILT_BONUS, 1))[: bad + 1]
@@ -223,8 +226,9 @@ def outlook(tally: Tally, rules: Rules) -> Outlook | None:
     belief = Belief.of(tally, may_be_steady=steady)
     if steady:
         halvings = int(tally.untried.size).bit_length()
-        runs = halvings + (2 * CONFIRMATIONS if halvings else sum(_confirmations_due(tally).values()))
-        return Outlook(tally.last_good, bad, belief.within(tally.last_good, bad), runs, None)
+        confidence = belief.within(tally.last_good, bad)
+        runs = halvings + (rules.confirms and confidence < rules.confidence)
+        return Outlook(tally.last_good, bad, confidence, runs, None)
     good, rate = belief.reach(rules.confidence), belief.expected_rate
     # A run tells about half a bit each time that the bug shows, and the last good point has to be cleared.
     runs = math.ceil((2 * belief.bits_missing + 1) / rate)
@@ -261,7 +265,8 @@ def _seems_steady(tally: Tally, rules: Rules) -> bool:
 
 
 def _confirmations_due(tally: Tally) -> dict[int, int]:
-    seen = {tally.first_bad: tally.bad[tally.first_bad], tally.last_good: tally.good[tally.last_good]}
+    """The good point comes first: only a pass can be luck."""
+    seen = {tally.last_good: tally.good[tally.last_good], tally.first_bad: tally.bad[tally.first_bad]}
     return {point: int(1 + CONFIRMATIONS - count) for point, count in seen.items() if count <= CONFIRMATIONS}
 
 

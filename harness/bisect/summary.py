@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from harness.bisect import axes
-from harness.bisect.axes import locate_repository, moves_between
 from harness.bisect.bisection import Bisection
 from harness.bisect.question import Question, Wishes
 from harness.bisect.search import Rules
 from harness.bisect.walk import SearchOutcome, Side
+from harness.environment.lock import moves_between
 from harness.results.searches import Search
 from harness.run.services import Services
-from harness.scenario.versions import Target
+from harness.scenario.versions import Target, locate_repository
 
 _MOST_LISTED = 20
 _LAST_LINES = 12
@@ -198,5 +198,5 @@ def command_for(selector: str, question: Question, wishes: Wishes) -> str:
         "--confidence": wishes.rules.confidence if wishes.rules.confidence != Rules().confidence else None,
     }
     words = [str(word) for option, value in options.items() if value for word in (option, value)]
-    flags = ["--intermittent"] * wishes.rules.intermittent
+    flags = ["--intermittent"] * wishes.rules.intermittent + ["--no-confirm"] * (not wishes.rules.confirms)
     return shlex.join(["repro", "bisect", selector, *question.arguments, *words, *flags])

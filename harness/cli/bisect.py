@@ -1,7 +1,7 @@
 """`repro bisect`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -47,16 +47,16 @@ def bisect(
         int, typer.Option(min=1, metavar="N", help="Give up after this many new runs.")
     ] = 1000,
     variant: options.VariantName = None,
-    hardware: Annotated[
-        Literal["cuda", "ascend"] | None,
-        typer.Option(help="Take real devices of this kind only; never emulate."),
-    ] = None,
+    hardware: options.RealHardware = None,
     as_of: options.AsOf = None,
     backend: options.Backend = None,
     image: options.Image = None,
     base_image: options.BaseImage = None,
     results: options.Results = options.DEFAULT_RESULTS,
     as_json: options.AsJson = False,
+    no_confirm: Annotated[
+        bool, typer.Option("--no-confirm", help="Stop at the boundary, even below --confidence.")
+    ] = False,
 ) -> None:
     """Find the release, commit or dependency that brought a bug, or fixed it."""
     from harness import api
@@ -71,6 +71,7 @@ def bisect(
         repo=repo,
         confidence=confidence,
         intermittent=intermittent,
+        confirm=not no_confirm,
         max_runs=max_runs,
         variant=variant,
         hardware=hardware,

@@ -5,10 +5,11 @@ from typing import Annotated
 import typer
 
 import harness
-from harness.cli import bisect, catalog, intake, machine, model, one_cell, report, run
+from harness.cli import action, bisect, catalog, intake, machine, model, nights, one_cell, report, run, verify
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command("run")(run.run)
+app.command("verify")(verify.verify)
 app.command("report")(report.report)
 app.command("bisect")(bisect.bisect)
 app.command("diff")(report.diff)
@@ -23,6 +24,8 @@ app.command("doctor")(machine.doctor)
 app.command("gc")(machine.gc)
 app.command("shell")(one_cell.shell)
 app.command("export")(one_cell.export)
+app.command("action")(action.action)
+app.add_typer(nights.app, name="nights")
 
 
 def _show_version(wanted: bool) -> None:

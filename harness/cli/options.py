@@ -57,6 +57,25 @@ Image = Annotated[
     Literal["built", "official"] | None,
     typer.Option(help="Run in an image built from the lock, or in the engine's own for the release."),
 ]
+RealHardware = Annotated[
+    Literal["cuda", "ascend"] | None,
+    typer.Option("--hardware", help="Take real devices of this kind only; never emulate."),
+]
+Attempts = Annotated[
+    int | None, typer.Option("--attempts", min=1, metavar="N", help="Run each cell this often.")
+]
+Expectation = Literal["passed", "reproduced", "other-failure"]
+Vars = Annotated[
+    list[str] | None,
+    typer.Option("--var", metavar="NAME=VALUE", help="Try this value for one of `vars`. May be repeated."),
+]
+Env = Annotated[
+    list[str] | None,
+    typer.Option("--env", metavar="NAME=VALUE", help="Try this variable in every step. May be repeated."),
+]
+PatchFile = Annotated[
+    Path | None, typer.Option("--patch", metavar="FILE", help="Lay this patch over the commit or release.")
+]
 Results = Annotated[Path, typer.Option("--results", metavar="DIR", help="Store results here.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document on standard output.")]
 

@@ -2,15 +2,17 @@
 
 import json
 import textwrap
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
+from pathlib import Path
 from typing import TextIO
 
 from rich.console import Console
 
 from harness.api import write_report
 from harness.errors import ExitCode
-from harness.judge.verdicts import ABOUT_THE_ENGINE
+from harness.judge.verdicts import ABOUT_THE_ENGINE, Verdict
 from harness.progress import Progress
 from harness.results.model import Result, StoredResult
 from harness.results.writing import ResultStore
@@ -35,6 +37,9 @@ _JSON_KEYS = (
     "seconds",
     "backend",
     "flaky",
+    "vars",
+    "env",
+    "patch",
 )
 
 
@@ -45,6 +50,7 @@ def present(
     *,
     json_to: TextIO | None,
     git_bisect: bool = False,
+    expect: Verdict | None = None,
 ) -> int:
     """Show each result as it comes, and then the closing table. After Ctrl-C too, for what has finished."""
     console = make_console(stderr=json_to is not None)
@@ -60,21 +66,29 @@ def present(
             print(json.dumps({"cells": [describe(stored) for stored in in_order]}, indent=2), file=json_to)
         if in_order:
             show_table(console, [stored.result for stored in in_order])
-            try:
-                console.print(plain(f"\nMatrix: {write_report(store.root, progress=progress)}"))
-            except Exception as error:  # The verdicts stand without it.
-                progress.warn(f"The matrix cannot be written: {str(error) or repr(error)}")
+            show_matrix(console, store.root, progress)
     if not in_order and not git_bisect:
         progress.warn("There are more shards than cells, and this one has none.")
         return ExitCode.AS_EXPECTED
-    return (git_bisect_code if git_bisect else exit_code)([stored.result for stored in in_order])
+    results = [stored.result for stored in in_order]
+    if expect and (others := [result for result in results if result.verdict != expect]):
+        counts = Counter(result.verdict for result in others)
+        progress.warn(f"Expected {expect}, and got {', '.join(f'{counts[name]} {name}' for name in counts)}.")
+    return git_bisect_code(results) if git_bisect else exit_code(results, expect)
 
 
-def exit_code(results: Sequence[Result]) -> ExitCode:
+def show_matrix(console: Console, root: Path, progress: Progress) -> None:
+    try:
+        console.print(plain(f"\nMatrix: {write_report(root, progress=progress)}"))
+    except Exception as error:  # The verdicts stand without it.
+        progress.warn(f"The matrix cannot be written: {str(error) or repr(error)}")
+
+
+def exit_code(results: Sequence[Result], expect: Verdict | None = None) -> ExitCode:
     if any(result.surprise for result in results):
         return ExitCode.SURPRISE
     verdicts = {result.verdict for result in results}
-    if "error" in verdicts or verdicts.isdisjoint(ABOUT_THE_ENGINE):
+    if "error" in verdicts or verdicts.isdisjoint(ABOUT_THE_ENGINE) or (expect and verdicts != {expect}):
         return ExitCode.ERROR
     return ExitCode.AS_EXPECTED
 
@@ -98,6 +112,7 @@ def show_result(console: Console, stored: StoredResult) -> None:
     remarks = [
         "emulated" * result.emulated,
         "flaky: " * result.flaky + result.counts,
+        result.changes,
         "from an earlier run" * stored.reused,
         f"a surprise: expected {result.expected}" * result.surprise,
     ]

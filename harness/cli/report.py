@@ -70,6 +70,6 @@ def diff(
         progress.warn(f"Left out {problem}")
     if not before.results:
         progress.warn(f"{old} has no results, so every cell counts as new.")
-    comparison = compare(before.results, after.results)
+    comparison = compare(before.own, after.own)
     sys.stdout.buffer.write(FORMATS["json" if as_json else form](comparison).encode())
     raise typer.Exit(comparison.exit_code)

@@ -3,7 +3,7 @@
 import gc
 import sys
 from contextlib import ExitStack, redirect_stdout
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
@@ -18,14 +18,9 @@ def run(
         bool, typer.Option("--matrix", help="Run every target that the scenario lists.")
     ] = False,
     variant: options.VariantName = None,
-    hardware: Annotated[
-        Literal["cuda", "ascend"] | None,
-        typer.Option(help="Take real devices of this kind only; never emulate."),
-    ] = None,
+    hardware: options.RealHardware = None,
     as_of: options.AsOf = None,
-    attempts: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Run each cell this often.")
-    ] = None,
+    attempts: options.Attempts = None,
     backend: options.Backend = None,
     image: options.Image = None,
     base_image: options.BaseImage = None,
@@ -57,24 +52,45 @@ def run(
     no_confirm: Annotated[
         bool, typer.Option("--no-confirm", help="Do not run a cell again when its verdict is a surprise.")
     ] = False,
+    expect: Annotated[
+        options.Expectation | None, typer.Option(help="Exit with 0 only if every cell gives this verdict.")
+    ] = None,
+    var: options.Vars = None,
+    env: options.Env = None,
+    patch: options.PatchFile = None,
+    debug: Annotated[
+        bool, typer.Option("--debug", help="Stop in pdb at the symptom's exception, and at breakpoint().")
+    ] = False,
+    hold: Annotated[
+        bool, typer.Option("--hold", help="Keep a failed cell's servers up, and open a shell in it.")
+    ] = False,
 ) -> None:
     """Run scenarios on pinned releases, store the results and write the matrix."""
     gc.disable()  # What imports make lasts for ever, and searching it for cycles would slow a short run.
     from harness import api
     from harness.cli.outcome import present
+    from harness.cli.relay import Terminal
+    from harness.environment.patches import Diff
+    from harness.run.attendance import Attendance
+    from harness.run.changes import parse_settings
     from harness.run.cluster.joining import go_on_in_child
     from harness.run.selection import Selection
     from harness.terminal import TerminalProgress
 
     gc.freeze()
     gc.enable()
+    side_by_side = ray is not None or (workers or 1) > 1
+    if (debug or hold) and side_by_side:
+        raise UsageError("--debug and --hold need your terminal for one cell. Leave out -n and --ray.")
+    if expect and git_bisect:
+        raise UsageError("--git-bisect has exit codes of its own. Leave out --expect.")
     if ray is not None and (code := go_on_in_child()) is not None:
         raise typer.Exit(code)
     json_to = sys.stdout if as_json else None
     with ExitStack() as stack:
         if as_json:  # Ray prints its own news of the cluster there.
             stack.enter_context(redirect_stdout(sys.stderr))
-        progress = TerminalProgress(side_by_side=ray is not None or (workers or 1) > 1)
+        progress = TerminalProgress(side_by_side=side_by_side, live=not (debug or hold))
         selection = Selection(
             matrix=matrix,
             variant=variant,
@@ -86,6 +102,11 @@ def run(
             base_image=base_image,
             shard=options.parse_shard(shard),
             no_confirm=no_confirm,
+            expect=expect,
+            vars=parse_settings("--var", var or ()),
+            env=parse_settings("--env", env or ()),
+            diff=Diff.read(patch) if patch else None,
+            attendance=Attendance(Terminal(as_json), debug, hold) if debug or hold else None,
         )
         run = stack.enter_context(api.open_run(selectors or (), at or (), selection, results, progress, ray))
         stray = [cell for cell in run.cells if cell.target.pins and not cell.target.unreleased]
@@ -94,6 +115,11 @@ def run(
                 f"--git-bisect would judge {stray[0].target}, not the commit. Pass `--at .` alone."
             )
         code = present(
-            run.start(workers, resume), run.store, progress, json_to=json_to, git_bisect=git_bisect
+            run.start(workers, resume),
+            run.store,
+            progress,
+            json_to=json_to,
+            git_bisect=git_bisect,
+            expect=expect,
         )
     raise typer.Exit(code)

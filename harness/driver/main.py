@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 
-from . import isolation, kills
+from . import attended, isolation, kills
 from .events import Events
 from .logs import Logs
 from .processes import Processes
@@ -27,11 +27,16 @@ def main(job_file: str) -> None:
     try:
         if job["shell"] is None:
             write_observed_scripts(job["steps"])
-            run_steps(Watch(processes, Events(job["events"], logs), job["stacks"]), job["steps"])
-        else:
+            watch = Watch(processes, Events(job["events"], logs), job["stacks"])
+            if job["debug_mark"]:
+                watch.chores.append(lambda: attended.stand_still(watch, job["debug_mark"]))
+            if job["held_shell"]:
+                watch.chores.append(lambda: attended.end_if_asked(job["end_mark"]))
+            run_steps(watch, job["steps"])
+        if variables := job["shell"] or job["held_shell"]:
             from .shell import run_shell
 
-            run_shell(job["socket"], job["shell"])
+            run_shell(job["socket"], variables, logs)
     finally:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.SIG_IGN)

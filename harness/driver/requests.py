@@ -16,7 +16,7 @@ class Request:
     def __init__(self, watch: Watch, step: Step) -> None:
         self._watch = watch
         self._step = step
-        self._deadline = time.monotonic() + step["timeout"]
+        self._deadline = watch.now() + step["timeout"]
         self._has_ended = False
         watch.processes.lift_file_limit()
         self._batch = Batch(
@@ -64,7 +64,7 @@ class Request:
                 f"The step {step['id']!r} is more than the driver can take: {batch.shortage}. "
                 "Ask for less, or send the requests from a script."
             )
-        if not is_done and now < self._deadline:
+        if not is_done and watch.now() < self._deadline:
             return
         self._end()
         responses = batch.records()

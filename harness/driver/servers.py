@@ -21,7 +21,6 @@ class Server:
     def __init__(self, step: dict[str, Any], pid: int, wake: Callable[[], None]) -> None:
         self.step = step
         self.pid = pid
-        self.started = time.monotonic()
         self.was_ready = False
         self.ready_at = math.inf
         self.members: list[int] = []

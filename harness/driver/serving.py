@@ -36,7 +36,7 @@ def serve(watch: Watch, steps: list[Step]) -> None:
             watch.fail(
                 f"Port {step['port']}, for {step['id']!r}, is taken already. Free it, or choose another."
             )
-    group = []
+    group, started = [], watch.now()
     for step in steps:
         watch.events.step(step["id"], started=time.monotonic(), ready=False)
         group.append(Server(step, watch.start(step), watch.processes.wake))
@@ -50,7 +50,7 @@ def serve(watch: Watch, steps: list[Step]) -> None:
                 server.members = descendants(server.pid, with_session=True)
                 watch.events.step(server.step["id"], ready=True, ended=now)
         waiting = [server for server in waiting if not server.was_ready]
-        late = [server for server in waiting if now > server.started + server.step["timeout"]]
+        late = [server for server in waiting if watch.now() > started + server.step["timeout"]]
         if late or (waiting and watch.is_ending) or any(server.has_died for server in waiting):
             _give_up(watch, waiting, late)
 
@@ -111,7 +111,7 @@ def _named(watch: Watch, step: Step) -> Server:
 def look_at(watch: Watch, servers: list[Server]) -> None:
     """Find out which of them still answer, and let the logs catch up with any failure."""
     _give_grace(watch, servers)
-    started = time.monotonic()
+    started = watch.now()
     silent = [server for server in servers if server.was_ready]
     while silent := [server for server in silent if not server.has_died and not server.answers()]:
         if watch.is_ending:
@@ -120,7 +120,7 @@ def look_at(watch: Watch, servers: list[Server]) -> None:
             busy = [server.step["timeout"] for server in silent if server.is_probing]
             most = _LAST_PROBE_AFTER_TROUBLE if watch.saw_trouble else _LAST_PROBE
             patience = min(most, max([_LAST_PROBE_RETRIES, *busy]))
-        if time.monotonic() > started + patience:
+        if watch.now() > started + patience:
             break
         watch.pause(0.02)
     for server in silent if not watch.is_ending else ():

@@ -9,14 +9,25 @@ import shutil
 import socket
 import subprocess
 import termios
+from contextlib import suppress
+
+from .logs import Logs, LogsLost
 
 _HOST = 0
 
 
-def run_shell(socket_path: str, env: dict[str, str]) -> None:
+def run_shell(socket_path: str, env: dict[str, str], logs: Logs) -> None:
+    def is_stopped() -> bool:
+        with suppress(LogsLost):
+            logs.drain()  # A held server would block on a full pipe.
+        return bool(select.select([_HOST], [], [], 0.05)[0])
+
     bash = shutil.which("bash", path=env.get("PATH"))
     with socket.socket(socket.AF_UNIX) as host:
         host.connect(socket_path)
+        while not select.select([host], [], [], 0)[0]:
+            if is_stopped():
+                return
         _, streams, _, _ = socket.recv_fds(host, 1, 3)
         shell = subprocess.Popen(
             [bash, "--norc"] if bash else ["/bin/sh"],
@@ -28,7 +39,7 @@ def run_shell(socket_path: str, env: dict[str, str]) -> None:
             preexec_fn=_take_terminal,
         )
         while shell.poll() is None:
-            if select.select([_HOST], [], [], 0.05)[0]:
+            if is_stopped():
                 return
         host.sendall(bytes([shell.returncode if shell.returncode >= 0 else 128 - shell.returncode]))
 

@@ -44,12 +44,18 @@ class Watch:
         """When the last step ended that could have set off a crash."""
         self.chores: list[Callable[[], None]] = []
         """Done after every pause."""
+        self.stood_still = 0.0
+        """The seconds that processes have spent in the debugger."""
         self._stacks_file = stacks_file
         self._asked = -math.inf
 
     @property
     def is_ending(self) -> bool:
         return self.cutoff < math.inf
+
+    def now(self) -> float:
+        """The clock for timeouts."""
+        return time.monotonic() - self.stood_still
 
     def pause(self, most: float) -> None:
         self.processes.pause(most)
@@ -59,12 +65,12 @@ class Watch:
 
     def wait_for(self, condition: Callable[[], bool], timeout: float) -> bool:
         """Wait for a step, and say whether it ended in time."""
-        deadline = time.monotonic() + timeout
+        deadline = self.now() + timeout
         while not condition():
-            now = time.monotonic()
+            now = self.now()
             if now >= deadline:
                 return False
-            if now >= self.cutoff:
+            if time.monotonic() >= self.cutoff:
                 raise StepsEnded
             self.pause(deadline - now)
         return True

@@ -20,6 +20,7 @@ from harness.files import digest_value
 
 if TYPE_CHECKING:
     from harness.environment.commits.project import CommitBuild
+    from harness.environment.patches import Patch
 
 # What an emulated cell's environment does not install, because only a real device can use it.
 
@@ -137,6 +138,8 @@ class Lock:
     """How to get the wheel of its commit, if it has one. This is never written: a lock holds no URLs."""
     withheld: Withheld = field(default_factory=Withheld, compare=False, repr=False)
     """What one cell does not install. This is never written: other cells install all of the same lock."""
+    patch: "Patch | None" = field(default=None, compare=False, repr=False)
+    """What one cell lays over a release. This is never written either."""
 
     def difference_from(
         self, python: str | None, requirements: Iterable[str] = (), architecture: str | None = None
@@ -240,3 +243,23 @@ def _parse_package(line: str) -> LockedPackage:
         int(size),
         json.loads(build_env) if build_env else None,
     )
+
+
+@dataclass(frozen=True)
+class Move:
+    """None is a package that is not installed."""
+
+    name: str
+    old: Version | None
+    new: Version | None
+
+    def __str__(self) -> str:
+        if self.old and self.new:
+            return f"{self.name} {self.old} to {self.new}"
+        return f"{self.name} {self.new} added" if self.new else f"{self.name} {self.old} removed"
+
+
+def moves_between(older: Lock, newer: Lock) -> list[Move]:
+    names = sorted({*older.versions, *newer.versions})
+    moves = (Move(name, older.versions.get(name), newer.versions.get(name)) for name in names)
+    return [move for move in moves if move.old != move.new]

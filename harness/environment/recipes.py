@@ -126,12 +126,20 @@ def _merged(tables: Iterable[Mapping[str, T] | None]) -> dict[str, T]:
 _FILE_NAME = "pairings.toml"
 
 
+class Statement(tomlfile.Table):
+    file: str
+    pattern: str = r"\A\s*(\S+)"
+    """Its first group is the version."""
+
+
 class Pairing(tomlfile.Table):
     leader: str
     follower: str
     same_number: bool = False
     """Whether a release that is not listed goes with its own number, less any rc or post part."""
     releases: dict[str, str] = Field(default_factory=dict)
+    stated: list[Statement] = Field(default_factory=list)
+    """Where a commit of the leader may name its follower's release."""
 
     @field_validator("releases")
     @classmethod

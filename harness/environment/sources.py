@@ -13,7 +13,7 @@ from packaging.version import Version
 
 from harness.environment.cache.store import Cache
 from harness.environment.commits.project import Project
-from harness.environment.index.releases import Index
+from harness.environment.index.releases import Index, Release
 from harness.errors import SetupError
 from harness.progress import Progress
 
@@ -53,6 +53,21 @@ class Sources:
                     f"Check your index settings, then remove {folder} and run `repro lock --refresh`."
                 )
             yield Source(folder / "tree", digest, int(size))
+
+    @contextmanager
+    def open_wheel(self, release: Release) -> Iterator[Path]:
+        """Give the files of a release's wheel, without its compiled libraries."""
+
+        def fetch(folder: Path) -> None:
+            with self.progress.task(f"Downloading the wheel of {release}"):
+                wheel, _ = self.index.download(release.wheels[0], folder)
+                with zipfile.ZipFile(wheel) as archive:
+                    names = [name for name in archive.namelist() if ".so" not in Path(name).suffixes]
+                    archive.extractall(folder / "tree", names)
+                wheel.unlink()
+
+        with self.cache.entry("sources", f"{release.name}-{release.version}-wheel", fetch) as folder:
+            yield folder / "tree"
 
     @contextmanager
     def open_commit(self, project: Project) -> Iterator[Path]:

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from harness import emulator
-from harness.driver import stacks
+from harness.driver import debugger, stacks
 from harness.environment.commits.project import Project
 
 STARTUP_FILE = "repro_matrix.pth"
 # Lines reach the log as they would a terminal. PYTHONUNBUFFERED would tear those of several processes apart.
 _LINE_BUFFERING = "import sys; sys.stdout and sys.stdout.reconfigure(line_buffering=True)\n"
-STARTUP_LINES = _LINE_BUFFERING + stacks.STARTUP_LINE + emulator.STARTUP_LINE
+STARTUP_LINES = _LINE_BUFFERING + stacks.STARTUP_LINE + debugger.STARTUP_LINE + emulator.STARTUP_LINE
 
 
 def build_variables(

@@ -6,7 +6,7 @@ import shutil
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -38,14 +38,15 @@ _OWN_NAMES = "own.json"
 def contents_key(lock: Lock) -> list[str]:
     """All that decides the files of a lock's environment."""
     is_built = any(package.commit or package.build_env is not None for package in lock.packages)
-    return [lock.installed_digest, STARTUP_LINES, *[startup.FOLDER] * is_built]
+    patch = [lock.patch.digest] if lock.patch else []
+    return [lock.installed_digest, STARTUP_LINES, *[startup.FOLDER] * is_built, *patch]
 
 
 @dataclass(frozen=True)
 class Venv:
     folder: Path
     shared: Path | None = None
-    """The folder of the environment whose files and bytecode it shares, if it is a commit's."""
+    """The folder of the environment whose files and bytecode it shares, if it has a commit or a patch."""
 
     @property
     def prefix(self) -> Path:
@@ -81,7 +82,7 @@ class Venvs:
 
     @contextmanager
     def open(self, lock: Lock) -> Iterator[Venv]:
-        if not any(package.commit for package in lock.packages):
+        if not lock.patch and not any(package.commit for package in lock.packages):
             with self._entry(lock, lambda folder: self._build(lock, Venv(folder)), lock.sizes) as folder:
                 venv = Venv(folder)
                 venv.bytecode.mkdir(exist_ok=True)  # No manifest lists it.
@@ -90,8 +91,8 @@ class Venvs:
                 yield venv
             return
         with (
-            self.open(lock.without_commit) as shared,
-            self._entry(lock, lambda folder: self._add_commit(lock, shared, Venv(folder)), None) as folder,
+            self.open(replace(lock, patch=None) if lock.patch else lock.without_commit) as shared,
+            self._entry(lock, lambda folder: self._derive(lock, shared, Venv(folder)), None) as folder,
         ):
             venv, own = Venv(folder, shared.folder), set(json.loads((folder / _OWN_NAMES).read_bytes()))
             share_bytecode(venv.bytecode, shared.site_packages, venv.site_packages, own)
@@ -123,11 +124,19 @@ class Venvs:
             self.cache.drop_packages(installed_files.owners(site_packages, changed))
         return damaged
 
-    def _add_commit(self, lock: Lock, shared: Venv, venv: Venv) -> None:
-        if lock.build is None:
-            raise SetupError(f"A stored lock does not say where {lock.target} is. Name it with --at.")
+    def _derive(self, lock: Lock, shared: Venv, venv: Venv) -> None:
         if damaged := self._find_damage(lock, shared):  # The links to it would outlast its repair.
             raise SetupError(f"{damaged[0]} is missing or changed. Run `repro gc`.")
+        if lock.patch:
+            link_venv(shared.prefix, venv.prefix)
+            lock.patch.install(venv.site_packages)
+        members = lock.patch.after if lock.patch else self._add_commit(lock, shared, venv)
+        own = {name.partition("/")[0] for name in members}
+        (venv.folder / _OWN_NAMES).write_text(json.dumps(sorted(own)))
+
+    def _add_commit(self, lock: Lock, shared: Venv, venv: Venv) -> list[str]:
+        if lock.build is None:
+            raise SetupError(f"A stored lock does not say where {lock.target} is. Name it with --at.")
         with (
             CommitWheels(self.cache, self.uv, self.progress, self.recipes).open(lock.build) as wheel,
             self.progress.task(f"Installing {lock.build}"),
@@ -139,8 +148,7 @@ class Venvs:
             # Past uv's cache, which would keep a copy of every commit that no eviction knows of.
             self._install(venv, ["--no-cache", "--link-mode=copy", wheel], str(lock.build))
         startup.write(startup.in_commit(lock.build.project), lock.build.name, venv.site_packages)
-        own = {name.partition("/")[0] for name in members}
-        (venv.folder / _OWN_NAMES).write_text(json.dumps(sorted(own)))
+        return members
 
     def _build(self, lock: Lock, venv: Venv) -> None:
         size = format_bytes(sum(lock.sizes.values()))

@@ -58,6 +58,8 @@ _NO_FP8_IN_TRITON = "type fp8e4nv not supported in this architecture"
 
 def find_harness_fault(logs: Logs, plan: Plan) -> tuple[str, Sighting] | None:
     """Give the reason for an `error`, and the traceback that shows it."""
+    if found := logs.first_traceback(lambda traceback: traceback.matches("BdbQuit")):
+        return "The code has a breakpoint(), and no terminal. Pass --debug, or take it out.", sight(*found)
     if not plan.withheld and not plan.emulated:
         return None
     if found := logs.first_traceback(lambda traceback: _reason(traceback, plan) is not None):

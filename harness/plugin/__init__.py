@@ -4,6 +4,7 @@ Every pytest run in the environment loads this module, so the rest is imported o
 """
 
 import functools
+import itertools
 import re
 from pathlib import Path
 
@@ -37,6 +38,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         choices=("cuda", "ascend"),
         help="Take real devices of this kind only. If no cell can run on them, the run fails.",
     )
+    option(
+        "--repro-expect",
+        metavar="VERDICT",
+        choices=("passed", "reproduced", "other-failure"),
+        help="Fail every cell that does not give this verdict.",
+    )
     option("--repro-backend", choices=("venv", "docker"), help="As --backend of `repro run`.")
     option("--repro-attempts", metavar="N", type=int, help="Run each cell this often.")
     option("--repro-no-confirm", action="store_true", help="Do not run a cell again after a surprise.")
@@ -54,24 +61,39 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(Closing(config))
 
 
-def pytest_ignore_collect(collection_path: Path) -> bool | None:
+def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool | None:
     """A scenario's other files are for its own environment, even one that is named like a test."""
-    return (collection_path.name != FILE_NAME and _is_scenario(collection_path.parent)) or None
+    if collection_path.name != FILE_NAME and _is_scenario(collection_path.parent):
+        return True
+    # pytest takes every such folder for a build's, but tests/repro/dist may be about distribution.
+    if collection_path.name in ("build", "dist") and any(collection_path.rglob(FILE_NAME)):
+        from harness.scenario.catalog import is_searched
+
+        ignored = [Path(path).absolute() for path in config.getoption("ignore") or ()]
+        return None if collection_path in ignored or not is_searched(collection_path) else False
+    return None
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    """Take scenarios/*/, and what the command line names. Copies within stored results are neither."""
-    folder, named = file_path.parent, parent.session.isinitpath
-    is_sought = folder.parent.name == "scenarios" or named(folder) or named(folder.parent)
+    """Take scenarios at any depth. Collecting a misnamed file says what is wrong with its name."""
+    is_named = parent.session.isinitpath(file_path)
     if file_path.name == FILE_NAME:
-        is_ours = named(file_path) or (is_sought and _is_scenario(folder))
-    else:  # Collecting it says what is wrong with its name.
-        is_ours = (is_sought or named(file_path)) and _is_misnamed(file_path)
-    if not is_ours:
+        is_ours = is_named or _is_scenario(file_path.parent)
+    else:
+        is_ours = _is_misnamed(file_path)
+    if not is_ours or (not is_named and _is_a_copy(file_path.parent, parent.session)):
         return None
     from harness.plugin.items import ScenarioFile
 
     return ScenarioFile.from_parent(parent, path=file_path)
+
+
+def _is_a_copy(folder: Path, session: pytest.Session) -> bool:
+    """Whether it lies within a stored result, for one, below what the command line names."""
+    from harness.scenario.catalog import is_searched
+
+    passed = itertools.takewhile(lambda path: not session.isinitpath(path), (folder, *folder.parents))
+    return not all(map(is_searched, [*passed][1:]))
 
 
 @functools.lru_cache(maxsize=64)

@@ -66,7 +66,18 @@ class CellItem(pytest.Item):
         if result.verdict == "error":
             _fail(_account(stored))
         if result.verdict in ("skipped", "not-applicable"):
+            if self.cell.expect and not self._is_stood_in_for():
+                _fail(f"Expected {self.cell.expect}. {_account(stored)}")
             pytest.skip(_headline(stored))
+
+    def _is_stood_in_for(self) -> bool:
+        """Whether another variant runs this target, as the emulated one does where there is no device."""
+        running = self.config.stash[_RUNNING]
+        cells = (item.cell for item in self.session.items if isinstance(item, CellItem))
+        return not running.can_hold(self.cell) and any(
+            (cell.scenario, cell.target) == (self.cell.scenario, self.cell.target) and running.can_hold(cell)
+            for cell in cells
+        )
 
     def runtest(self) -> None:
         stored = self._stored
@@ -76,7 +87,7 @@ class CellItem(pytest.Item):
             )
         if stored.result.verdict == "other-failure" and stored.result.expected is None:
             _fail(_account(stored))
-        if stored.result.verdict != "passed":
+        if stored.result.verdict not in ("passed", self.cell.expect):
             pytest.xfail(_headline(stored))
             _fail(_account(stored))  # Reached with --runxfail.
 

@@ -36,6 +36,7 @@ class Running:
                 attempts=option("repro_attempts"),
                 backend=option("repro_backend"),
                 no_confirm=option("repro_no_confirm"),
+                expect=option("repro_expect"),
             )
             for name, variant in scenario.variants.items()
             if kind is None or (variant.hardware.needs_devices and variant.hardware.kind == kind)
@@ -52,6 +53,9 @@ class Running:
             earlier=self._earlier,
             on_running=lambda: self._ahead.start(cell, coming),
         )
+
+    def can_hold(self, cell: Cell) -> bool:
+        return self._services.machine.why_not_held(cell.hardware) is None
 
     def store_error(self, cell: Cell, reason: str) -> StoredResult:
         cell = check_before_run(cell, self._services, from_file=not self._at)

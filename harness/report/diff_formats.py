@@ -1,11 +1,10 @@
 """A comparison as text, Markdown or JSON."""
 
 import json
-import re
 from collections.abc import Callable, Iterator
 
 from harness.report.diff import KINDS, Change, Comparison, Kind
-from harness.report.text import counted, shorten, showable
+from harness.report.text import counted, markdown_code, shorten, showable
 from harness.results.model import Result, StoredResult
 
 FORMAT = 1
@@ -38,10 +37,9 @@ def as_markdown(comparison: Comparison) -> str:
     for heading, changes in _sections(comparison):
         lines += [f"### {heading}", "", "| Cell | Before | Now | Why |", "|---|---|---|---|"]
         for change in changes[:_MOST_ROWS]:
-            why = "<br>".join(map(_code, _explanation(change)))
-            lines.append(
-                f"| {_code(_cell(change))} | {_verdict(change.old)} | {_verdict(change.new)} | {why} |"
-            )
+            why = "<br>".join(map(markdown_code, _explanation(change)))
+            name = markdown_code(_cell(change))
+            lines.append(f"| {name} | {_verdict(change.old)} | {_verdict(change.new)} | {why} |")
         lines += ["", *[f"And {len(changes) - _MOST_ROWS} more.", ""] * (len(changes) > _MOST_ROWS)]
     return showable("\n".join(lines))
 
@@ -106,13 +104,6 @@ def _explanation(change: Change) -> Iterator[str]:
         yield f"Also changed: {', '.join(change.differences[:_MOST_DIFFERENCES])}" + (
             f", and {more} more" * (more > 0)
         )
-
-
-def _code(text: str) -> str:
-    """Text from a log, as a code span in a table: it can make no link, mention or markup."""
-    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
-    # Backslashes before a bar would undo its escape, and end the table's cell.
-    return " ".join((fence, re.sub(r"\\*\|", r"\\|", text), fence))
 
 
 def _side(stored: StoredResult | None) -> dict[str, object] | None:

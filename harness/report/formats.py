@@ -1,7 +1,6 @@
 """The matrix as one document: Markdown, JSON or JUnit."""
 
 import json
-import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 from urllib.parse import quote
@@ -11,7 +10,7 @@ from harness.report.cells import MatrixCell
 from harness.report.folder import MARK
 from harness.report.matrix import Matrix, Row, Table
 from harness.report.runs import rerun_command
-from harness.report.text import SYMBOLS, counted, shorten, showable, web_address
+from harness.report.text import SYMBOLS, counted, markdown_text, shorten, showable, web_address
 
 # The matrix as JSON, format 1.
 
@@ -46,6 +45,7 @@ def _place(row: Row) -> dict[str, object]:
         "profile": setup.profile or None,
         "architecture": setup.architecture or None,
         "backend": setup.backend or None,
+        "changes": setup.changes or None,
     }
 
 
@@ -119,10 +119,6 @@ def _case(row: Row, cell: MatrixCell, site: str | None) -> Element:
 LONGEST = 60_000  # A GitHub comment may have 65,536 characters.
 _MOST_COLUMNS = 8
 _MOST_LISTED = 20
-_MARKUP = re.compile(r"[\\`*_\[\]<>|&~$!]")
-# GitHub finds mentions, references and bare links in the rendered text, where no backslash stops it.
-_SUMMONS = re.compile(r"(@|#(?=\d)|:(?=//)|\bwww(?=\.)|\bGH(?=-\d))", re.IGNORECASE)
-_WORD_JOINER = "&#8288;"
 
 
 def as_markdown(matrix: Matrix, site: str | None) -> str:
@@ -147,7 +143,7 @@ def _lines(matrix: Matrix, site: str | None) -> Iterator[str]:
     yield from _list("Surprises", [_item(*pair, site) for pair in matrix.surprises])
     yield from _list("Emulated and real disagree", [_item(*pair, site) for pair in matrix.disagreements])
     yield from _list("Errors on our side", [_item(*pair, site) for pair in matrix.errors])
-    yield from _list("Left out", [_text(problem) for problem in matrix.left_out])
+    yield from _list("Left out", [markdown_text(problem) for problem in matrix.left_out])
     for table in matrix.tables:
         yield from _table(table, site)
 
@@ -164,29 +160,31 @@ def _item(row: Row, cell: MatrixCell, site: str | None) -> str:
     result = cell.shown.result
     where = f"{row.scenario.id} on {result.target or 'Python alone'} {cell.column.day_note}"
     sentences = " ".join([*(flag.sentence for flag in cell.flags), shorten(cell.news, 200)])
-    return f"{_verdict(cell, site)}: {_text(where)} ({_hardware(row)}). {_text(sentences, 700)}"
+    return (
+        f"{_verdict(cell, site)}: {markdown_text(where)} ({_hardware(row)}). {markdown_text(sentences, 700)}"
+    )
 
 
 def _table(table: Table, site: str | None) -> Iterator[str]:
     columns = table.columns
-    yield from ("", f"### {_text(table.engine)}", "")
+    yield from ("", f"### {markdown_text(table.engine)}", "")
     if len(columns) > _MOST_COLUMNS:
         columns = ([column for column in columns if column.is_release] or columns)[-_MOST_COLUMNS:]
         yield from (
             f"{len(columns)} of {len(table.columns)} targets are shown. Observed covers the others too.",
             "",
         )
-    yield _line(["Scenario", "Hardware", "Observed", *(_text(column.label) for column in columns)])
+    yield _line(["Scenario", "Hardware", "Observed", *(markdown_text(column.label) for column in columns)])
     yield _line(["---"] * (3 + len(columns)))
     for row in table.rows:
         scenario = row.scenario
         url = site + scenario.page if site else scenario.url
-        name = f"{_link(_text(scenario.id), url)}: {_text(scenario.title)}"
+        name = f"{_link(markdown_text(scenario.id), url)}: {markdown_text(scenario.title)}"
         cells = (
             _markdown_cell(row.cells[column], site) if column in row.cells else "not run"
             for column in columns
         )
-        yield _line([name, _hardware(row), _text(row.observed, 500), *cells])
+        yield _line([name, _hardware(row), markdown_text(row.observed, 500), *cells])
 
 
 def _line(cells: Sequence[str]) -> str:
@@ -194,7 +192,9 @@ def _line(cells: Sequence[str]) -> str:
 
 
 def _hardware(row: Row) -> str:
-    return _text(row.setup.device if row.label == row.setup.hardware else f"{row.label}: {row.setup.device}")
+    return markdown_text(
+        row.setup.device if row.label == row.setup.hardware else f"{row.label}: {row.setup.device}"
+    )
 
 
 def _markdown_cell(cell: MatrixCell, site: str | None) -> str:
@@ -212,11 +212,6 @@ def _link(label: str, url: str | None) -> str:
         if url and web_address(url)
         else label
     )
-
-
-def _text(text: str, most: int = 300) -> str:
-    escaped = _MARKUP.sub(r"\\\g<0>", showable(shorten(text, most)))
-    return _SUMMONS.sub(rf"\1{_WORD_JOINER}", escaped)
 
 
 class Format(NamedTuple):

@@ -189,7 +189,8 @@ def _rows(
         rows.append(Row(scenario, setup, _label(setup, list(setups)), cells, observed))
     for emulated in (row for row in rows if row.setup.hardware == "emulated"):
         for real in (row for row in rows if row.setup.hardware == "real"):
-            _flag_disagreements(emulated, real)
+            if emulated.setup.changes == real.setup.changes:
+                _flag_disagreements(emulated, real)
     return rows
 
 
@@ -197,7 +198,7 @@ def _label(setup: Setup, setups: Sequence[Setup]) -> str:
     alike = [other for other in setups if other.variant == setup.variant]
     architecture = setup.architecture * any(other.architecture != setup.architecture for other in alike)
     backend = setup.backend * any(other.backend != setup.backend for other in alike)
-    return ", ".join(filter(None, (setup.variant, architecture, backend)))
+    return ", ".join(filter(None, (setup.variant, architecture, backend, setup.changes)))
 
 
 def _column(run: Run, scenario: KeptScenario) -> Column:

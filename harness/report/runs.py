@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 
 from harness.judge.verdicts import ABOUT_THE_ENGINE, Verdict
-from harness.results.model import Result
+from harness.results.model import PATCH_NAME, Result
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -104,6 +104,7 @@ class Setup(NamedTuple):
     backend: str
     profile: str = ""
     """Of an emulated device, if the variant names one."""
+    changes: str = ""
 
     @property
     def hardware(self) -> str:
@@ -117,7 +118,8 @@ class Setup(NamedTuple):
         return name if self.hardware == "cpu" else f"{self.hardware} {name} {self.profile}".rstrip()
 
     def allows(self, fuller: "Setup") -> bool:
-        return all(mine in ("", theirs) for mine, theirs in zip(self, fuller, strict=True))
+        pairs = zip(self, fuller, strict=True)
+        return self.changes == fuller.changes and all(mine in ("", theirs) for mine, theirs in pairs)
 
 
 def by_setup(runs: Iterable[Run]) -> dict[Setup, list[Run]]:
@@ -145,6 +147,7 @@ def setup_of(run: Run) -> Setup:
         architecture,
         result.backend or "",
         result.hardware.profile or "",
+        result.changes,
     )
 
 
@@ -158,6 +161,8 @@ def rerun_command(run: Run) -> str:
         words += ["--at", result.target]
     if result.as_of:
         words += ["--as-of", result.as_of.isoformat()]
+    words += (word for setting in result.settings for word in setting)
+    words += ["--patch", f"reports/cells/{run.folder.name}/{PATCH_NAME}"] * bool(result.patch)
     if len(result.attempts) > 1:
         words += ["--attempts", str(len(result.attempts))]
     # Left to itself, a run takes Docker for real devices and a venv for the rest.

@@ -17,6 +17,10 @@ SYMBOLS: dict[Verdict, str] = {
 # Controls, lone surrogates, what XML forbids, and the marks that make text read backwards.
 _UNSHOWABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _PLAIN_BYTES = b"\t\n" + bytes(range(0x20, 0x7F))
+_MARKUP = re.compile(r"[\\`*_\[\]<>|&~$!]")
+# GitHub finds mentions, references and bare links in the rendered text, where no backslash stops it.
+_SUMMONS = re.compile(r"(@|#(?=\d)|:(?=//)|\bwww(?=\.)|\bGH(?=-\d))", re.IGNORECASE)
+_WORD_JOINER = "&#8288;"
 _CONTROL_PICTURES = 0x2400
 _WEB_ADDRESS = re.compile(r"https?://[^\s\x00-\x1f\x7f-\x9f<>\"\\]+", re.IGNORECASE)
 
@@ -68,3 +72,15 @@ def duration(seconds: float) -> str:
     if seconds < 1:
         return f"{seconds * 1000:.0f} ms"
     return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.1f} min"
+
+
+def markdown_text(text: str, most: int = 300) -> str:
+    escaped = _MARKUP.sub(r"\\\g<0>", showable(shorten(text, most)))
+    return _SUMMONS.sub(rf"\1{_WORD_JOINER}", escaped)
+
+
+def markdown_code(text: str) -> str:
+    """Text from a log, as a code span in a table: it can make no link, mention or markup."""
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    # Backslashes before a bar would undo its escape, and end the table's cell.
+    return " ".join((fence, re.sub(r"\\*\|", r"\\|", text), fence))

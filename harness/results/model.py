@@ -2,6 +2,7 @@
 
 import collections
 import datetime
+import json
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from harness.scenario.format import Hardware
 FILE_NAME = "result.json"
 LOCK_NAME = "lock.txt"
 BASELINE_LOCK_NAME = "baseline-lock.txt"
+PATCH_NAME = "change.patch"
 FORMAT = 1
 
 
@@ -81,6 +83,28 @@ class Result(_Facts):
     """Whether an attempt that was due did not finish. The reason then says so."""
     cache_checked: bool = False
     """Whether the cache was searched for damage after each attempt that failed or was a surprise."""
+    vars: dict[str, object] = Field(default_factory=dict)
+    """Those of `--var`."""
+    env: dict[str, str] = Field(default_factory=dict)
+    """Those of `--env`."""
+    patch: str | None = None
+    """A digest of what `--patch` made of a release."""
+    debugged: bool = False
+    """Whether a process stopped in the debugger, where anything may have been changed."""
+
+    @property
+    def settings(self) -> list[tuple[str, str]]:
+        """Each `--var` and `--env`, with its argument."""
+        return [
+            *(("--var", f"{name}={_as_typed(value)}") for name, value in sorted(self.vars.items())),
+            *(("--env", f"{name}={value}") for name, value in sorted(self.env.items())),
+        ]
+
+    @property
+    def changes(self) -> str:
+        """What sets it apart from the scenario's own result. Empty if it is that."""
+        marks = [f"patch {self.patch}"] * bool(self.patch) + ["debugged"] * self.debugged
+        return ", ".join([*map(" ".join, self.settings), *marks])
 
     @property
     def deciding_number(self) -> int | None:
@@ -106,6 +130,18 @@ class Result(_Facts):
         return ", ".join(f"{count} {verdict}" for verdict, count in counted.most_common()) * (
             len(self.attempts) > 1
         )
+
+
+def _as_typed(value: object) -> str:
+    return value if isinstance(value, str) else _as_toml(value)
+
+
+def _as_toml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_as_toml(key)} = {_as_toml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_as_toml, value))}]"
+    return json.dumps(value, ensure_ascii=False)
 
 
 @dataclass(frozen=True)

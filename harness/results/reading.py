@@ -27,6 +27,11 @@ class Reading:
     left_out: list[str]
     """Each result that cannot be read, and why."""
 
+    @property
+    def own(self) -> list[StoredResult]:
+        """Those of scenarios and releases as they are, with no change tried."""
+        return [stored for stored in self.results if not stored.result.changes]
+
 
 def read_results(roots: Iterable[Path]) -> Reading:
     results: dict[tuple[datetime.datetime, str, str, str, str], StoredResult] = {}

@@ -13,7 +13,7 @@ from harness.errors import UsageError, explain_os_error
 from harness.files import owned_folder, remove_tree, write_whole
 from harness.judge.evidence import Evidence, save_evidence
 from harness.redaction import Redactor
-from harness.results.model import FILE_NAME, LOCK_NAME, Result, StoredResult, attempt_folder
+from harness.results.model import FILE_NAME, LOCK_NAME, PATCH_NAME, Result, StoredResult, attempt_folder
 from harness.scenario.snapshot import snapshot_files
 
 _LARGEST_KEPT_FILE = 10_000_000
@@ -65,6 +65,9 @@ class PendingResult:
 
     def add_lock(self, lock: Lock, name: str = LOCK_NAME) -> None:
         write_whole(self.folder / name, lock.text())
+
+    def add_patch(self, data: bytes) -> None:
+        (self.folder / PATCH_NAME).write_bytes(self.redactor.raw(data))
 
     def add_attempt(self, number: int, evidence: Evidence) -> None:
         """Replaces what the attempt had. If it does not fit, it leaves its space for the result."""

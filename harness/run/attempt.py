@@ -1,37 +1,26 @@
 """One attempt: set up the sandbox, run the steps in it, and have the evidence judged."""
 
-import itertools
-import shlex
-import shutil
-import socket
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-from harness import emulator
 from harness.errors import ReproError, SetupError
-from harness.files import owned_folder
 from harness.judge.attempt import judge
 from harness.judge.evidence import Evidence, Fault
 from harness.judge.slowdown import judge_rounds, measured
 from harness.judge.verdicts import Judgement
 from harness.patience import patience
+from harness.run.attendance import Visit, attend
 from harness.run.cell import Cell
 from harness.run.follow import Recorder, follow
-from harness.run.hub_names import lay_out_hub
 from harness.run.materials import Materials
 from harness.run.placement import Placement, place
 from harness.run.services import Services
-from harness.run.variables import cell_variables, driver_steps
 from harness.run.warm_start import WarmStart
-from harness.sandbox.job import Job, Runtime
+from harness.run.workspace import open_workspace
+from harness.sandbox.job import Runtime
 from harness.scenario.expressions.data import ExpressionError
 from harness.scenario.format import Slowdown
-from harness.scenario.plan import Plan
-
-_LONGEST_TEMPORARY_ROOT = 12  # Engines put Unix sockets deep under TMPDIR, and such a path ends at 107 bytes.
 
 
 @dataclass(frozen=True)
@@ -42,6 +31,7 @@ class ReadyCell:
     materials: Materials
     runtime: Runtime
     warm_start: WarmStart | None = None
+    visit: Visit | None = None
 
 
 def judge_attempt(
@@ -50,22 +40,38 @@ def judge_attempt(
     """`keep` is given the evidence first, so that a fault in judging leaves the logs to look at."""
     if (slowdown := ready.cell.scenario.document.slowdown) and baseline:
         return _compare(slowdown, ready, baseline, services, keep)
-    with _run_steps(ready, services) as evidence, patience(check=services.clock.check):
-        keep(evidence)
-        return judge(ready.cell.scenario, evidence)
+    with _run_steps(ready, services) as (evidence, hold):
+        with patience(check=services.clock.check):
+            keep(evidence)
+            judgement = judge(ready.cell.scenario, evidence)
+        hold(judgement)
+        return judgement
 
 
 @contextmanager
-def _run_steps(ready: ReadyCell, services: Services) -> Iterator[Evidence]:
-    """Run them once, in a fresh sandbox. The evidence's logs last as long as the context."""
-    with open_workspace(ready.cell, ready.materials, ready.runtime, services) as workspace:
+def _run_steps(
+    ready: ReadyCell, services: Services
+) -> Iterator[tuple[Evidence, Callable[[Judgement], None]]]:
+    """Run them once, in a fresh sandbox. The evidence's logs last as long as the context.
+
+    With the evidence comes what opens the shell of `--hold`, if the judgement calls for it.
+    """
+    with (
+        open_workspace(ready.cell, ready.materials, ready.runtime, services) as workspace,
+        ExitStack() as running,
+    ):
         job, plan, symptom = workspace.job, workspace.plan, ready.cell.scenario.document.symptom
         if ready.warm_start:
             ready.warm_start.lay_out(job.home)
-        with ready.runtime.start(job) as driver:
-            evidence = follow(
-                driver, job, plan, Recorder(plan, job), symptom, services.progress, services.clock
-            )
+        recorder = Recorder(plan, job)
+        if ready.visit:
+            attended = attend(ready.visit, workspace, ready.cell.hardware, ready.runtime.start, recorder)
+            driver, hold = running.enter_context(attended)
+        else:
+            driver, hold = running.enter_context(ready.runtime.start(job)), lambda _: None
+        evidence = follow(driver, job, plan, recorder, symptom, services.progress, services.clock)
+        if not ready.visit:
+            running.close()
         if ready.warm_start:
             ready.warm_start.collect(job.home)
         # Nobody saw when a device broke, so nothing but a pass can be trusted.
@@ -73,77 +79,7 @@ def _run_steps(ready: ReadyCell, services: Services) -> Iterator[Evidence]:
             Fault(message=f"After the cell, {fault}. Have it mended.", time=0, log_sizes={}, certain=False)
             for fault in services.leases.faults(job.devices)
         ]
-        yield evidence.model_copy(update={"faults": [*evidence.faults, *broken]})
-
-
-@dataclass(frozen=True)
-class Workspace:
-    job: Job
-    plan: Plan
-    variables: dict[str, str]
-    """What every step starts from."""
-    device_numbers: list[int]
-
-
-@contextmanager
-def open_workspace(
-    cell: Cell, materials: Materials, runtime: Runtime, services: Services
-) -> Iterator[Workspace]:
-    """Set a cell up for one run of the driver: its leases, its folders, its ports and its plan."""
-    network, versions = bool(cell.environment.network), materials.lock.versions
-    on_host_network = network or runtime.isolation_warning is not None
-    with ExitStack() as stack:
-        stack.enter_context(
-            services.leases.host(alone=on_host_network or bool(cell.scenario.document.slowdown))
-        )
-        devices = stack.enter_context(services.leases.devices(cell.hardware))
-        needed = services.recipes.memory_gb(versions, cell.device) * cell.hardware.count
-        stack.enter_context(services.leases.memory(cell.environment.memory_gb or needed))
-        job = Job(
-            folder=stack.enter_context(owned_folder(services.scratch, "cell-")),
-            temporary=stack.enter_context(owned_folder(_temporary_root(), "repro-")),
-            read_only=[*materials.folders, *([emulator.toolkit()] if cell.hardware.emulated else [])],
-            network=network,
-            devices=devices,
-        )
-        shutil.copytree(materials.snapshot, job.scratch, symlinks=True)
-        with ExitStack() as reservations:
-            ports = _free_ports(reservations) if on_host_network else itertools.count(8000)
-            plan = materials.plan(cell, ports, lambda path: _shell_safe(path, job.temporary))
-        lay_out_hub(plan.hub, job.home)
-        numbers = runtime.device_numbers(devices) or list(range(cell.hardware.count))
-        variables = {
-            **cell_variables(job, cell.hardware, numbers, runtime.variables(devices)),
-            **services.recipes.variables(versions, cell.device),
-        }
-        job = replace(job, steps=driver_steps(plan, variables, cell.hardware, numbers))
-        yield Workspace(job, plan, variables, numbers)
-
-
-def _temporary_root() -> Path:
-    chosen = tempfile.gettempdir()
-    fits = len(chosen) <= _LONGEST_TEMPORARY_ROOT and shlex.quote(chosen) == chosen
-    return Path(chosen if fits else "/tmp").resolve()
-
-
-def _free_ports(reservations: ExitStack) -> Iterator[int]:
-    while True:
-        listener = reservations.enter_context(socket.socket())  # Held, so that no port comes twice.
-        listener.bind(("", 0))
-        yield listener.getsockname()[1]
-
-
-def _shell_safe(path: Path, aliases: Path) -> str:
-    """Spell a path as one word to the shell, and the same word in JSON: through a link if need be."""
-    if shlex.quote(str(path)) == str(path):
-        return str(path)
-    for number in itertools.count():
-        alias = aliases / f"path-{number}"
-        if not alias.is_symlink():
-            alias.symlink_to(path)
-        if alias.readlink() == path:
-            break
-    return str(alias)
+        yield evidence.model_copy(update={"faults": [*evidence.faults, *broken]}), hold
 
 
 def open_baseline(
@@ -151,6 +87,7 @@ def open_baseline(
 ) -> ReadyCell:
     """A day that moves the target's dependencies leaves the baseline's alone."""
     cell = replace(target.cell, target=slowdown.baseline, as_of=None, backend=placed.backend)
+    cell = replace(cell, changes=replace(cell.changes, patch=None))
     if placed.backend == "docker":  # An official image and one of ours may differ in speed.
         cell = replace(cell, image="official" if placed.official else "built")
     try:
@@ -180,7 +117,7 @@ def _compare(
         for side in (target, baseline) if number % 2 else (baseline, target):
             services.progress.note(f"Round {number}: {side.cell.target}")
             with (
-                _run_steps(side, services) as evidence,
+                _run_steps(side, services) as (evidence, _),
                 patience(check=services.clock.check),
             ):
                 judgement = _measure(slowdown, side, evidence, values if side is target else baseline_values)

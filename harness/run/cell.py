@@ -1,13 +1,18 @@
 """A cell: one scenario, variant and target."""
 
 import datetime
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from harness.environment.recipes import Device
+from harness.judge.verdicts import Verdict
+from harness.run.changes import Changes
 from harness.scenario.format import Environment, Hardware, Scenario
 from harness.scenario.versions import Target
+
+if TYPE_CHECKING:
+    from harness.run.attendance import Attendance
 
 
 @dataclass(frozen=True)
@@ -29,10 +34,15 @@ class Cell:
     """Whether a cell of one attempt gets a second when the first is a surprise. Not in a bisection."""
     no_confirm: bool = False
     """The user does without that second attempt."""
+    expect: Verdict | None = None
+    """Overrides what the scenario expects."""
+    changes: Changes = field(default_factory=Changes)
+    """`scenario` has them applied already."""
+    attendance: "Attendance | None" = None
 
     @property
     def confirms(self) -> bool:
-        return self.confirm_surprise and not self.no_confirm
+        return self.confirm_surprise and not self.no_confirm and not self.attendance
 
     @property
     def attempts_wanted(self) -> int:

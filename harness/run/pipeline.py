@@ -14,8 +14,10 @@ from harness.results.model import BASELINE_LOCK_NAME, Attempt, ModelFacts, Resul
 from harness.results.reading import folder_as_stored
 from harness.results.writing import PendingResult, ResultStore
 from harness.run.attempt import ReadyCell, judge_attempt, open_baseline
+from harness.run.attendance import Visit
 from harness.run.cell import Cell
 from harness.run.materials import Materials, snapshot_scenario
+from harness.run.patching import describe_left_out_of_patch
 from harness.run.placement import Placement, choose_backend, place
 from harness.run.record import CellRecord
 from harness.run.resume import EarlierResults, inputs_digest
@@ -30,6 +32,10 @@ from harness.scenario.snapshot import (
     snapshot_digest,
 )
 
+_NEVER_STOPPED = (
+    "The debugger did not stop: no Python process printed an exception that is the symptom. "
+    "Put breakpoint() into a checkout or a patch, or pass --hold."
+)
 _REPAIRS = 2  # One repair may bring other damage to light.
 
 
@@ -129,6 +135,10 @@ class _Run:
         if private := private_files(snapshot):
             pending.redactor = pending.redactor.knowing(secrets_in(private, public_text(snapshot)))
             record.warn(describe_left_out(private, snapshot))
+        pending.redactor = pending.redactor.knowing(record.cell.changes.secrets)
+        if patch := record.cell.changes.patch:
+            pending.add_patch(patch.diff.data)
+            record.notes += [describe_left_out_of_patch(patch.left_out)] * bool(patch.left_out)
         if too_large := pending.add_scenario(readable(record.cell.scenario.id), snapshot, private):
             record.notes.append(f"Too large to keep with the result: {', '.join(too_large)}.")
         return snapshot
@@ -183,6 +193,9 @@ class _Run:
             # Models and sources come first: they fail sooner, and cost less when they do.
             materials = Materials(cell, placement.lock, snapshot, self.services, stack)
             ready = ReadyCell(cell, materials, runtime := stack.enter_context(placement.open()))
+            if cell.attendance:
+                symptom = cell.scenario.document.symptom
+                ready = replace(ready, visit=Visit(cell.attendance, symptom, self.services.clock.check))
             if slowdown := cell.scenario.document.slowdown:
                 baseline = open_baseline(slowdown, ready, placement, self.services, stack)
                 self.pending.add_lock(baseline.materials.lock, BASELINE_LOCK_NAME)
@@ -207,6 +220,7 @@ class _Run:
         def keep(evidence: Evidence) -> None:
             self.pending.add_attempt(number, evidence)
             record.has_evidence = True
+            record.debugged |= bool(ready.visit and ready.visit.has_stopped)
             record.stand_ins.update(evidence.stand_ins)
             seconds.append(evidence.seconds)
             plans.append(evidence.plan)
@@ -219,6 +233,13 @@ class _Run:
         warm = find_warm_start(record, self.services)
         with self.services.progress.task(title):
             judgement = judge_attempt(replace(ready, warm_start=warm), baseline, self.services, keep)
+        if (
+            ready.visit
+            and ready.visit.attendance.debug
+            and judgement.verdict != "passed"
+            and not record.debugged
+        ):
+            record.warn(_NEVER_STOPPED)
         if warm:
             record.notes += [f"Attempt 1 started with ~/{name} from an earlier pass." for name in warm.files]
             warm.settle(has_passed=judgement.verdict == "passed")

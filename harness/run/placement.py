@@ -38,7 +38,9 @@ def place(cell: Cell, services: Services) -> Placement:
     """Find the cell's lock. Nothing is built, though an official image is pulled to see what it holds."""
     model = services.machine.device_model(cell.hardware)
     cell = services.with_version(cell)
-    official = None if cell.target.unreleased else services.images.official(cell.target, cell.device, model)
+    # An official image has neither a patch, nor what lets the debugger into its processes.
+    needs_ours = cell.target.unreleased or cell.changes.patch or (cell.attendance and cell.attendance.debug)
+    official = None if needs_ours else services.images.official(cell.target, cell.device, model)
     name, rule = official or (None, None)
     backend, note = choose_backend(cell, services), None
     # `latest` takes today's dependencies. Where there can be no lock, the image is as near as they come.

@@ -40,6 +40,7 @@ class CellRecord:
     image: ImageFacts | None = None
     isolated: bool | None = None
     has_evidence: bool = False
+    debugged: bool = False
     stand_ins: set[str] = field(default_factory=set)
     attempts: list[Attempt] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -100,9 +101,11 @@ class CellRecord:
 
     def expected(self) -> Verdict | None:
         cell = self.cell
+        if cell.expect:
+            return cell.expect
         # One probe of a bug that needs several attempts may well pass.
         is_partial = not cell.confirm_surprise and cell.attempts_wanted < cell.scenario.document.attempts
-        if cell.target.unreleased or is_partial:
+        if cell.target.unreleased or is_partial or cell.changes or self.debugged:
             return None
         versions = self.lock.versions if self.lock else cell.target.versions
         if self.lock is None and expectation.expectation_needs_lock(cell.scenario, cell.variant, versions):
@@ -150,6 +153,10 @@ class CellRecord:
             python=self.python,
             image=self.image,
             isolated=self.isolated,
+            vars=dict(cell.changes.vars),
+            env={name: readable(value) for name, value in cell.changes.env.items()},
+            patch=cell.changes.patch.digest if cell.changes.patch else None,
+            debugged=self.debugged,
         )
 
 

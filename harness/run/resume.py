@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from pathlib import Path
 
 from harness.environment.lock import Lock
@@ -11,7 +11,7 @@ from harness.environment.models.origins import BY_ITS_NAME
 from harness.environment.models.store import generators, is_generated, local_folder
 from harness.environment.recipes import Recipes
 from harness.files import digest_value
-from harness.judge.verdicts import ABOUT_THE_ENGINE
+from harness.judge.verdicts import ABOUT_THE_ENGINE, is_surprise
 from harness.results.model import Result, StoredResult
 from harness.run.cell import Cell
 from harness.scenario.snapshot import snapshot_files
@@ -57,6 +57,7 @@ def identity(result: Result) -> tuple[object, ...]:
         result.lock and result.lock.digest,
         (result.emulator, result.profile),
         (result.hardware, result.device_model, result.backend),
+        *[result.changes] * bool(result.changes),
     )
 
 
@@ -100,6 +101,10 @@ class EarlierResults:
             return None
         if cell and not repeats(intended, stored.result, cell.base_image):
             return None
+        if attempts:  # It may have been stored with another --expect.
+            surprise = is_surprise(stored.result.verdict, intended.expected)
+            restated = stored.result.model_copy(update={"expected": intended.expected, "surprise": surprise})
+            stored = replace(stored, result=restated)
         if cell and cell.confirms and stored.result.surprise and finished == 1:
             return None  # A surprise takes two.
         return stored if attempts or stored.result.verdict == intended.verdict else None

@@ -3,18 +3,23 @@
 import datetime
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from packaging.requirements import Requirement
 from packaging.version import Version
 
 from harness.environment.index.releases import Index
+from harness.environment.patches import Diff
 from harness.environment.request import name_of
 from harness.errors import UsageError, suggest
+from harness.judge.verdicts import ABOUT_THE_ENGINE, Verdict
+from harness.run.attendance import Attendance
 from harness.run.cell import Cell
+from harness.run.changes import changes_for, check_names
+from harness.run.patching import lay_patch
 from harness.run.services import Services
 from harness.scenario.format import Scenario
 from harness.scenario.versions import Range, Target, split_requirements
@@ -69,6 +74,11 @@ class Selection:
     base_image: str | None = None
     shard: tuple[int, int] = (1, 1)
     no_confirm: bool = False
+    expect: Verdict | None = None
+    vars: Mapping[str, object] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict)
+    diff: Diff | None = None
+    attendance: Attendance | None = None
 
     def __post_init__(self) -> None:
         for key, valid in _CHOICES.items():
@@ -80,28 +90,59 @@ class Selection:
             )
         if self.image == "official" and (self.base_image or self.as_of):
             raise UsageError("An official image is used as it is. Leave out --base-image and --as-of.")
+        if self.image == "official" and (self.diff or (self.attendance and self.attendance.debug)):
+            raise UsageError(
+                "An official image is used as it is. Pass --image built with --patch or --debug."
+            )
+        if self.expect not in (None, *ABOUT_THE_ENGINE):
+            raise UsageError(f"--expect: {suggest(str(self.expect), ABOUT_THE_ENGINE)}")
 
 
 def select_cells(scenarios: Sequence[Scenario], selection: Selection, services: Services) -> list[Cell]:
-    listed = []
-    for scenario in having_variant(scenarios, selection.variant):
-        variant, ruled_out = choose_variant(scenario, selection, services)
-        for target in dict.fromkeys(_targets(scenario, selection)):
-            cell = Cell(scenario, variant, target, selection.as_of, selection.attempts, ruled_out)
-            listed.append(
-                replace(
-                    cell,
-                    backend=selection.backend,
-                    image=selection.image,
-                    base_image=selection.base_image,
-                    no_confirm=selection.no_confirm,
-                )
-            )
+    blanks = blank_cells(scenarios, selection, services)
+    listed = [
+        replace(blank, target=target)
+        for blank in blanks
+        for target in dict.fromkeys(_targets(blank.scenario, selection))
+    ]
     cells: dict[tuple[object, ...], Cell] = {}
     for cell in take_shard(listed, *selection.shard):
-        cell = check_before_run(cell, services, from_file=cell.target not in selection.at)
+        from_file = cell.target not in selection.at
+        if selection.diff:
+            cell = lay_patch(check_releases(cell, services, from_file=from_file), selection.diff, services)
+        else:
+            cell = check_before_run(cell, services, from_file=from_file)
         cells.setdefault((cell.scenario.folder, cell.target, cell.as_of), cell)
     return list(cells.values())
+
+
+def blank_cells(scenarios: Sequence[Scenario], selection: Selection, services: Services) -> list[Cell]:
+    """One for each scenario, with all but its target."""
+    cells = []
+    for scenario in having_variant(scenarios, selection.variant):
+        if selection.attendance and scenario.document.slowdown:
+            raise UsageError(f"{scenario.id} measures a slowdown. Leave out --debug and --hold.")
+        variant, ruled_out = choose_variant(scenario, selection, services)
+        changes = changes_for(scenario, variant, selection.vars, selection.env)
+        cells.append(
+            Cell(
+                changes.applied_to(scenario, variant),
+                variant,
+                Target(),
+                selection.as_of,
+                selection.attempts,
+                ruled_out,
+                backend=selection.backend,
+                image=selection.image,
+                base_image=selection.base_image,
+                no_confirm=selection.no_confirm,
+                expect=selection.expect,
+                changes=changes,
+                attendance=selection.attendance,
+            )
+        )
+    check_names(selection.vars, [cell.scenario.variants[cell.variant] for cell in cells])
+    return cells
 
 
 def take_shard(cells: Sequence[Cell], number: int, total: int) -> list[Cell]:

@@ -8,8 +8,9 @@ from harness import locations
 from harness.environment.cache.budget import budget_from_environment
 from harness.environment.cache.store import Cache
 from harness.environment.commits.clones import Clones
+from harness.environment.commits.followers import Choice, guessed_follower, stated_follower
 from harness.environment.commits.locking import CommitLocks, Locator
-from harness.environment.commits.project import BuildRules
+from harness.environment.commits.project import BuildRules, Project
 from harness.environment.commits.wheels import CommitWheels
 from harness.environment.images import ImageCatalog
 from harness.environment.index.releases import Index
@@ -18,7 +19,7 @@ from harness.environment.index.uv import Uv
 from harness.environment.lock import Lock
 from harness.environment.locks import Locks
 from harness.environment.models.store import Models
-from harness.environment.recipes import Pairings, Recipes
+from harness.environment.recipes import Pairing, Pairings, Recipes
 from harness.environment.request import LockRequest, name_of
 from harness.environment.resolver import Resolver, today
 from harness.environment.sources import Sources
@@ -31,7 +32,7 @@ from harness.sandbox.devices import Machine
 from harness.sandbox.leases import Leases
 from harness.sandbox.venv import VenvBackend
 from harness.scenario.expectation import subjects
-from harness.scenario.versions import Target
+from harness.scenario.versions import Pin, Target
 from harness.timing import Clock
 
 if TYPE_CHECKING:
@@ -60,6 +61,7 @@ class Services:
         self.venvs = Venvs(self.cache, uv, self.sources, progress, self.recipes)
         self.venv_backend = VenvBackend(self.venvs, self.scratch)
         self.clock = Clock()
+        self._told: set[Choice] = set()
         self.machine = Machine()
         self.leases = Leases(self.machine, progress, self.clock)
 
@@ -70,6 +72,10 @@ class Services:
     @cached_property
     def build_rules(self) -> BuildRules:
         return BuildRules.load(locations.images())
+
+    @cached_property
+    def pairings(self) -> Pairings:
+        return Pairings.load(locations.images())
 
     @cached_property
     def workshop(self) -> "Workshop":
@@ -109,7 +115,7 @@ class Services:
 
         `latest` takes today's dependencies, so that a nightly sees drift, and a plugin brings its engine.
         """
-        cell = self._pin_commit(cell)
+        cell = self._with_followers(self.pin_commit(cell))
         if not cell.target.follows_latest:
             return cell
         pins = (
@@ -119,14 +125,33 @@ class Services:
         target = Target(tuple(pins))
         followers = (
             pairing.follower_of(target.versions[pairing.leader])
-            for pairing in Pairings.load(locations.images()).all
+            for pairing in self.pairings.all
             if pairing.leader in target.versions and pairing.follower not in target.names
         )
         return replace(cell, target=target.with_pins(*followers), as_of=cell.environment.as_of or today())
 
+    def _with_followers(self, cell: Cell) -> Cell:
+        pin = cell.target.unreleased
+        for pairing in self.pairings.led_by(pin.name) if pin else ():
+            if pairing.follower not in cell.target.names:
+                cell = replace(cell, target=cell.target.with_pins(self.follower_of(cell, pairing)))
+        return cell
+
+    def follower_of(self, cell: Cell, pairing: Pairing) -> Pin:
+        """The release that goes with the cell's commit. Each choice is told once."""
+        pin = cell.target.unreleased
+        assert pin and pin.origin and pin.origin.commit
+        project = Project(self.clones.open(pin.origin, may_be_plain=True), pin.origin.commit)
+        if (choice := stated_follower(pairing, project, self.index)) is None:
+            choice = guessed_follower(pairing, self.with_version(cell).target.versions[pin.name])
+        if choice not in self._told:
+            self._told.add(choice)
+            (self.progress.warn if choice.is_a_guess else self.progress.note)(str(choice))
+        return choice.pin
+
     def with_version(self, cell: Cell) -> Cell:
         """Give the cell's commit a version. It is built for that only if no file and no tag tells it."""
-        cell = self._pin_commit(cell)
+        cell = self.pin_commit(cell)
         if (pin := cell.target.unreleased) is None or pin.version:
             return cell
         version = self._commits.built_version(self._request(cell, ""))
@@ -136,6 +161,8 @@ class Services:
         """The cell's lock, which knows what of it the cell does not install."""
         request = self.lock_request(cell)
         lock = self.locks.get(request)
+        if cell.changes.patch:
+            lock = replace(lock, patch=cell.changes.patch)
         if not cell.hardware.emulated:
             return lock
         wanted = {*request.target.names, *map(name_of, cell.environment.add)}
@@ -149,7 +176,7 @@ class Services:
         pin = cell.target.unreleased
         return request.building_commit(self.build_rules.find(pin.name, cell.device)) if pin else request
 
-    def _pin_commit(self, cell: Cell) -> Cell:
+    def pin_commit(self, cell: Cell) -> Cell:
         if (pin := cell.target.unreleased) is None:
             return cell
         others = cell.target.without(pin.name)

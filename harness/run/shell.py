@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.errors import SetupError
-from harness.run.attempt import open_workspace
 from harness.run.cell import Cell
 from harness.run.materials import Materials, snapshot_scenario
 from harness.run.placement import place
 from harness.run.services import Services
 from harness.run.variables import step_variables
+from harness.run.workspace import Workspace, open_workspace
 from harness.sandbox.job import Driver
 from harness.scenario.format import Hardware
 from harness.scenario.plan import (
@@ -132,17 +132,20 @@ def open_shell(cell: Cell, services: Services, results: Path) -> Iterator[Shell]
         for note in filter(None, (placement.note, runtime.isolation_warning)):
             services.progress.warn(note)
         workspace = stack.enter_context(open_workspace(cell, materials, runtime, services))
-        prompt = {"PS1": "(repro) $ ", "TERM": os.environ.get("TERM", "dumb")}
-        shared = shared_variables(workspace.plan, cell.hardware, workspace.device_numbers)
-        job = replace(workspace.job, shell={**workspace.variables, **shared, **prompt})
+        job = replace(workspace.job, shell=shell_variables(workspace, cell.hardware))
         listener = stack.enter_context(socket.socket(socket.AF_UNIX))
         listener.bind(str(job.shell_socket))
         listener.listen()
-        connection = stack.enter_context(_accept(listener, stack.enter_context(runtime.start(job))))
+        connection = stack.enter_context(accept(listener, stack.enter_context(runtime.start(job))))
         yield Shell(shell_commands(workspace.plan, cell.hardware, workspace.device_numbers), connection)
 
 
-def _accept(listener: socket.socket, driver: Driver) -> socket.socket:
+def shell_variables(workspace: Workspace, hardware: Hardware) -> dict[str, str]:
+    shared = shared_variables(workspace.plan, hardware, workspace.device_numbers)
+    return {**workspace.variables, **shared, "PS1": "(repro) $ ", "TERM": os.environ.get("TERM", "dumb")}
+
+
+def accept(listener: socket.socket, driver: Driver) -> socket.socket:
     listener.settimeout(0.05)
     while not driver.wait(0):
         try:

@@ -52,7 +52,7 @@ def find_warm_start(record: CellRecord, services: Services) -> WarmStart | None:
     is_steady = cell.attempts_wanted == cell.scenario.document.attempts == 1 and not record.attempts
     if not (patterns and is_steady and cell.confirm_surprise) or cell.scenario.document.slowdown:
         return None
-    if record.expected() != "passed":
+    if cell.expect or cell.attendance or record.expected() != "passed":
         return None
     key = digest_value([*map(repr, identity(record.result("error", ""))), repr(record.image), patterns])
     return WarmStart(services.cache.root / "starts" / f"{key}.json", patterns)

@@ -29,6 +29,10 @@ class Job:
     devices: Sequence[Device] = ()
     shell: Mapping[str, str] | None = None
     """If set, the driver runs no steps, and opens a shell with these variables."""
+    held_shell: Mapping[str, str] | None = None
+    """If set, the servers outlast the steps, and the host may have a shell with these variables."""
+    debug_mark: Path | None = None
+    """If set, the cell stands still while this file names a process."""
 
     @property
     def file(self) -> Path:
@@ -64,6 +68,11 @@ class Job:
     def shell_socket(self) -> Path:
         return self.temporary / "shell"
 
+    @property
+    def end_mark(self) -> Path:
+        """Making this file ends the steps of a cell that is held."""
+        return self.folder / "end"
+
     def add_tool(self, name: str, script: str) -> None:
         self.tools.mkdir(exist_ok=True)
         (self.tools / name).write_text(f"#!/bin/sh\n{script}\n")
@@ -80,11 +89,12 @@ class Job:
             "logs": self.logs,
             "scratch": self.scratch,
             "socket": self.shell_socket,
+            "debug_mark": self.debug_mark,
+            "end_mark": self.end_mark,
         }
+        shells = {"shell": self.shell, "held_shell": self.held_shell}
         self.file.write_text(
-            json.dumps(
-                {"steps": self.steps, "shell": self.shell, "isolation": isolation, **paths}, default=str
-            )
+            json.dumps({"steps": self.steps, "isolation": isolation, **shells, **paths}, default=str)
         )
 
 

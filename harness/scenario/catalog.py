@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -24,18 +25,29 @@ _SET_ASIDE = (
 )
 _NOT_MEANT_AS_DATA = (".py", ".sh", ".md", ".rst", ".log", ".html", ".png")
 _NEARLY = 0.85
+_NEVER_SEARCHED = ("__pycache__", "node_modules", "site-packages")
+_OUTPUTS = ("build", "dist")
+_RESULT = re.compile(r"\d{8}T\d{6}Z_")
+_MARKS_OF_A_COPY = ("pyvenv.cfg", "conda-meta", "judge/launcher.py")  # An environment, or an export.
 
 
 def known_folders() -> dict[str, Path]:
+    """By id. Of several with one id, this has the last."""
+    return {folder.name: folder for folder in _known()}
+
+
+def _known() -> list[Path]:
     """The shipped scenarios, and those in ./scenarios, which win where the ids are the same."""
-    roots = (locations.shipped_scenarios(), Path("scenarios"))
-    return dict(sorted({folder.name: folder for root in roots for folder in _folders_in(root)}.items()))
+    own = folders_in(Path("scenarios"))
+    names = {folder.name for folder in own}
+    shipped = (folder for folder in folders_in(locations.shipped_scenarios()) if folder.name not in names)
+    return sorted([*shipped, *own], key=lambda folder: folder.name)
 
 
 def find_folders(selectors: Sequence[str]) -> list[Path]:
     """Turn ids, leading numbers and paths into scenario folders. No selector means every known one."""
     if not selectors:
-        return list(known_folders().values())
+        return _known()
     found = (folder for selector in selectors for folder in _select(selector))
     return list({folder.resolve(): folder for folder in found}.values())
 
@@ -60,16 +72,25 @@ def misnamed_file(folder: Path) -> Path | None:
 
 
 def passed_over(selectors: Sequence[str], taken: Sequence[Path]) -> Iterator[str]:
-    """Name the scenarios that lie too high or too deep in a folder of scenarios to be found."""
+    """Name what looks like a scenario in a folder of scenarios, and is not taken for one."""
     real = {folder.resolve() for folder in taken}
     for root in map(Path, selectors or ["scenarios"]):
         if not os.path.isdir(root) or root.resolve() in real:  # noqa: PTH112
             continue
-        for path in (path for path in _children(root) if path.resolve() not in real):
+        for path in _children(root):
             if _holds_a_scenario(path):
                 yield f"{path} is left out. Move it into a folder of its own, as {FILE_NAME}."
-            elif any(inner.resolve() not in real for inner in _folders_in(path)):
-                yield f"The scenarios in {path} are left out, as they lie a level too deep. Name that folder."
+        for outer in folders_in(root):
+            for inner in (inner for inner in folders_in(outer) if inner.resolve() not in real):
+                yield f"{inner} is left out, as it is one of the files of {outer}. Move it, or name it."
+
+
+def is_searched(folder: Path) -> bool:
+    """Whether scenarios are looked for in a folder that nobody has named. Those left out hold copies."""
+    if folder.name.startswith(".") or folder.name in _NEVER_SEARCHED or _RESULT.match(folder.name):
+        return False
+    beside = ("../pyproject.toml", "../setup.py") * (folder.name in _OUTPUTS)
+    return not any(os.path.lexists(folder / name) for name in (*_MARKS_OF_A_COPY, *beside))
 
 
 def _select(selector: str) -> list[Path]:
@@ -80,27 +101,35 @@ def _select(selector: str) -> list[Path]:
             raise UsageError(f"{path}: a scenario is a folder with a file called {FILE_NAME}. {step}.")
         return [path.parent]
     is_folder = os.path.isdir(selector)  # noqa: PTH112
-    if is_folder and (folders := [path] if (path / FILE_NAME).is_file() else _folders_in(path)):
+    if is_folder and (folders := [path] if (path / FILE_NAME).is_file() else folders_in(path)):
         return folders
-    known = known_folders()
-    if selector in known:
-        return [known[selector]]
-    numbered = [name for name in known if selector.isdecimal() and _number(name) == int(selector)]
-    if len(numbered) == 1:
-        return [known[numbered[0]]]
-    if numbered:
-        raise UsageError(f"{selector!r} could be {' or '.join(numbered)}. Give the whole id.")
+    known = _known()
+    named = [folder for folder in known if folder.name == selector]
+    numbered = [folder for folder in known if selector.isdecimal() and _number(folder.name) == int(selector)]
+    if len(found := named or numbered) == 1:
+        return found
+    if len(ids := [folder.name for folder in found]) > len(set(ids)):
+        raise UsageError(f"{selector!r} could be {' or '.join(map(str, found))}. Give its folder.")
+    if found:
+        raise UsageError(f"{selector!r} could be {' or '.join(ids)}. Give the whole id.")
     if is_folder and misnamed_file(path):
         return [path]
     if is_folder:
         raise UsageError(f"{path}: neither this folder nor those in it have a {FILE_NAME}. Try `repro list`.")
-    containing = [name for name in known if selector in name]
-    raise UsageError(f"There is no scenario {selector!r}. {suggest(selector, containing or known)}")
+    ids = [folder.name for folder in known]
+    containing = [name for name in ids if selector in name]
+    raise UsageError(f"There is no scenario {selector!r}. {suggest(selector, containing or ids)}")
 
 
-def _folders_in(root: Path) -> list[Path]:
-    """Those with a misnamed file too: loading one says what is wrong with it."""
-    return [path for path in _children(root) if os.path.lexists(path / FILE_NAME) or misnamed_file(path)]
+def folders_in(root: Path, within: tuple[Path, ...] = ()) -> list[Path]:
+    """At any depth. Those with a misnamed file too: loading one says what is wrong with it."""
+    found, within = [], (*within, root.resolve())
+    for path in filter(os.path.isdir, _children(root)):
+        if os.path.lexists(path / FILE_NAME):
+            found.append(path)
+        elif is_searched(path) and path.resolve() not in within:
+            found += [path] * bool(misnamed_file(path)) + folders_in(path, within)
+    return found
 
 
 def _children(folder: Path) -> list[Path]:

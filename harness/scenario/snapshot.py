@@ -111,10 +111,15 @@ def secrets_in(files: list[Path], public: str = "") -> Iterator[str]:
     Under a name that tells nothing, a value is a secret if it reads like no setting and is not in `public`.
     """
     for head in (_KEY_OF_DATA.sub(b"", _head(file)) for file in files):
-        named = (match[match.lastindex or 0] for match in _SECRET.finditer(head))
         odd = (value for value in _ANY_VALUE.findall(head) if not _SETTING.fullmatch(value))
-        found = [os.fsdecode(value) for value in named if not _NO_SECRET.fullmatch(value)]
+        found = secrets_among(head)
         yield from dict.fromkeys([*found, *(text for text in map(os.fsdecode, odd) if text not in public)])
+
+
+def secrets_among(settings: bytes) -> list[str]:
+    """The values that a name or a prefix shows to be secret."""
+    named = (match[match.lastindex or 0] for match in _SECRET.finditer(_KEY_OF_DATA.sub(b"", settings)))
+    return [os.fsdecode(value) for value in named if not _NO_SECRET.fullmatch(value)]
 
 
 def public_text(snapshot: Path) -> str:

@@ -13,6 +13,8 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 from pydantic import PlainValidator
 
+from harness.errors import UsageError
+
 # Split several requirements that share one string, as in `vllm >= 0.7, < 0.9 torch==2.5.1`.
 
 _STARTS_WITH_NAME = r"[A-Za-z0-9][\w.-]*(?:\s*\[[\w.,\s-]*\])?"
@@ -102,6 +104,14 @@ def repository_url(text: str) -> str:
     if parts.scheme not in _SCHEMES:
         raise ValueError(f"git cannot fetch from {_without_secrets(text)!r}. Use a path, https:// or ssh://.")
     return Path(unquote(parts.path)).resolve().as_uri() if parts.scheme == "file" else text.rstrip("/")
+
+
+def locate_repository(text: str) -> Origin:
+    try:
+        address, _, folder = text.removeprefix("git+").partition("#subdirectory=")
+        return Origin(repository_url(address), "HEAD", subdirectory_in(f"subdirectory={folder}"))
+    except ValueError as error:
+        raise UsageError(f"--repo: {error}") from None
 
 
 def _without_secrets(url: str) -> str:

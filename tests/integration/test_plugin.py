@@ -127,3 +127,15 @@ def test_a_checkout_that_crashes_is_not_green(project):
     project.scenario("1-test", engine_scenario())
     outcome = run_pytest(project, "scenarios", f"--repro-at={repository.folder}", "-q")
     assert (outcome.code, "other-failure" in outcome.out) == (1, True)
+
+
+def test_scenarios_at_any_depth_are_held_to_what_is_expected_and_their_stored_copies_are_not_run(project):
+    variants = table("variants.real", hardware={"kind": "cuda", "count": 999}), table("variants.plain")
+    project.scenario(
+        "../tests/repro/serving/dp/y", script_scenario("echo BUG", expecting("reproduced"), *variants)
+    )
+    project.scenario("../tests/repro/dist/z", script_scenario("true"))
+    assert "1 passed, 1 skipped, 1 xfailed" in run_pytest(project, "-q").out
+    gated = run_pytest(project, "-q", "--repro-expect=passed")
+    assert (gated.code, "1 failed, 1 passed, 1 skipped" in gated.out) == (1, True)
+    assert "1 error" in run_pytest(project, "-q", "--repro-expect=reproduced", "-k", "real").out

@@ -157,13 +157,13 @@ class Project:
     def refuse_namespaces(self) -> None:
         self.program("unshare", "echo 'unshare: unshare failed: Operation not permitted' >&2; exit 1")
 
-    def start(self, *arguments: str | Path) -> subprocess.Popen[str]:
+    def start(self, *arguments: str | Path, stdin: int = subprocess.DEVNULL) -> subprocess.Popen[str]:
         """Start `repro ARGUMENTS` in a process group of its own. Give it to `finish`."""
         process = subprocess.Popen(
             [*self.prefix, sys.executable, "-m", "harness", *arguments],
             cwd=self.folder,
             env=self.environ,
-            stdin=subprocess.DEVNULL,
+            stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             encoding="utf-8",
@@ -173,8 +173,8 @@ class Project:
         self._cleanup.callback(process.kill)
         return process
 
-    def finish(self, process: subprocess.Popen[str]) -> Outcome:
-        out, err = process.communicate(timeout=PATIENCE)
+    def finish(self, process: subprocess.Popen[str], typed: str | None = None) -> Outcome:
+        out, err = process.communicate(typed, timeout=PATIENCE)
         print(f"$ {shlex.join(map(str, process.args))}\n{out}{err}")  # Shown when the test fails.
         return Outcome(process.returncode, out, err)
 

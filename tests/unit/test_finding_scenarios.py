@@ -79,8 +79,34 @@ def test_a_file_that_is_set_aside_or_something_else_makes_no_scenario(name):
     assert [folder.name for folder in find_folders(["scenarios"])] == ["901-second", "901-twin"]
 
 
-def test_scenarios_too_high_or_too_deep_are_named():
+def test_scenarios_are_found_at_any_depth_and_copies_of_them_are_not():
+    text = script_scenario("true")
+    copies = ["reports/cells/20260101T000000Z_y/scenario/y", ".git/y", "env/lib/y", "build/lib/y"]
+    for name in ["tests/repro/serving/dp/y", "tests/repro/dist/z", *copies]:
+        Path(name).mkdir(parents=True)
+        Path(name, "scenario.toml").write_text(text)
+    for name in ("env/pyvenv.cfg", "pyproject.toml"):
+        Path(name).touch()
+    Path("tests/repro/loop").symlink_to("..")
+    assert [folder.name for folder in find_folders(["."])] == [
+        "900-first",
+        "901-second",
+        "901-twin",
+        "z",
+        "y",
+    ]
+
+
+def test_two_with_one_id_are_both_found_and_the_id_names_neither():
+    Path("scenarios/deeper").mkdir()
+    Path("scenarios/901-twin").rename("scenarios/deeper/900-first")
+    assert [folder.name for folder in find_folders([])].count("900-first") == 2
+    with pytest.raises(UsageError, match="scenarios/900-first or scenarios/deeper/900-first"):
+        find_folders(["900-first"])
+
+
+def test_a_loose_file_and_a_scenario_within_another_are_named():
     Path("scenarios/900-first/scenario.toml").rename("scenarios/loose.toml")
-    Path("scenarios/901-twin").rename("scenarios/900-first/deep")
-    too_deep, too_high = passed_over(["scenarios"], find_folders(["scenarios"]))
-    assert ("scenarios/900-first" in too_deep, "loose.toml" in too_high) == (True, True)
+    Path("scenarios/901-twin").rename("scenarios/901-second/inner")
+    loose, inner = passed_over(["scenarios"], find_folders(["scenarios"]))
+    assert ("loose.toml" in loose, "901-second/inner" in inner) == (True, True)

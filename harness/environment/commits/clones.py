@@ -269,7 +269,10 @@ def commit_changes(clone: Clone, folder: Path, head: str | None, cache: Path) ->
         git(folder, "update-index", "--add", "-z", "--stdin", data=_joined(present), variables=ours)
         submodules = (f"{known[path]}\t{path}" for path in tracked if " commit " in known.get(path, ""))
         git(folder, "update-index", "-z", "--index-info", data=_joined(submodules), variables=ours)
-        tree = git(folder, "write-tree", variables=ours).strip()
+        return commit_tree(clone, git(folder, "write-tree", variables=ours).strip(), head)
+
+
+def commit_tree(clone: Clone, tree: str, head: str | None) -> str:
     if head and tree == clone.show(head, "%T"):
         return head
     who = {

@@ -88,6 +88,14 @@ def counted_as(version: Version, commit: str) -> Version:
     return Version(f"{version.public}+g{commit[:12]}")
 
 
+def with_changes(pin: Pin, commit: str) -> Pin:
+    """The pin of a commit that we have made on top of the pin's own."""
+    assert pin.origin
+    revision = f"{unchanged_commit(pin.origin) or 'files'}{_CHANGED}{commit[:12]}"
+    origin = replace(pin.origin, revision=revision, commit=commit)
+    return replace(pin, version=pin.version and counted_as(pin.version, commit), origin=origin)
+
+
 def unchanged_commit(origin: Origin) -> str | None:
     """The commit that the user's repository has too, below any uncommitted changes."""
     commit = (origin.revision or "").partition(_CHANGED)[0]

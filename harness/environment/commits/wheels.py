@@ -69,7 +69,7 @@ def _module(path: str) -> str:
 
 _COPIED = (".py", ".pyi", ".json")
 _COMPILED = re.compile(r"\.(?:so(?:\.\d+)*|pyd|dylib)$")
-_NO_INPUT = re.compile(
+NO_INPUT = re.compile(
     r"(?:\.\./)*(?:docs?|tests?|examples|benchmarks?|\.github|\.buildkite)/|.*\.(?:md|rst)$"
 )
 
@@ -77,7 +77,7 @@ _NO_INPUT = re.compile(
 def compiled_key(build: CommitBuild) -> str:
     """The same for commits that differ only in files which are copied, or play no part."""
     files, copied = build.project.files, _copied_files(build)
-    inputs = {path: what for path, what in files.items() if path not in copied and not _NO_INPUT.match(path)}
+    inputs = {path: what for path, what in files.items() if path not in copied and not NO_INPUT.match(path)}
     # Whether a new folder is shipped is the build's to say, and it often goes by `__init__.py`.
     packages = sorted(path for path in copied if path.endswith("/__init__.py"))
     folders = () if build.rule.copies_python else sorted({posixpath.dirname(path) for path in copied})
@@ -105,11 +105,11 @@ def _copied_files(build: CommitBuild) -> set[str]:
         if path.startswith(packages)
         and path.endswith(_COPIED)
         and what.startswith("100")
-        and not _NO_INPUT.match(path)
+        and not NO_INPUT.match(path)
     }
     if build.rule.copies_python:
         return copied
-    return copied - read_by_the_build(build.project, (path for path in files if not _NO_INPUT.match(path)))
+    return copied - read_by_the_build(build.project, (path for path in files if not NO_INPUT.match(path)))
 
 
 def _changes(wheel: zipfile.ZipFile, old: Project, build: CommitBuild) -> dict[str, bytes | None] | None:
@@ -123,7 +123,7 @@ def _changes(wheel: zipfile.ZipFile, old: Project, build: CommitBuild) -> dict[s
     for path in (path for path in {*old.files, *new.files} if old.files.get(path) != new.files.get(path)):
         member = path.removeprefix("src/")
         has_kin = (posixpath.dirname(member), Path(member).suffix) in shipped
-        if _NO_INPUT.match(path) and member not in members and not (has_kin and path not in old.files):
+        if NO_INPUT.match(path) and member not in members and not (has_kin and path not in old.files):
             continue
         before, after = (
             None if text is None else os.fsencode(text) for text in (old.read(path), new.read(path))

@@ -36,6 +36,12 @@ class Release:
     def yanked(self) -> bool:
         return all(file.is_yanked for file in self.files)
 
+    @property
+    def wheels(self) -> list["DistributionPackage"]:
+        """Those for Linux first."""
+        found = (file for file in self.files if file.package_type == "wheel")
+        return sorted(found, key=lambda file: "linux" not in file.filename)
+
     def __str__(self) -> str:
         return f"{self.name}=={self.version}"
 
@@ -99,11 +105,14 @@ class Index:
         sdist = next((file for file in release.files if file.package_type == "sdist"), None)
         if sdist is None:
             raise SetupError(f"{release} has no sdist on the index. Choose another release.")
-        path, digest = folder / Path(sdist.filename).name, hashlib.sha256()
+        return self.download(sdist, folder)
+
+    def download(self, file: "DistributionPackage", folder: Path) -> tuple[Path, str]:
+        path, digest = folder / Path(file.filename).name, hashlib.sha256()
         with path.open("wb") as stream:
-            for chunk in self._pages.download(sdist.url):
+            for chunk in self._pages.download(file.url):
                 stream.write(chunk)
                 digest.update(chunk)
-        if sdist.digests.get("sha256", digest.hexdigest()) != digest.hexdigest():
-            raise SetupError(f"The download of {sdist.filename} does not match the index's hash. Run again.")
+        if file.digests.get("sha256", digest.hexdigest()) != digest.hexdigest():
+            raise SetupError(f"The download of {file.filename} does not match the index's hash. Run again.")
         return path, digest.hexdigest()

@@ -62,6 +62,7 @@ def run_errand(errand: Errand) -> Iterator[Remark | Parcel | StoredResult]:
             os.environ["REPRO_IMAGES"] = str(unpack(map(ray.get, errand.images), folder / "images"))
         copy = unpack(map(ray.get, errand.scenario), folder / "scenarios" / errand.scenario_id)
         cell = Cell(load_scenario(copy), **errand.fields)
+        cell = dataclasses.replace(cell, scenario=cell.changes.applied_to(cell.scenario, cell.variant))
         relay = _Relay()
         services = Services(relay)
 

@@ -244,7 +244,8 @@ class Builder:
             # With hashes: a vendor's index can hold another build under the same version.
             held = [(package.requirement, package.build_env) for package in shared]
             trimmed = [patterns for name, patterns in lock.withheld.files.items() if is_shared(name)]
-            key = digest_value([dockerfile, held, *trimmed])
+            patch = [lock.patch.digest] if lock.patch and is_shared(lock.patch.package) else []
+            key = digest_value([dockerfile, held, *trimmed, *patch])
             label = f"torch {lock.versions.get('torch', '')} and its libraries"
             chain.append(Link(key, label, dockerfile, lambda: layer_files(venv(), shared=True)))
         dockerfile = self.catalog.dockerfile("layer", parent=chain[-1].name)

@@ -1,0 +1,1 @@
+"""`repro verify`: does a bug reproduce before a change, and pass after it?"""
