@@ -69,6 +69,7 @@ def binary_search(history: History) -> Trial:
 METHODS: dict[str, Callable[[History], Trial]] = {
     "binary search": binary_search,
     "ours, not told": lambda history: search(history, Rules()),
+    "ours, with --confidence 0.95": lambda history: search(history, Rules(confirms="if-unsure")),
     "ours, with `attempts`": lambda history: search(history, Rules(intermittent=True)),
 }
 
@@ -102,7 +103,7 @@ def main() -> None:
     )
     print("|---" * 9 + "|")
     for rate, unbuildable in CASES:
-        for method in list(METHODS)[: 2 if rate == 1 else None]:
+        for method in list(METHODS)[: 3 if rate == 1 else None]:
             print(measure(method, rate, unbuildable, options.histories, options.commits), flush=True)
 
 

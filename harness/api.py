@@ -202,7 +202,7 @@ def find_culprit(
     bad: str | None = None,
     at: str | Iterable[str] = (),
     repo: Location | None = None,
-    confidence: float = 0.95,
+    confidence: float | None = None,
     intermittent: bool = False,
     confirm: bool = True,
     max_runs: int = 1000,
@@ -224,15 +224,19 @@ def find_culprit(
     from harness.run.selection import Selection
     from harness.run.services import Services
 
-    if not 0.5 <= confidence < 1:
+    if confidence is not None and not 0.5 <= confidence < 1:
         raise UsageError(f"--confidence: {confidence:g} is out of range. Give at least 0.5 and less than 1.")
     loaded = load_scenario(scenario, progress=progress)
     held = _held(at)
+    rules = (
+        Rules(intermittent=intermittent)
+        if confidence is None
+        else Rules(confidence, intermittent, "if-unsure")
+    )
+    rules = rules if confirm else replace(rules, confirms="never")
     selection = Selection((), False, variant, hardware, as_day(as_of), None, backend, image, base_image)
     repository = None if repo is None else os.fspath(repo)
-    wishes = Wishes(
-        good, bad, held, repository, selection, Rules(confidence, intermittent, confirm), max_runs
-    )
+    wishes = Wishes(good, bad, held, repository, selection, rules, max_runs)
     services, started = Services(progress), datetime.datetime.now(datetime.UTC)
     store = ResultStore(Path(results).absolute(), services.redactor)
     known = read_results([store.root]).own

@@ -151,8 +151,13 @@ class Rules:
     confidence: float = 0.95
     intermittent: bool = False
     """Whether that is known beforehand."""
-    confirms: bool = True
-    """Whether a boundary that is not yet likely enough is run again."""
+    confirms: Literal["always", "if-unsure", "never"] = "always"
+    """When the boundary of a bug that seems steady is run again. The confidence counts on most bugs being
+    steady, so with one that shows in most runs, it is reached too soon."""
+
+    def is_content_with(self, confidence: float) -> bool:
+        """Whether such a boundary needs no confirming."""
+        return self.confirms == "never" or (self.confirms == "if-unsure" and confidence >= self.confidence)
 
     @property
     def bad_end_tries(self) -> int:
@@ -198,8 +203,9 @@ def decide(tally: Tally, rules: Rules) -> NextRun | Conclusion:
     good, bad = tally.last_good, tally.first_bad
     belief = Belief.of(tally, may_be_steady=steady)
     confidence = belief.within(good, bad)
-    if not tally.untried.size and (confidence >= rules.confidence or (steady and not rules.confirms)):
-        return Conclusion("found" if bad - good == 1 else "range", good, bad, confidence)
+    answer = Conclusion("found" if bad - good == 1 else "range", good, bad, confidence)
+    if steady and rules.is_content_with(confidence):
+        return answer
     if steady and (due := _confirmations_due(tally)):
         point = max(due, key=due.__getitem__)
         return (
@@ -207,6 +213,8 @@ def decide(tally: Tally, rules: Rules) -> NextRun | Conclusion:
             if tally.worth_running[point]
             else give_up(tally, rules, "unsteady-point")
         )
+    if not tally.untried.size and confidence >= rules.confidence:
+        return answer
     if not tally.untried.size and not tally.worth_running[good]:
         return give_up(tally, rules, "unsteady-point")
     worth = belief.gains() * (_promise(tally) * np.where(tally.answered, _BUILT_BONUS, 1))[: bad + 1]
@@ -227,7 +235,8 @@ def outlook(tally: Tally, rules: Rules) -> Outlook | None:
     if steady:
         halvings = int(tally.untried.size).bit_length()
         confidence = belief.within(tally.last_good, bad)
-        runs = halvings + (rules.confirms and confidence < rules.confidence)
+        due = 2 * CONFIRMATIONS if halvings else sum(_confirmations_due(tally).values())
+        runs = halvings + (due if rules.confirms == "always" else not rules.is_content_with(confidence))
         return Outlook(tally.last_good, bad, confidence, runs, None)
     good, rate = belief.reach(rules.confidence), belief.expected_rate
     # A run tells about half a bit each time that the bug shows, and the last good point has to be cleared.
@@ -265,8 +274,7 @@ def _seems_steady(tally: Tally, rules: Rules) -> bool:
 
 
 def _confirmations_due(tally: Tally) -> dict[int, int]:
-    """The good point comes first: only a pass can be luck."""
-    seen = {tally.last_good: tally.good[tally.last_good], tally.first_bad: tally.bad[tally.first_bad]}
+    seen = {tally.first_bad: tally.bad[tally.first_bad], tally.last_good: tally.good[tally.last_good]}
     return {point: int(1 + CONFIRMATIONS - count) for point, count in seen.items() if count <= CONFIRMATIONS}
 
 

@@ -188,6 +188,7 @@ def command_for(selector: str, question: Question, wishes: Wishes) -> str:
     cell, repository = question.template, wishes.repository
     if repository and "://" in repository:
         repository = str(replace(locate_repository(repository), revision=None))
+    is_chosen = wishes.rules.confirms == "if-unsure" or wishes.rules.confidence != Rules().confidence
     options = {
         "--repo": repository,
         "--variant": cell.variant if len(cell.scenario.variants) > 1 else None,
@@ -195,8 +196,10 @@ def command_for(selector: str, question: Question, wishes: Wishes) -> str:
         "--backend": wishes.selection.backend,
         "--image": cell.image,
         "--base-image": cell.base_image,
-        "--confidence": wishes.rules.confidence if wishes.rules.confidence != Rules().confidence else None,
+        "--confidence": wishes.rules.confidence if is_chosen else None,
     }
     words = [str(word) for option, value in options.items() if value for word in (option, value)]
-    flags = ["--intermittent"] * wishes.rules.intermittent + ["--no-confirm"] * (not wishes.rules.confirms)
+    flags = ["--intermittent"] * wishes.rules.intermittent + ["--no-confirm"] * (
+        wishes.rules.confirms == "never"
+    )
     return shlex.join(["repro", "bisect", selector, *question.arguments, *words, *flags])

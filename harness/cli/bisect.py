@@ -37,8 +37,11 @@ def bisect(
         str | None, typer.Option(metavar="PATH_OR_URL", help="Search the commits of this git repository.")
     ] = None,
     confidence: Annotated[
-        float, typer.Option(metavar="P", help="Stop when the answer is this likely.")
-    ] = 0.95,
+        float | None,
+        typer.Option(
+            metavar="P", help="Stop as soon as the answer is this likely. Default: 0.95, and confirmed."
+        ),
+    ] = None,
     intermittent: Annotated[
         bool,
         typer.Option("--intermittent", help="Expect a bug that does not always show, as `attempts` does."),
@@ -55,7 +58,7 @@ def bisect(
     results: options.Results = options.DEFAULT_RESULTS,
     as_json: options.AsJson = False,
     no_confirm: Annotated[
-        bool, typer.Option("--no-confirm", help="Stop at the boundary, even below --confidence.")
+        bool, typer.Option("--no-confirm", help="Stop at the boundary, with no run to confirm it.")
     ] = False,
 ) -> None:
     """Find the release, commit or dependency that brought a bug, or fixed it."""

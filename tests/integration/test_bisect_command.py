@@ -42,8 +42,8 @@ def test_a_release_is_found_confirmed_and_stored_and_a_second_search_runs_nothin
     assert 0.95 <= first.json["confidence"] < 1
     assert "Left: " in first.err
     for text in (
-        "2 passed",
-        "1 reproduced",
+        "4 passed",
+        "4 reproduced",
         "not tried: 4.5",
         "repro bisect 900 --good engine==1 --bad engine==6",
     ):

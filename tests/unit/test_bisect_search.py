@@ -39,18 +39,17 @@ def history(culprit, skipped=(), rate=1.0, seed=0):
 
 @settings(max_examples=60)
 @given(st.integers(2, 300), st.data())
-def test_a_steady_bug_is_found_in_the_fewest_runs_and_confirmed_only_until_it_is_likely_enough(size, data):
+def test_a_steady_bug_is_found_in_the_fewest_runs_and_confirmed_as_far_as_is_asked(size, data):
     culprit = data.draw(st.integers(1, size - 1))
     end, steps = search(size, history(culprit))
     assert (end.status, end.good, end.bad) == ("found", culprit - 1, culprit)
     assert sum(step.purpose != "confirm" for step in steps) <= math.ceil(math.log2(size)) + 2
-    hasty, fewest = search(size, history(culprit), Rules(confirms=False))
+    hasty, fewest = search(size, history(culprit), Rules(confirms="never"))
     assert (hasty.status, hasty.bad, fewest) == ("found", culprit, steps[: len(fewest)])
-    assert {step.purpose for step in steps[len(fewest) :]} == (
-        {"confirm"} if hasty.confidence < 0.95 else set()
-    )
-    assert end.confidence >= 0.95
-    assert search(size, history(culprit), Rules(min(hasty.confidence, 0.99)))[1] == fewest
+    assert sorted(step.point for step in steps[len(fewest) :]) == [culprit - 1] * 3 + [culprit] * 3
+    reached = min(hasty.confidence, 0.99)
+    assert search(size, history(culprit), Rules(reached, confirms="if-unsure"))[1] == fewest
+    assert search(size, history(culprit), Rules(0.995, confirms="if-unsure"))[0].confidence >= 0.995
 
 
 @settings(max_examples=60)
