@@ -229,7 +229,7 @@ class _Run:
             judgement = judgement.model_copy(update={"reason": plans[-1].qualify(judgement.reason)})
         failure = judgement.reason + (judgement.sighting.text if judgement.sighting else "")
         doubts = (model.doubt(failure) for model in ready.materials.models.values())
-        if judgement.verdict == "other-failure" and (doubt := next(filter(None, doubts), None)):
+        if judgement.verdict in ("other-failure", "error") and (doubt := next(filter(None, doubts), None)):
             judgement = judgement.model_copy(
                 update={"verdict": "error", "reason": f"{doubt} {judgement.reason}"}
             )

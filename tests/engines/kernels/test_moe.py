@@ -47,6 +47,16 @@ class Routing(reference.KernelTest):
         self.assertEqual(experts.tolist(), [[2, 3]])
         self.assert_close(weights, [[0.5, 1.5]])
 
+    def test_sglang_scales_the_chosen_experts_only_if_asked(self):
+        scores, bias = torch.tensor([[0.9, 0.1, 0.2, 0.6]]).logit(), torch.tensor([0.0, 0.0, 0.5, 0.0])
+        for scales, wanted in ((False, [[0.25, 0.75]]), (True, [[0.5, 1.5]])):
+            weights, experts = sgl_kernel.moe_fused_gate(scores, bias, 2, 1, 2, 0, 2.0, scales)
+            self.assertEqual(experts.tolist(), [[2, 3]])
+            self.assert_close(weights, wanted)
+        weights, experts = sgl_kernel.moe_fused_gate(scores, bias, 2, 1, 3, 1, 2.0, False)
+        self.assertEqual(experts.tolist(), [[2, 3, 4]])
+        self.assert_close(weights, [[0.25, 0.75, 0.5]])
+
     def test_align_block_size(self):
         name, choices = "moe_align_block_size", torch.tensor([[3, 0], [0, 1], [0, 3]])
         for kernel, scratch in (

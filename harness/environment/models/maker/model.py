@@ -86,6 +86,8 @@ def make(order: Order) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(dir=order.folder) as name:
         (model.base_model if order.head == "embed" else model).save_pretrained(name)
         Path(name, "model.safetensors").replace(Path(order.folder, "model.safetensors"))
+    if "architectures" in order.published.get("text_config", ()):
+        text.pop("model_type", None)  # It would hide the model's own.
     Path(order.folder, "config.json").write_text(json.dumps(config, indent=1) + "\n")
     return {}
 

@@ -60,6 +60,8 @@ def write(config: Any, folder: Path, settings: Config) -> dict[str, Any]:
             part.save_pretrained(name)
         for file in Path(name).glob("*preprocessor_config.json"):
             data = json.loads(file.read_bytes()) | {"processor_class": kind.__name__}
+            if "image_processor_type" in data:  # Older releases read settings that are no longer saved.
+                data = settings.get("image_processor", {}) | data
             (folder / file.name).write_text(json.dumps(data, indent=1) + "\n")
         if len({"image_processor", "feature_extractor"} & set(parts)) == 2:
             shutil.move(Path(name, "processor_config.json"), folder)

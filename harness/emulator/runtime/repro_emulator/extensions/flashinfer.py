@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -11,7 +12,7 @@ from ..missing import Partial
 from ..pytorch import device
 from .kernels import flashinfer_attention, fused_experts, gated_delta, sampling, sgl
 
-_WRAPPERS = {
+_WRAPPERS: dict[str, Callable[..., Any]] = {
     "BatchPrefillWithPagedKVCacheWrapper": flashinfer_attention.prefill,
     "BatchPrefillWithRaggedKVCacheWrapper": flashinfer_attention.ragged,
     "BatchDecodeWithPagedKVCacheWrapper": flashinfer_attention.decode,

@@ -31,6 +31,7 @@ def fill_part(module: ModuleType) -> None:
         for name in part.__all__:
             setattr(module, name, device.host_code(f"sgl_kernel.{name}", getattr(part, name)))
     vars(module)["weak_ref_tensor"] = device.host_code("sgl_kernel.weak_ref_tensor", views.weak_ref_tensor)
+    vars(module)["moe_fused_gate"] = device.host_code("sgl_kernel.moe_fused_gate", moe.moe_fused_gate)
     vars(module)["FusedSetKVBufferArg"] = sgl.FusedSetKVBufferArg
     provide(module, {"fast_topk": torch.topk})
     hollow(module)

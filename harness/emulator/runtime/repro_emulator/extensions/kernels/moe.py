@@ -129,6 +129,27 @@ def fused_topk_deepseek(
         launch(Tensor.copy_, target, values)
 
 
+def moe_fused_gate(
+    input_tensor: Tensor,
+    bias: Tensor,
+    num_expert_group: int,
+    topk_group: int,
+    topk: int,
+    num_fused_shared_experts: int = 0,
+    routed_scaling_factor: float = 0,
+    apply_routed_scaling_factor_on_output: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """sgl-kernel's, which always takes the sigmoid and renormalises. A shared expert follows the others."""
+    refuse("moe_fused_gate", several_shared_experts=num_fused_shared_experts > 1)
+    factor = routed_scaling_factor if apply_routed_scaling_factor_on_output else 1.0
+    routed = topk - num_fused_shared_experts
+    weights, experts = grouped_topk(input_tensor, num_expert_group, topk_group, routed, True, factor, bias, 1)
+    if num_fused_shared_experts:
+        weights = torch.cat([weights, torch.full_like(weights[:, :1], factor / routed_scaling_factor)], dim=1)
+        experts = torch.cat([experts, torch.full_like(experts[:, :1], input_tensor.shape[1])], dim=1)
+    return weights, experts
+
+
 def moe_align_block_size(
     topk_ids: Tensor,
     num_experts: int,
