@@ -115,7 +115,6 @@ def _selectors(text: str) -> list[str]:
 def _check_history(checkout: Path) -> None:
     """The wrong version would choose the wrong recipes."""
     from harness.environment.commits.clones import ask, find_checkout
-    from harness.environment.commits.locking import Locator
     from harness.run.services import Services
     from harness.scenario.versions import Origin, Pin
 
@@ -124,11 +123,8 @@ def _check_history(checkout: Path) -> None:
             f"{checkout.resolve()} is not a git checkout. Put `actions/checkout` before this step."
         )
     if ask(top, "rev-parse", "--is-shallow-repository") == "true":
-        services, pin = Services(), Pin("", None, origin=Origin(checkout.resolve().as_uri()))
-        if (
-            Locator(services.clones, services.build_rules, services.cache.root).locate(pin, ["any"]).version
-            is None
-        ):
+        pin = Pin("", None, origin=Origin(checkout.resolve().as_uri()))
+        if Services().locator.locate(pin, ["any"]).version is None:
             raise UsageError(
                 "Only the checkout's tags tell its version. Give `actions/checkout` `fetch-depth: 0`."
             )

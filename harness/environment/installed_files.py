@@ -16,8 +16,19 @@ _LARGEST_SCRIPT = 1 << 20
 _NEVER_IMPORTED = ("__pycache__", "site-packages", "test", "idlelib", "lib2to3", "tkinter", "turtledemo")
 
 
-def link_venv(source: Path, copy: Path) -> None:
-    shutil.copytree(source, copy, symlinks=True, copy_function=_link)
+def link_venv(source: Path, copy: Path, own: Collection[str]) -> None:
+    """Each package is one link, as a link for each file takes seconds. Those in `own` may be written to."""
+    (packages,) = source.glob("lib/*/site-packages")
+    whole = [path.name for path in packages.iterdir() if path.is_dir() and path.name not in own]
+    shutil.copytree(
+        source,
+        copy,
+        symlinks=True,
+        copy_function=_link,
+        ignore=lambda folder, _: whole if folder == str(packages) else [],
+    )
+    for name in whole:
+        (copy / packages.relative_to(source) / name).symlink_to(packages / name)
     old, new = os.fsencode(source), os.fsencode(copy)
     for script in (copy / "bin").iterdir():  # Each names its Python by the full path.
         if script.is_symlink() or not script.is_file() or script.stat().st_size > _LARGEST_SCRIPT:
@@ -73,6 +84,20 @@ def adopt_package_bytecode(
                 ):
                     ours.mkdir(parents=True, exist_ok=True)
                     (ours / name).hardlink_to(Path(parent, name))
+
+
+def adopt_own_bytecode(bytecode: Path, packages: Path, other_packages: Path, own: Iterable[str]) -> None:
+    """Link to another environment's bytecode for the files that an edit has left as they were."""
+    theirs = Path(f"{bytecode}{other_packages}")
+    for compiled in (file.relative_to(theirs) for name in own for file in (theirs / name).rglob("*.pyc")):
+        source = compiled.with_name(f"{compiled.name.partition('.')[0]}.py")
+        with suppress(OSError):  # Only one has the file, or the other is evicted.
+            if (packages / source).read_bytes() == (other_packages / source).read_bytes():
+                # Bytecode holds the time of its source.
+                found = (other_packages / source).stat()
+                os.utime(packages / source, ns=(found.st_atime_ns, found.st_mtime_ns))
+                (ours := Path(f"{bytecode}{packages}", compiled)).parent.mkdir(parents=True, exist_ok=True)
+                ours.hardlink_to(theirs / compiled)
 
 
 def _link(source: str, copy: str) -> None:

@@ -2,13 +2,16 @@
 
 import json
 import os
+import re
 import shutil
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+
+from packaging.utils import canonicalize_name
 
 from harness.environment import installed_files, startup
 from harness.environment.cache import entries
@@ -18,6 +21,7 @@ from harness.environment.commits.wheels import CommitWheels
 from harness.environment.index.uv import Uv
 from harness.environment.installed_files import (
     adopt_library_bytecode,
+    adopt_own_bytecode,
     adopt_package_bytecode,
     link_venv,
     share_bytecode,
@@ -33,6 +37,7 @@ from harness.files import digest_value
 from harness.progress import Progress, format_bytes
 
 _OWN_NAMES = "own.json"
+_IN_DATA = re.compile(r"^[^/]+\.data/(?:purelib|platlib)/")
 
 
 def contents_key(lock: Lock) -> list[str]:
@@ -125,30 +130,41 @@ class Venvs:
         return damaged
 
     def _derive(self, lock: Lock, shared: Venv, venv: Venv) -> None:
-        if damaged := self._find_damage(lock, shared):  # The links to it would outlast its repair.
-            raise SetupError(f"{damaged[0]} is missing or changed. Run `repro gc`.")
         if lock.patch:
-            link_venv(shared.prefix, venv.prefix)
+            own = _link_all_but(lock.patch.after, lock.patch.package, shared, venv)
             lock.patch.install(venv.site_packages)
-        members = lock.patch.after if lock.patch else self._add_commit(lock, shared, venv)
-        own = {name.partition("/")[0] for name in members}
+        else:
+            own = self._add_commit(lock, shared, venv)
+        inner = venv.site_packages.relative_to(venv.folder)
+        earlier = [
+            folder / inner
+            for folder in venv.folder.parent.iterdir()
+            if Path(f"{shared.bytecode}{folder}").exists()
+        ]
+        with suppress(OSError):  # One may be evicted at any moment.
+            other = (
+                shared.site_packages
+                if lock.patch
+                else max(earlier, key=os.path.getmtime, default=venv.site_packages)
+            )
+            adopt_own_bytecode(shared.bytecode, venv.site_packages, other, own)
         (venv.folder / _OWN_NAMES).write_text(json.dumps(sorted(own)))
 
-    def _add_commit(self, lock: Lock, shared: Venv, venv: Venv) -> list[str]:
+    def _add_commit(self, lock: Lock, shared: Venv, venv: Venv) -> set[str]:
         if lock.build is None:
             raise SetupError(f"A stored lock does not say where {lock.target} is. Name it with --at.")
         with (
             CommitWheels(self.cache, self.uv, self.progress, self.recipes).open(lock.build) as wheel,
             self.progress.task(f"Installing {lock.build}"),
         ):
-            link_venv(shared.prefix, venv.prefix)
             with zipfile.ZipFile(wheel) as archive:
-                members = archive.namelist()
+                members = [_IN_DATA.sub("", name) for name in archive.namelist()]
+            own = _link_all_but(members, lock.build.name, shared, venv)
             unlink_members(venv.site_packages, members)
             # Past uv's cache, which would keep a copy of every commit that no eviction knows of.
             self._install(venv, ["--no-cache", "--link-mode=copy", wheel], str(lock.build))
         startup.write(startup.in_commit(lock.build.project), lock.build.name, venv.site_packages)
-        return members
+        return own
 
     def _build(self, lock: Lock, venv: Venv) -> None:
         size = format_bytes(sum(lock.sizes.values()))
@@ -238,3 +254,12 @@ class Venvs:
             self._install(venv, [*folder.glob("*.whl")], package.pin)
             if (kept := folder / startup.FOLDER).is_dir():
                 shutil.copytree(kept, venv.site_packages / startup.FOLDER, dirs_exist_ok=True)
+
+
+def _link_all_but(files: Iterable[str], package: str, shared: Venv, venv: Venv) -> set[str]:
+    """Give the names within site-packages that `files` lie under."""
+    own = {name.partition("/")[0] for name in files}
+    infos = (path.name for path in shared.site_packages.glob("*.dist-info"))
+    records = (name for name in infos if canonicalize_name(name.partition("-")[0]) == package)
+    link_venv(shared.prefix, venv.prefix, {*own, *records, startup.FOLDER})
+    return own

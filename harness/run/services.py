@@ -78,6 +78,10 @@ class Services:
         return Pairings.load(locations.images())
 
     @cached_property
+    def locator(self) -> Locator:
+        return Locator(self.clones, self.build_rules, self.cache.root, self.pairings)
+
+    @cached_property
     def workshop(self) -> "Workshop":
         from harness.environment.models.workshop import Workshop
 
@@ -180,8 +184,7 @@ class Services:
         if (pin := cell.target.unreleased) is None:
             return cell
         others = cell.target.without(pin.name)
-        locator = Locator(self.clones, self.build_rules, self.cache.root)
-        located = locator.locate(pin, subjects(cell.scenario) - set(others.names))
+        located = self.locator.locate(pin, subjects(cell.scenario) - set(others.names))
         if located.name in others.names:
             raise UsageError(
                 f"The target names {located.name} twice: {located} is that package. Leave one out."

@@ -19,7 +19,8 @@ OF_A_RELEASE = {"engine/__init__.py": "from engine import core\n", **behaving(BU
 
 
 def new_file(path, text="x\n"):
-    return f"diff --git a/{path} b/{path}\nnew file mode 100644\n--- /dev/null\n+++ b/{path}\n@@ -0,0 +1 @@\n+{text}"
+    head = f"diff --git a/{path} b/{path}\nnew file mode 100644\n"
+    return f"{head}--- /dev/null\n+++ b/{path}\n@@ -0,0 +1 @@\n+{text}"
 
 
 @pytest.fixture
@@ -224,3 +225,16 @@ def test_a_plugins_commit_brings_the_engine_that_it_names_in_run_verify_and_bise
         "bisect", bug, *results, "--repo", ".", "--bad", bad, "--good", good, "--no-confirm"
     )
     assert (search.code, "host 2.0 to 3.0" in search.out, "to confirm" in search.err) == (0, True, False)
+
+
+def test_a_commit_whose_last_tag_is_old_counts_as_the_release_of_the_engine_that_it_names(project, checkout):
+    project.index.publish("host==3.0")
+    (project.images / "pairings.toml").write_text(
+        'format = 1\n[[pairings]]\nleader = "engine"\nfollower = "host"\nsame_number = true\n'
+        'stated = [{ file = "tag" }]'
+    )
+    checkout.git("tag", "v1.0")
+    checkout.commit("Move on", engine_files(states_version=False) | {"tag": "v3.0\n"})
+    project.folder = project.root / "project"
+    text = engine_scenario(table("versions", reported="engine==2", applies=["engine>=2,<3.0rc1"]))
+    assert project.run_text(text, "--at", checkout.folder).verdicts == ["passed"]

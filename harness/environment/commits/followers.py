@@ -1,6 +1,7 @@
 """Choose the release that goes with a commit, as a vLLM does with each commit of vllm-ascend."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -23,14 +24,31 @@ class Choice:
         return f"Chose {self.pin}, {self.why}.{advice}"
 
 
-def stated_follower(pairing: Pairing, project: Project, index: Index) -> Choice | None:
-    """None if the commit names no release: it may name a branch, or a commit."""
+def _statement(pairing: Pairing, project: Project) -> tuple[Version, str] | None:
+    """The release that the commit names, and in which file. It may name a branch or a commit instead."""
     for place in pairing.stated:
         found = re.search(place.pattern, project.read(place.file) or "", re.MULTILINE)
         with suppress(InvalidVersion):
             if found and "." in found[1]:
-                return _on_the_index(Pin(pairing.follower, Version(found[1])), place.file, index)
+                return Version(found[1]), place.file
     return None
+
+
+def stated_follower(pairing: Pairing, project: Project, index: Index) -> Choice | None:
+    found = _statement(pairing, project)
+    return _on_the_index(Pin(pairing.follower, found[0]), found[1], index) if found else None
+
+
+def version_of(project: Project, pairings: Iterable[Pairing]) -> Version | None:
+    """Releases may be tagged on branches, so that main's last tag is months old.
+
+    Where a release has its follower's number, a commit is at least on the way to that release.
+    """
+    if project.stated_version:
+        return project.stated_version
+    statements = (_statement(pairing, project) for pairing in pairings if pairing.same_number)
+    coming = (Version(".".join(map(str, found[0].release[:3])) + ".dev0") for found in statements if found)
+    return max(filter(None, [project.version, *coming]), default=None)
 
 
 def guessed_follower(pairing: Pairing, version: Version) -> Choice:

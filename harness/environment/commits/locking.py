@@ -4,7 +4,7 @@ import email
 import re
 import zipfile
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from email.message import Message
 from pathlib import Path
 
@@ -13,10 +13,12 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from harness.environment.commits.clones import Clone, Clones, ask, commit_changes
+from harness.environment.commits.followers import version_of
 from harness.environment.commits.project import BuildRules, CommitBuild, Project
 from harness.environment.commits.wheels import CommitWheels
 from harness.environment.index.releases import Index
 from harness.environment.lock import Lock, LockedCommit, LockedPackage
+from harness.environment.recipes import Pairings
 from harness.environment.request import LockRequest
 from harness.environment.resolver import today
 from harness.errors import SetupError, UsageError
@@ -32,6 +34,7 @@ class Locator:
     clones: Clones
     rules: BuildRules
     cache: Path
+    pairings: Pairings = field(default_factory=Pairings)
 
     def locate(self, pin: Pin, likely_names: Collection[str]) -> Pin:
         """Fill in the commit, the name and, if the files tell it, the version. Raises UsageError.
@@ -58,7 +61,7 @@ class Locator:
                 f"The files of {origin.public_url} do not say which package it is. Write it as NAME @ PATH."
             )
         located = replace(origin, revision=revision, commit=commit, subdirectory=project.subdirectory)
-        version = project.version
+        version = version_of(project, self.pairings.led_by(name))
         return Pin(name, version and counted_as(version, commit), pin.extras, located)
 
     def _commit(self, origin: Origin, clone: Clone) -> tuple[str, str]:

@@ -59,9 +59,13 @@ class Project:
     @property
     def version(self) -> Version | None:
         """The one that it states, or else that of the last release before it."""
+        return self.stated_version or self.clone.last_release(self.commit)
+
+    @property
+    def stated_version(self) -> Version | None:
         with suppress(InvalidVersion):
             return Version(str(self._table.get("version")))
-        return self.clone.last_release(self.commit)
+        return None
 
     @property
     def build_requirements(self) -> list[str]:
@@ -116,10 +120,13 @@ class BuildRule(tomlfile.Table):
     """Files that may list its dependencies, in place of the wheel's list. The first that exists is used."""
     tools: list[RequirementText] | None = None
     """What the build gets, in place of what the project asks for."""
+    extensions: bool = True
+    """False keeps setuptools from compiling, where the project has no switch for that. It needs `tools`."""
     wheels: str | None = None
     """An index, or the URL of one wheel, with {commit} in it."""
     copies_python: bool = False
-    """Whether the build is known to copy every Python file of its packages, and to read none of them."""
+    """Whether the build is known to copy every Python file of its packages, and to read only `reads`."""
+    reads: list[str] = Field(default_factory=list)
 
 
 class _File(tomlfile.Table):
@@ -173,6 +180,7 @@ class CommitBuild:
     def manner(self) -> str:
         rule = self.rule
         how = [rule.env, rule.tools, rule.wheels, rule.requirements, self.project.subdirectory]
+        how += ["no extensions"] * (not rule.extensions)
         return digest_value([self.name, *how, self.python, self.architecture])
 
     def __str__(self) -> str:

@@ -108,7 +108,7 @@ def _copied_files(build: CommitBuild) -> set[str]:
         and not NO_INPUT.match(path)
     }
     if build.rule.copies_python:
-        return copied
+        return copied.difference(build.rule.reads)
     return copied - read_by_the_build(build.project, (path for path in files if not NO_INPUT.match(path)))
 
 
@@ -223,6 +223,11 @@ def _save(chunks: Iterator[bytes], sha256: str | None, path: Path) -> None:
 
 _WORTH_MAKING_ROOM = 50_000_000
 _PIN = re.compile(r"^([\w.-]+)==(\S+)")
+_NO_EXTENSIONS = (
+    "import setuptools; setuptools.setup = lambda *, _setup=setuptools.setup, cmdclass={}, **given: _setup("
+    "**{**given, 'ext_modules': []}, "
+    "cmdclass={key: cmdclass[key] for key in cmdclass if key != 'build_ext'})\n"
+)
 _COPIES = 6  # Unpacked, a wheel is about three times its size: once as an overlay, and once installed.
 
 
@@ -298,8 +303,10 @@ class CommitWheels:
                 if tools:
                     install = ["pip", "install", "--python", python, *options, *tools]
                     self.uv.run(install + ["--no-deps"] * bool(lighter), doing=doing, cwd=work)
+                (site_packages,) = work.glob("tools/lib/*/site-packages")
+                if not build.rule.extensions:
+                    (site_packages / "repro_no_extensions.pth").write_text(_NO_EXTENSIONS)
                 if lighter:
-                    (site_packages,) = work.glob("tools/lib/*/site-packages")
                     (site_packages / STARTUP_FILE).write_text(STARTUP_LINES)
                     variables = {**build_variables(work), **variables}
                 options.append("--no-build-isolation")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Mapping
 from importlib import import_module, metadata
 from types import ModuleType
@@ -79,12 +80,26 @@ def _accept_tuning(kernel: Any) -> None:
 
     @functools.wraps(run)
     def run_untuned(self: Any, *args: Any, **kwargs: Any) -> Any:
+        _load_hidden_gluon()
         try:
             return run(self, *args, **{name: value for name, value in kwargs.items() if name not in _TUNING})
         except KeyError as error:
             journal.lacks(f"an option of triton-ascend for kernel {self.__name__} ({error})")
 
     kernel.run = run_untuned
+
+
+@functools.cache
+def _load_hidden_gluon() -> None:
+    """triton-ascend has no Gluon, so the plugin puts empty modules there. Plain Triton needs it."""
+    names = "triton.experimental.gluon", "triton.experimental.gluon.language"
+    empty = [name for name in names if name in sys.modules and sys.modules[name].__spec__ is None]
+    if hidden := {name: sys.modules.pop(name) for name in empty}:
+        with journal.our_fault("triton-ascend's launcher"):
+            try:
+                import_module(names[0])
+            finally:
+                sys.modules.update(hidden)
 
 
 def _widen_front_end(source: Any) -> None:
