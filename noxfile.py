@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -123,8 +124,14 @@ def browser(session: nox.Session) -> None:
 
 @nox.session(python=False)
 def workflows(session: nox.Session) -> None:
-    """actionlint, which has to be on PATH, on the GitHub workflows."""
+    """actionlint, which has to be on PATH, on the GitHub workflows and the Action."""
     session.run("actionlint", *session.posargs, external=True)
+    # It reads action.yml only for a workflow that uses it.
+    example = (ROOT / "docs/action.md").read_text().partition("```yaml\n")[2].partition("```")[0]
+    local = re.sub(r"uses: you/.*", "uses: ./", example)
+    arguments = ["actionlint", "-stdin-filename", ".github/workflows/checks.yml", "-"]
+    if subprocess.run(arguments, input=local, text=True, cwd=ROOT).returncode:
+        session.error("actionlint refuses the workflow in docs/action.md")
 
 
 @nox.session
