@@ -119,7 +119,7 @@ def reproduce(
     expect: Verdict | None = None,
     vars: Mapping[str, object] | None = None,
     env: Mapping[str, str] | None = None,
-    patch: Location | None = None,
+    patch: Location | Sequence[Location] | None = None,
 ) -> list[CellResult]:
     """Run scenarios as `repro run` does, and give each cell's result. `on_result` gets each as it ends."""
     from harness.environment.patches import Diff
@@ -141,7 +141,7 @@ def reproduce(
         expect=expect,
         vars=vars or {},
         env=env or {},
-        diff=None if patch is None else Diff.read(Path(patch)),
+        diff=Diff.read(_paths(patch)),
     )
     with open_run(scenarios, _texts(at), selection, Path(results), progress or Progress()) as run:
         return [*map(CellResult.of, _gather(run.start(workers, resume), on_result))]
@@ -152,7 +152,7 @@ def verify_fix(
     before: str | None = None,
     after: str | None = None,
     pr: int | None = None,
-    patch: Location | None = None,
+    patch: Location | Sequence[Location] | None = None,
     repo: Location | None = None,
     base: str | None = None,
     at: str | Iterable[str] = (),
@@ -180,11 +180,14 @@ def verify_fix(
     if not scenarios or min(workers, 1 if attempts is None else attempts) < 1:
         raise UsageError("Name a scenario, and give at least 1 for `workers` and `attempts`.")
     loaded, services = load_scenarios(*scenarios, progress=progress), Services(progress)
-    diff = None if patch is None else Diff.read(Path(patch))
+    diff = Diff.read(_paths(patch))
     wishes = Wishes(before, after, None if repo is None else os.fspath(repo), base, pr, diff, _held(at))
     selection = Selection((), False, variant, hardware, as_day(as_of), attempts, backend, None, base_image)
     selection = replace(selection, no_confirm=True, vars=vars or {}, env=env or {})
-    pairs = [Sides(blank, wishes, services).choose() for blank in blank_cells(loaded, selection, services)]
+    pairs = [
+        Sides(blank, wishes, services).choose()
+        for blank in blank_cells(loaded, selection, services, is_gate=True)
+    ]
     store = ResultStore(
         (results_folder() if results is None else Path(results)).absolute(), services.redactor
     )
@@ -376,6 +379,10 @@ def _gather(finishing: "Finishing", on_result: Callable[[CellResult], None] | No
             if on_result:
                 on_result(CellResult.of(stored))
     return [finished[index] for index in sorted(finished)]
+
+
+def _paths(given: Location | Sequence[Location] | None) -> list[Path]:
+    return [*map(Path, [given] if isinstance(given, str | os.PathLike) else given or ())]
 
 
 def _held(at: str | Iterable[str]) -> Target:

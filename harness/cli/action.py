@@ -52,8 +52,8 @@ def action(
         _refuse_strangers()
         selectors = _selectors(scenarios)
         _check_history(checkout)
-        if mode == "verify":
-            base = f"origin/{branch}" if (branch := os.environ.get("GITHUB_BASE_REF")) else None
+        if mode == "verify" and (branch := os.environ.get("GITHUB_BASE_REF")):  # Only a pull request has one.
+            base = f"origin/{branch}"
             verification = api.verify_fix(*selectors, repo=checkout, base=base, at=at, **common)
             verify.present(verification)
             nights.add_to_job_summary(verification.summary)

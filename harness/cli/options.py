@@ -74,7 +74,8 @@ Env = Annotated[
     typer.Option("--env", metavar="NAME=VALUE", help="Try this variable in every step. May be repeated."),
 ]
 PatchFile = Annotated[
-    Path | None, typer.Option("--patch", metavar="FILE", help="Lay this patch over the commit or release.")
+    list[Path] | None,
+    typer.Option("--patch", metavar="FILE", help="Lay this over the commit or release. May be repeated."),
 ]
 Results = Annotated[Path, typer.Option("--results", metavar="DIR", help="Store results here.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document on standard output.")]

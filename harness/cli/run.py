@@ -82,6 +82,8 @@ def run(
     side_by_side = ray is not None or (workers or 1) > 1
     if (debug or hold) and side_by_side:
         raise UsageError("--debug and --hold need your terminal for one cell. Leave out -n and --ray.")
+    if (debug or hold) and resume:
+        raise UsageError("--debug and --hold need the cell to run. Leave out --resume.")
     if expect and git_bisect:
         raise UsageError("--git-bisect has exit codes of its own. Leave out --expect.")
     if ray is not None and (code := go_on_in_child()) is not None:
@@ -105,7 +107,7 @@ def run(
             expect=expect,
             vars=parse_settings("--var", var or ()),
             env=parse_settings("--env", env or ()),
-            diff=Diff.read(patch) if patch else None,
+            diff=Diff.read(patch or ()),
             attendance=Attendance(Terminal(as_json), debug, hold) if debug or hold else None,
         )
         run = stack.enter_context(api.open_run(selectors or (), at or (), selection, results, progress, ray))

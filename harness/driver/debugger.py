@@ -156,10 +156,13 @@ def _install(host: _Host) -> None:
     ) -> object:
         return exc_value if isinstance(exc_value, BaseException) and more.get("_seen") is None else None
 
-    sys.breakpointhook = stop_here
+    import pdb
+
+    sys.breakpointhook = pdb.set_trace = stop_here
     watch(traceback.TracebackException, "__init__", being_formatted)
     watch(traceback, "extract_tb", lambda *_, **__: sys.exc_info()[1])
-    watch(sys, "excepthook", lambda kind, error, frames: error)
+    for name in ("excepthook", "__excepthook__"):
+        watch(sys, name, lambda kind, error, frames: error)
     watch(sys, "unraisablehook", lambda facts: facts.exc_value)
     watch(threading, "excepthook", lambda facts: facts.exc_value)
 

@@ -8,7 +8,7 @@ import io
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +23,10 @@ from harness.files import decode_unicode, digest_value, owned_folder
 
 _LARGEST = 50_000_000
 _COMPILED = re.compile(r"\.(?:c|cc|cpp|cxx|cu|cuh|h|hpp|pyx|pxd|rs|so)$")
+_NO_PREFIX = re.compile(rb"^diff --git (\S+) \1\r?$", re.MULTILINE)
+# As `git format-patch` begins each commit.
+_NEXT_COMMIT = re.compile(rb"^From \w+ Mon Sep 17 00:00:00 2001\r?$", re.MULTILINE)
+_ONLY_IN = re.compile(rb"^Only in \S+: (?!__pycache__)\S+", re.MULTILINE)
 # Where a repository, or the machine that the patch was made on, keeps its packages.
 _ABOVE_PACKAGES = r"(?:src/|lib/|python/|(?:.*/)?(?:site|dist)-packages/)?"
 
@@ -35,22 +39,21 @@ class Diff:
     data: bytes
 
     @classmethod
-    def read(cls, path: Path) -> Self:
-        try:
-            with path.open("rb") as stream:
-                data = stream.read(_LARGEST + 1)
-        except OSError as error:
-            raise UsageError(f"--patch: {path}: {error.strerror}. Name a file from `git diff`.") from None
-        if len(data) > _LARGEST:
-            raise UsageError(f"--patch: {path} is over {_LARGEST // 10**6} MB. Commit it, and name that.")
-        with suppress(UnicodeError):
-            data = decode_unicode(data).encode()
-        return cls(path.name, data if data.endswith(b"\n") else data + b"\n")
+    def read(cls, paths: Sequence[Path]) -> Self | None:
+        """Several files are a series."""
+        data = b"From 0 Mon Sep 17 00:00:00 2001\n".join(map(_read, paths))
+        return cls(", ".join(path.name for path in paths), data) if paths else None
 
     def readings(self) -> Iterator[tuple[bytes, str]]:
         """The text and the option for `git apply`. An editor may have changed the line ends."""
+        levels = ("-p0",) if _NO_PREFIX.search(self.data) else ("-p1", "-p0")
         for data in dict.fromkeys([self.data, self.data.replace(b"\r\n", b"\n")]):
-            yield from ((data, level) for level in ("-p1", "-p0"))
+            yield from ((data, level) for level in levels)
+
+    @property
+    def renames(self) -> list[tuple[str, str]]:
+        """git lists each by its new name only."""
+        return re.findall(r"^rename from (.+?)\r?\nrename to (.+?)\r?$", os.fsdecode(self.data), re.MULTILINE)
 
     def paths(self, scratch: Path, level: str = "-p1") -> list[str]:
         data = self.data.replace(b"\r\n", b"\n")
@@ -64,10 +67,30 @@ class Diff:
         )
 
 
+def _read(path: Path) -> bytes:
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(_LARGEST + 1)
+    except OSError as error:
+        raise UsageError(f"--patch: {path}: {error.strerror}. Name a file from `git diff`.") from None
+    if len(data) > _LARGEST:
+        raise UsageError(f"--patch: {path} is over {_LARGEST // 10**6} MB. Commit it, and name that.")
+    with suppress(UnicodeError):
+        data = decode_unicode(data).encode()
+    if absent := _ONLY_IN.search(data):
+        raise UsageError(f"--patch: {path} lacks a file: {os.fsdecode(absent[0])}. Make it with `diff -ruN`.")
+    return data if data.endswith(b"\n") else data + b"\n"
+
+
 def _apply(folder: Path, data: bytes, *options: str, index: Path | None = None) -> str:
     # Below a repository's top, git would pass over the files in silence.
     variables = {"GIT_INDEX_FILE": str(index)} if index else {"GIT_CEILING_DIRECTORIES": str(folder.parent)}
-    return git(folder, "apply", "--whitespace=nowarn", *options, data=data, variables=variables)
+    # One by one: in a single call, a file that is changed and later renamed would stay.
+    parts = [part for part in _NEXT_COMMIT.split(data) if re.search(rb"(?m)^(?:diff |\+\+\+ )", part)] or [
+        data
+    ]
+    arguments = "apply", "--whitespace=nowarn", *options
+    return "".join(git(folder, *arguments, data=part, variables=variables) for part in parts)
 
 
 def patch_commit(diff: Diff, clone: Clone, commit: str, scratch: Path) -> str:
@@ -75,8 +98,8 @@ def patch_commit(diff: Diff, clone: Clone, commit: str, scratch: Path) -> str:
     failures = []
     with owned_folder(scratch, "patch-") as folder:
         ours = {"GIT_INDEX_FILE": str(index := folder / "index")}
-        git(clone.folder, "read-tree", commit, variables=ours)
         for data, level in diff.readings():
+            git(clone.folder, "read-tree", commit, variables=ours)
             try:
                 _apply(clone.folder, data, level, "--cached", index=index)
             except GitError as error:
@@ -138,7 +161,7 @@ def patch_release(diff: Diff, pin: str, tops: Mapping[str, Path], scratch: Path)
     for data, level in diff.readings():
         with owned_folder(scratch, "patch-") as folder:
             try:
-                paths = diff.paths(folder, level)
+                paths = [*diff.paths(folder, level), *(old for old, _ in diff.renames)]
                 if not (places := {found.groups() for found in map(inside.match, paths) if found}):
                     continue
                 others = [path for path in paths if not inside.match(path) and not NO_INPUT.match(path)]
@@ -149,7 +172,8 @@ def patch_release(diff: Diff, pin: str, tops: Mapping[str, Path], scratch: Path)
                     )
                 copies = {top: _copy(tops[top], folder, above + top) for above, top in places}
                 wanted = (f"--include={above}{top}{end}" for above, top in places for end in ("", "/*"))
-                _apply(folder, data, level, *wanted)
+                leaving = (f"--include={new}" for old, new in diff.renames if inside.match(old))
+                _apply(folder, data, level, *wanted, *leaving)
             except GitError as error:
                 failures.append(error)
                 continue

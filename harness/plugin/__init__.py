@@ -66,7 +66,7 @@ def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool 
     if collection_path.name != FILE_NAME and _is_scenario(collection_path.parent):
         return True
     # pytest takes every such folder for a build's, but tests/repro/dist may be about distribution.
-    if collection_path.name in ("build", "dist") and any(collection_path.rglob(FILE_NAME)):
+    if collection_path.name in ("build", "dist", "venv") and any(collection_path.rglob(FILE_NAME)):
         from harness.scenario.catalog import is_searched
 
         ignored = [Path(path).absolute() for path in config.getoption("ignore") or ()]

@@ -15,6 +15,7 @@ from harness.redaction import readable
 from harness.results.model import StoredResult
 from harness.run.cell import Cell
 from harness.run.schedule import run_order
+from harness.scenario.catalog import folders_in
 from harness.terminal import plain
 
 _RUNNING = pytest.StashKey[Running]()
@@ -31,6 +32,10 @@ class ScenarioFile(pytest.File):
             cells = self.config.stash[_RUNNING].cells_of(load_scenario(self.path.parent))
         except ReproError as error:
             raise self.CollectError(plain(error).plain) from None
+        for inner in folders_in(self.path.parent):
+            self.warn(
+                pytest.PytestCollectionWarning(f"{inner} is left out, as a file of this scenario. Move it.")
+            )
         for cell in cells:  # xdist can send no name that is not UTF-8.
             name = item_name(cell)
             yield CellItem.from_parent(self, name=name, nodeid=readable(f"{self.nodeid}::{name}"), cell=cell)

@@ -183,7 +183,7 @@ def _surprise(shown: Run) -> Flag | None:
     result = shown.result
     if not result.surprise:
         return None
-    return Flag("surprise", "surprise", f"A surprise: the scenario expects {result.expected}.")
+    return Flag("surprise", "surprise", f"A surprise: the run expected {result.expected}.")
 
 
 def _flaky(shown: Run, runs: Sequence[Run], column: Column) -> Flag | None:

@@ -101,7 +101,7 @@ class EarlierResults:
             return None
         if cell and not repeats(intended, stored.result, cell.base_image):
             return None
-        if attempts:  # It may have been stored with another --expect.
+        if attempts and stored.result.expected != intended.expected:  # One of the runs has --expect.
             surprise = is_surprise(stored.result.verdict, intended.expected)
             restated = stored.result.model_copy(update={"expected": intended.expected, "surprise": surprise})
             stored = replace(stored, result=restated)

@@ -116,8 +116,12 @@ def select_cells(scenarios: Sequence[Scenario], selection: Selection, services: 
     return list(cells.values())
 
 
-def blank_cells(scenarios: Sequence[Scenario], selection: Selection, services: Services) -> list[Cell]:
-    """One for each scenario, with all but its target."""
+def blank_cells(
+    scenarios: Sequence[Scenario], selection: Selection, services: Services, *, is_gate: bool = False
+) -> list[Cell]:
+    """One for each scenario, with all but its target. A gate passes over none that lacks the variant."""
+    for scenario in scenarios if is_gate or selection.expect else ():
+        having_variant([scenario], selection.variant)
     cells = []
     for scenario in having_variant(scenarios, selection.variant):
         if selection.attendance and scenario.document.slowdown:

@@ -128,7 +128,10 @@ def folders_in(root: Path, within: tuple[Path, ...] = ()) -> list[Path]:
         if os.path.lexists(path / FILE_NAME):
             found.append(path)
         elif is_searched(path) and path.resolve() not in within:
-            found += [path] * bool(misnamed_file(path)) + folders_in(path, within)
+            # Deeper down, other tools have files of such names.
+            file = misnamed_file(path)
+            found += [path] * bool(file and (len(within) == 1 or _reads_as_a_scenario(file)))
+            found += folders_in(path, within)
     return found
 
 
@@ -151,8 +154,10 @@ def _has_nearly_the_name(name: str) -> bool:
 
 
 def _holds_a_scenario(file: Path) -> bool:
-    if file.suffix.lower() != ".toml" or not os.path.isfile(file):  # noqa: PTH113
-        return False
+    return file.suffix.lower() == ".toml" and os.path.isfile(file) and _reads_as_a_scenario(file)  # noqa: PTH113
+
+
+def _reads_as_a_scenario(file: Path) -> bool:
     try:
         with file.open("rb") as stream:
             text = stream.read(1_000_000)

@@ -9,36 +9,43 @@ from harness.environment.commits.clones import Clone, Clones, ask
 from harness.errors import SetupError, UsageError
 from harness.scenario.versions import Origin, repository_url
 
-_MAIN_LINES = ("HEAD", "main", "master", "trunk", "develop")
-_SHALLOW = "If the checkout is shallow, run `git fetch --unshallow`, or set `fetch-depth: 0` on GitHub."
+# The branches that changes are made for. With a farther one, a fix that it lacks would pass for the change's.
+_LINE = re.compile(r"HEAD|main|master|trunk|develop|(?:releases?|stable)\b.*|v?\d+\.\d.*|v\d.*|.*-dev")
+SHALLOW = "If the checkout is shallow, run `git fetch --unshallow`, or set `fetch-depth: 0` on GitHub."
 
 
 def merge_base(clone: Clone, head: str, base: str | None) -> str:
-    """Where `head` left the branch `base`, or else the nearest of the usual main lines."""
-    tips = [base] if base else _main_lines(clone.checkout) if clone.checkout else ["HEAD"]
-    if not tips:
-        return head
-    bases = {clone.merge_base(clone.commit(tip), head) for tip in tips}
-    if not (found := [commit for commit in bases if commit]):
-        raise UsageError(f"{head[:12]} shares no history with {tips[0]}. Pass --before. {_SHALLOW}")
+    """Where `head` left the branch `base`, or else the nearest main line or release branch."""
+    own = clone.checkout and ask(clone.checkout, "symbolic-ref", "--quiet", "HEAD")
+    tips = [_branch(clone, base)] if base else _lines(clone, but=own)
+    return _nearest(clone, head, [clone.merge_base(tip, head) for tip in tips]) if tips else head
+
+
+def _nearest(clone: Clone, head: str, commits: list[str | None]) -> str:
+    if not (found := sorted({commit for commit in commits if commit})):
+        raise UsageError(f"{head[:12]} shares no history with the branch it is for. Pass --before. {SHALLOW}")
     return max(found, key=clone.depth)
 
 
-def _main_lines(checkout: Path) -> list[str]:
-    """The branch that is checked out is none of them, and nor is the copy of it that was pushed."""
-    own = ask(checkout, "symbolic-ref", "--quiet", "--short", "HEAD")
-    remotes = (ask(checkout, "remote") or "").split()
-    names = [f"refs/remotes/{remote}/{name}" for remote in remotes for name in _MAIN_LINES]
-    names += [f"refs/heads/{name}" for name in _MAIN_LINES if name != own]
-    tracked = ask(checkout, "rev-parse", "--symbolic-full-name", "@{upstream}")
-    names += [tracked] if tracked and not tracked.endswith(f"/{own}") else []
-    return [name for name in names if ask(checkout, "rev-parse", "--verify", "--quiet", name)]
+def _branch(clone: Clone, name: str) -> str:
+    """A checkout and its remote spell a branch differently."""
+    spellings = name, f"upstream/{name}", f"origin/{name}", re.sub("^(origin|upstream)/", "", name)
+    return clone.commit(next(filter(clone.has, spellings), name))
+
+
+def _lines(clone: Clone, but: object = None) -> list[str]:
+    """Their tips. Beside an `upstream`, the other remotes are forks, which may have the change itself."""
+    head = [] if clone.checkout else [clone.commit("HEAD")]  # This fetches the branches too.
+    listed = ask(clone.checkout or clone.folder, "for-each-ref", "--format=%(refname)") or ""
+    remote = "upstream" if "refs/remotes/upstream/" in listed else "[^/]+"
+    names = re.findall(rf"^refs/(?:heads|remotes/{remote})/(?:{_LINE.pattern})$", listed, re.MULTILINE)
+    return list(dict.fromkeys([*head, *(clone.commit(name) for name in names if name != but)]))
 
 
 def parent(clone: Clone, commit: str) -> str:
     if parents := clone.show(commit, "%P").split():
         return parents[0]
-    raise UsageError(f"No commit comes before {commit[:12]}. Pass --before. {_SHALLOW}")
+    raise UsageError(f"No commit comes before {commit[:12]}. Pass --before. {SHALLOW}")
 
 
 def pull_request(number: int, origin: Origin, base: str | None, clones: Clones) -> tuple[Origin, Origin]:
@@ -58,7 +65,7 @@ def pull_request(number: int, origin: Origin, base: str | None, clones: Clones) 
         return replace(source, revision=_fork_point(number, clone, head, base)), replace(
             source, revision=head
         )
-    if merged := _merged_as(number, own, own.commit(base or "HEAD")):  # A mirror has no such refs.
+    if merged := _merged_as(number, own, _branch(own, base or "HEAD")):  # A mirror has no such refs.
         return replace(origin, revision=parent(own, merged)), replace(origin, revision=merged)
     if failure:
         raise failure
@@ -79,17 +86,20 @@ def _remotes(checkout: Path | None) -> list[str]:
 
 def _fork_point(number: int, clone: Clone, head: str, base: str | None) -> str:
     # While it is open, GitHub keeps a trial merge into the branch that it is for.
-    tips = [base] if base else [f"refs/pull/{number}/merge^1", "HEAD"]
-    tip = clone.commit(next(filter(clone.has, tips), tips[-1]))
+    trial = f"refs/pull/{number}/merge^1"
+    tips = [_branch(clone, base)] if base else [clone.commit(trial)] if clone.has(trial) else _lines(clone)
+    return _nearest(clone, head, [_left_at(clone, head, tip) for tip in tips or [clone.commit("HEAD")]])
+
+
+def _left_at(clone: Clone, head: str, tip: str) -> str | None:
+    """The merge base as it was before any merge."""
     if not clone.is_ancestor(head, tip):
-        return merge_base(clone, head, tip)
-    after = set(clone.lines("rev-list", "--ancestry-path", f"{head}..{tip}"))
-    line = [
-        commit for commit in clone.lines("rev-list", "--first-parent", f"{head}..{tip}") if commit in after
-    ]
+        return clone.merge_base(head, tip)
+    later = set(clone.lines("rev-list", "--ancestry-path", f"{head}..{tip}"))
+    line = [item for item in clone.lines("rev-list", "--first-parent", f"{head}..{tip}") if item in later]
     before = parent(clone, line[-1]) if line else head
     # Of one that was merged by a fast-forward, only the last commit is known.
-    return parent(clone, head) if before == head else merge_base(clone, head, before)
+    return parent(clone, head) if before == head else clone.merge_base(head, before)
 
 
 def _merged_as(number: int, clone: Clone, tip: str) -> str | None:

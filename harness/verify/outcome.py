@@ -81,7 +81,9 @@ def _decide(before: StoredResult, after: StoredResult, *, has_bug: bool) -> tupl
     if new.verdict == old.verdict == "passed":
         return "unknown", "The bug does not reproduce before the change. Pass a --before that has it."
     side, result = ("After", new) if old.verdict in ("reproduced", "passed") else ("Before", old)
-    return "unknown", f"{side} the change, the verdict is {result.verdict}: {result.reason}"
+    is_too_early = result is new and result.lock is None and "Could not resolve" in result.reason
+    advice = " If the change needs a newer package, pass --as-of today." * is_too_early
+    return "unknown", f"{side} the change, the verdict is {result.verdict}.{advice} {result.reason}"
 
 
 @dataclass(frozen=True)

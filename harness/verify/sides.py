@@ -57,7 +57,8 @@ class Sides:
             return before, lay_patch(after, self.wishes.diff, self.services)
         if _contents(before.target) == _contents(after.target):
             raise UsageError(
-                f"Before and after are the same: {after.target}. Make the change first, or pass --before."
+                f"Before and after are the same: {after.target}. Make the change first, or pass --before. "
+                f"{bases.SHALLOW}"
             )
         return before, after
 
@@ -177,12 +178,9 @@ class Sides:
 
     def _with_companions(self, before: Target, after: Target) -> tuple[Target, Target]:
         """A package that one side leaves out comes from the other, or else from the reported target."""
-        if clash := {*self.wishes.at.names} & {
-            pin.name for pin in (before.unreleased, after.unreleased) if pin
-        }:
-            raise UsageError(
-                f"--at holds {clash.pop()} still, and the change is to it. Leave it out of --at."
-            )
+        for pin in (pin for side in (before, after) for pin in side.pins):
+            if pin.name in self.wishes.at.names and (pin.origin or self._is_named(pin)):
+                raise UsageError(f"--at holds {pin.name} still, and a side names it too. Leave one out.")
         filled = [_releases(other).with_pins(*own.pins) for own, other in ((before, after), (after, before))]
         if filled[0] != filled[1]:  # Otherwise the change is that very package.
             before, after = filled
@@ -191,6 +189,11 @@ class Sides:
         followers = [self._follower(item, after) for item in pairings if item.follower not in after.names]
         shared = _releases(self._reported).with_pins(*followers)
         return shared.with_pins(*before.pins), shared.with_pins(*after.pins)
+
+    def _is_named(self, pin: Pin) -> bool:
+        """Whether the user has asked for it, and --at for another release."""
+        texts = f"{self.wishes.before} {self.wishes.after}"
+        return pin not in self.wishes.at.pins and str(pin) in texts.split()
 
     def _follower(self, pairing: Pairing, after: Target) -> Pin:
         (leader,) = (pin for pin in after.pins if pin.name == pairing.leader)

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from tests.support.project import eventually
-from tests.support.scenarios import chat_scenario, scenario_text, step, success, table
+from tests.support.scenarios import chat_scenario, scenario_text, script_scenario, step, success, table
 
 WORKERS = """
 import logging, multiprocessing, sys, threading
@@ -72,6 +72,12 @@ def test_a_breakpoint_in_a_worker_can_be_stepped_and_the_steps_time_stands_still
     plain = project.run(scenario).cell
     assert (plain["verdict"], "Pass --debug" in plain["reason"]) == ("error", True)
     assert plain.lock == debugged.cell.lock
+
+
+def test_a_failure_with_no_stop_is_told_and_set_trace_stops_too(project):
+    assert "did not stop" in project.run_text(script_scenario("echo BUG"), "--debug").err
+    scenario = project.scenario("901", script_scenario("python -c 'x = 6; import pdb; pdb.set_trace(); x'"))
+    assert "\n42\n" in typing(project, "p x * 7\n", scenario, "--debug").err
 
 
 def test_with_no_input_the_cell_runs_to_its_end(module_project):

@@ -182,6 +182,9 @@ def test_bad_input_is_refused_with_the_next_step_before_anything_is_built(projec
     other = Repository(project.root / "other")
     other.commit("Start", {"pyproject.toml": '[project]\nname = "other"\nversion = "1"\n'})
     stale, plain, release = FIX.replace("BUG", "OLD"), project.root / "home", ("--before", "engine==1")
+    guard = project.root / "guard"
+    guard.mkdir()
+    (guard / "scenario.toml").write_text(engine_scenario(table("variants.small")))
     cases = [
         (checkout.folder, (), None, "Make the change first"),
         (checkout.folder, ("--pr", "99"), None, "has no pull request 99"),
@@ -195,6 +198,9 @@ def test_bad_input_is_refused_with_the_next_step_before_anything_is_built(projec
         (plain, release, new_file("docs/x.md"), "changes no file"),
         (plain, release, new_file("engine/x.py") + new_file("csrc/k.cu"), "has to be compiled"),
         (plain, release, new_file("engine/../../x.py"), "does not apply"),
+        (plain, release, FIX + "Only in b/engine: new.py\n", "diff -ruN"),
+        (plain, (*release, "--at", "engine==2"), FIX, "a side names it too"),
+        (plain, (guard, "--variant", "default"), None, "has no variant"),
         (plain, (), None, "is not a git checkout"),
         (other.folder, (), None, "This is a checkout of other"),
     ]
@@ -238,3 +244,44 @@ def test_a_commit_whose_last_tag_is_old_counts_as_the_release_of_the_engine_that
     project.folder = project.root / "project"
     text = engine_scenario(table("versions", reported="engine==2", applies=["engine>=2,<3.0rc1"]))
     assert project.run_text(text, "--at", checkout.folder).verdicts == ["passed"]
+
+
+def test_a_fix_that_a_release_branch_had_already_is_not_put_down_to_the_change(project, checkout, bug):
+    checkout.git("switch", "--quiet", "--create", "v1-dev")
+    checkout.commit("Backport the fix", behaving(HEALTHY))
+    checkout.git("switch", "--quiet", "--detach")
+    checkout.git("update-ref", "refs/pull/5/head", checkout.commit("Docs", {"README.md": "x"}))
+    checkout.git("switch", "--quiet", "main")
+    checkout.git("clone", "--quiet", "--branch=v1-dev", checkout.folder, project.root / "clone")
+    project.folder = project.root / "clone"
+    (project.folder / "README.md").write_text("y")
+    for arguments in (("--pr", "5"), ("--pr", "5", "--base", "origin/v1-dev"), ()):
+        assert outcomes(verify(project, bug, *arguments)) == (3, ["unknown"])
+    assert outcomes(verify(project, bug, "--base", "main")) == (0, ["fixed"])
+
+
+def test_a_shallow_checkout_works_once_it_is_deepened(project, checkout, bug):
+    checkout.git("switch", "--quiet", "--create", "fix")
+    checkout.commit("Mend it", behaving(HEALTHY))
+    checkout.git("switch", "--quiet", "main")
+    project.folder = project.root / "clone"
+    checkout.git(
+        "clone",
+        "--quiet",
+        "--depth=1",
+        "--branch=fix",
+        "--no-single-branch",
+        checkout.folder.as_uri(),
+        project.folder,
+    )
+    assert "git fetch --unshallow" in verify(project, bug).err
+    checkout.git("-C", project.folder, "fetch", "--quiet", "--unshallow")
+    assert outcomes(verify(project, bug)) == (0, ["fixed"])
+
+
+def test_every_part_of_a_series_counts_and_so_does_a_file_that_leaves_the_package(project, bug):
+    project.index.publish("engine==1", files=OF_A_RELEASE)
+    move = "diff --git a/engine/core.py b/docs/c.py\nrename from engine/core.py\nrename to docs/c.py\n"
+    (second := project.root / "second.diff").write_text(move)
+    outcome = verify(project, bug, "--patch", patch(project, FIX), "--patch", second)
+    assert outcomes(outcome) == (1, ["breaks"])

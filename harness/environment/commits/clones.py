@@ -157,9 +157,13 @@ class Clone:
         git(tree, "fetch", "--quiet", "--update-shallow", "origin", commit)
         git(tree, "checkout", "--quiet", "--detach", commit)
 
+    @property
+    def _is_shallow(self) -> bool:
+        return (self.folder / "shallow").exists()
+
     def _local(self, checkout: Path, revision: str) -> str | None:
         commit = _look_up(checkout, revision)
-        if commit and not (self._is_fresh and _look_up(self.folder, commit)):
+        if commit and (self._is_shallow or not (self._is_fresh and _look_up(self.folder, commit))):
             self._fetch(checkout.as_uri(), _TAGS, f"+{commit}:refs/kept/{commit}")
         return commit
 
@@ -183,6 +187,7 @@ class Clone:
     def _fetch(self, url: str, *refs: str, prune: bool = True) -> None:
         # The URL goes into no file of the clone: it may hold credentials.
         options = ["--quiet", "--update-shallow", "--no-write-fetch-head", *["--prune"] * prune]
+        options += ["--unshallow"] * self._is_shallow  # The repository may have been deepened since.
         with hold(self.folder.with_name("fetch")), self._progress.task(f"Fetching {self.origin.public_url}"):
             try:
                 git(self.folder, "fetch", *options, "--", url, *refs)
