@@ -122,6 +122,12 @@ class Features(NpuTest):
         self.assertEqual(tokens.tolist(), [10, 11, 13, 99, -1, 20, 21, 99])
         self.assertEqual((positions.tolist(), new.tolist()), ([5, 6, 7, 8, 0, 0, 1, 2], [2, 3, 6, 7]))
 
+    @needs(PLUGIN, "swap_blocks")
+    def test_blocks_go_to_the_host_by_number(self):
+        blocks, host = torch.arange(6).view(3, 2), torch.zeros(2, 2, device="cpu").long()
+        PLUGIN.swap_blocks(blocks, host, torch.tensor([[2, 1]], device="cpu"))
+        self.assertEqual(host.tolist(), [[0, 0], [4, 5]])
+
     @needs(PLUGIN, "swap_blocks_batch")
     def test_blocks_go_to_the_host(self):
         blocks, host = torch.arange(4).int(), torch.zeros(2, device="cpu").int()

@@ -103,6 +103,7 @@ PLUGIN: Kernels = {
     "chunk_gated_delta_rule_fwd_h": gated_delta.chunk_states,
     "chunk_fwd_o": gated_delta.chunk_outputs,
     "npu_copy_and_expand_eagle_inputs": sampling.expand_draft_inputs,
+    "swap_blocks": cache.swap_blocks,
     "swap_blocks_batch": cache.swap_blocks_batch,
 }
 _SPELLINGS = {**fused_attention.V2_NAMES, "bias_opt": "bias"}

@@ -103,6 +103,11 @@ def gather_pa_kv_cache(
     paged_cache_load(key_cache, value_cache, block_tables, seq_lens, seq_offset, key, value)
 
 
+def swap_blocks(x: HostTensor, y: HostTensor, z: HostTensor) -> None:
+    """Copies blocks of `x` to `y`. Each row of `z` has a block's number in both."""
+    y[z[:, 1]] = x[z[:, 0]]
+
+
 def swap_blocks_batch(x: HostTensor, y: HostTensor, z: HostTensor, direction: int) -> None:
     """Copies from the addresses `x` to the addresses `y`, of `z` bytes each."""
     for source, target, size in zip(x.tolist(), y.tolist(), z.tolist()):
