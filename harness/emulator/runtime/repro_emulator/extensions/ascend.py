@@ -287,7 +287,8 @@ class _Operator:
             if self.schema.name in HOST_CODE:
                 return HOST_CODE[self.schema.name](**known)
             # The host reads these as it launches the kernel, so a graph keeps the values of that moment.
-            known.update((name, known[name].clone()) for name in on_host if known[name].is_cpu)
+            read = set(on_host) - {item.name for item in self.schema.arguments if item.alias_info}
+            known.update((name, known[name].clone()) for name in read if known[name].is_cpu)
             results = self.allocate(known, out)
             device.launch(self.compute, device.tensors_in([results]), **known)
             return results
