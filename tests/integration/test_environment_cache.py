@@ -75,10 +75,10 @@ def test_a_matrix_larger_than_the_disk_finishes(project):
 def test_a_full_disk_is_an_error_and_the_next_cell_still_runs(project):
     on_small_disk(project, SIZE // 2)
     publish_large(project, 1)
-    project.index.publish("engine==2", files={"weights.bin": bytes(SIZE)}, size=1000)
+    project.index.publish("engine==2", files={"weights.bin": bytes(SIZE)}, tells_size=False)
     project.index.publish("engine==3")
     project.scenario("1-installs", script_scenario(IMPORTS, table("versions", reported="engine==1")))
-    project.scenario("2-understated", script_scenario(IMPORTS, table("versions", reported="engine==2")))
+    project.scenario("2-of-unknown-size", script_scenario(IMPORTS, table("versions", reported="engine==2")))
     project.scenario("3-fills", script_scenario(f"head -c {SIZE} /dev/zero > large"))
     project.scenario("4-fits", script_scenario(IMPORTS, table("versions", reported="engine==3")))
     outcome = project.run("scenarios")

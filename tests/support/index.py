@@ -36,12 +36,12 @@ class PackageIndex(LoopbackServer):
         files: Files | None = None,
         sdist: Files | None = None,
         yanked: bool = False,
-        size: int | None = None,
+        tells_size: bool = True,
     ) -> None:
         """Add the release `name==version`, uploaded on a day or at a UTC time such as 2024-01-01T23:59:59.
 
         Its wheel holds `files`, and a module of its name with `VERSION`. With `sdist` it has an sdist too,
-        which holds those files. `size` is what the index claims in place of the true size.
+        which holds those files.
         """
         name, version = pin.split("==")
         made = [make_wheel(name, version, requires, files)]
@@ -53,7 +53,7 @@ class PackageIndex(LoopbackServer):
                 "filename": file_name,
                 "url": f"/files/{quote(file_name)}",
                 "hashes": {"sha256": hashlib.sha256(data).hexdigest()},
-                "size": size or len(data),
+                **({"size": len(data)} if tells_size else {}),
                 "yanked": yanked,
             }
             if uploaded:
