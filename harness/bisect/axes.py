@@ -340,6 +340,4 @@ def _first_parent_line(older: str, newer: str, clone: Clone) -> list[str]:
             f"{short(older)} and {short(newer)} are on unrelated branches: "
             f"neither is an ancestor of the other. {advice}"
         )
-    descendants = set(clone.lines("rev-list", "--ancestry-path", f"{older}..{newer}"))
-    line = clone.lines("rev-list", "--first-parent", "--reverse", f"{older}..{newer}")
-    return [older, *(commit for commit in line if commit in descendants)]
+    return [older, *clone.line_after(older, newer)]

@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from harness import locations
 from harness.bisect import axes, ends
 from harness.bisect.axes import Axis, Companions, DateAxis, ReleaseAxis, commit_axis
 from harness.bisect.search import Rules
@@ -197,7 +196,7 @@ class Question:
 
 def pose(scenario: Scenario, wishes: Wishes, known: Sequence[StoredResult], services: Services) -> Question:
     template = _template(scenario, wishes.selection, services)
-    pairings = Pairings.load(locations.images())
+    pairings = services.pairings
     rules = replace(wishes.rules, intermittent=wishes.rules.intermittent or scenario.document.attempts > 1)
     at = services.pin_latest(replace(template, target=wishes.at)).target
     stored = Hints(template, at, known, pairings, services, wishes.repository)

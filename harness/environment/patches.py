@@ -1,10 +1,6 @@
 """Lay a patch over a commit, or over the files that a release installs. Nothing is built."""
 
-import base64
-import csv
 import filecmp
-import hashlib
-import io
 import os
 import re
 import shutil
@@ -17,7 +13,7 @@ from typing import Self
 from packaging.utils import canonicalize_name
 
 from harness.environment.commits.clones import Clone, GitError, commit_tree, git
-from harness.environment.commits.wheels import NO_INPUT
+from harness.environment.commits.wheels import NO_INPUT, updated_record
 from harness.errors import SetupError, UsageError
 from harness.files import decode_unicode, digest_value, owned_folder
 
@@ -55,7 +51,7 @@ class Diff:
         """git lists each by its new name only."""
         return re.findall(r"^rename from (.+?)\r?\nrename to (.+?)\r?$", os.fsdecode(self.data), re.MULTILINE)
 
-    def paths(self, scratch: Path, level: str = "-p1") -> list[str]:
+    def paths(self, scratch: Path, level: str) -> list[str]:
         data = self.data.replace(b"\r\n", b"\n")
         listed = _apply(scratch, data, level, "--numstat", "-z")
         return [entry.split("\t", 2)[-1] for entry in listed.split("\0") if entry]
@@ -122,7 +118,7 @@ class Patch:
 
     @property
     def digest(self) -> str:
-        return digest_value([self.package, sorted((path, _hash(data)) for path, data in self.after.items())])
+        return digest_value([self.package, updated_record("", self.after), sorted(self.after)])
 
     def install(self, site_packages: Path) -> None:
         """Each file is replaced, not written to: it is a link to another environment's."""
@@ -136,22 +132,9 @@ class Patch:
                 file.write_bytes(data)
         for record in site_packages.glob("*.dist-info/RECORD"):
             if canonicalize_name(record.parent.name.partition("-")[0]) == self.package:
-                self._rewrite(record)
-
-    def _rewrite(self, record: Path) -> None:
-        rows = csv.reader(record.read_text(encoding="utf-8").splitlines())
-        writer = csv.writer(text := io.StringIO(), lineterminator="\n")
-        writer.writerows(row for row in rows if row and row[0] not in self.after)
-        present = ((path, data) for path, data in self.after.items() if data is not None)
-        writer.writerows([path, f"sha256={_hash(data)}", len(data)] for path, data in present)
-        record.unlink()
-        record.write_text(text.getvalue(), encoding="utf-8")
-
-
-def _hash(data: bytes | None) -> str:
-    return (
-        "" if data is None else base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
-    )
+                text = updated_record(record.read_text(encoding="utf-8"), self.after)
+                record.unlink()
+                record.write_text(text, encoding="utf-8")
 
 
 def patch_release(diff: Diff, pin: str, tops: Mapping[str, Path], scratch: Path) -> Patch | None:

@@ -95,9 +95,8 @@ def _left_at(clone: Clone, head: str, tip: str) -> str | None:
     """The merge base as it was before any merge."""
     if not clone.is_ancestor(head, tip):
         return clone.merge_base(head, tip)
-    later = set(clone.lines("rev-list", "--ancestry-path", f"{head}..{tip}"))
-    line = [item for item in clone.lines("rev-list", "--first-parent", f"{head}..{tip}") if item in later]
-    before = parent(clone, line[-1]) if line else head
+    line = clone.line_after(head, tip)
+    before = parent(clone, line[0]) if line else head
     # Of one that was merged by a fast-forward, only the last commit is known.
     return parent(clone, head) if before == head else clone.merge_base(head, before)
 

@@ -126,6 +126,12 @@ class Clone:
     def is_ancestor(self, older: str, newer: str) -> bool:
         return ask(self.folder, "merge-base", "--is-ancestor", older, newer) is not None
 
+    def line_after(self, older: str, newer: str) -> list[str]:
+        """The commits on the first-parent line of `newer` that descend from `older`, oldest first."""
+        descendants = set(self.lines("rev-list", "--ancestry-path", f"{older}..{newer}"))
+        line = self.lines("rev-list", "--first-parent", "--reverse", f"{older}..{newer}")
+        return [commit for commit in line if commit in descendants]
+
     def merge_base(self, one: str, other: str) -> str | None:
         return ask(self.folder, "merge-base", one, other)
 

@@ -145,9 +145,6 @@ def _stem(member: str) -> str:
 
 def _rewrite(source: zipfile.ZipFile, changes: Mapping[str, bytes | None], path: Path) -> None:
     record = next(name for name in source.namelist() if re.fullmatch(r"[^/]+\.dist-info/RECORD", name))
-    rows = [
-        row for row in csv.reader(source.read(record).decode().splitlines()) if row and row[0] not in changes
-    ]
     with zipfile.ZipFile(path, "w") as target:  # Not compressed: that would take longer than all the rest.
         for member in source.infolist():
             if member.filename not in changes and member.filename != record:
@@ -158,11 +155,18 @@ def _rewrite(source: zipfile.ZipFile, changes: Mapping[str, bytes | None], path:
         for name, data in changes.items():
             if data is not None:
                 target.writestr(name, data)
-                digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
-                rows.append([name, f"sha256={digest}", str(len(data))])
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(rows)
-        target.writestr(record, text.getvalue())
+        target.writestr(record, updated_record(source.read(record).decode(), changes))
+
+
+def updated_record(text: str, changes: Mapping[str, bytes | None]) -> str:
+    """A package's RECORD, once these files are written or, with None, removed."""
+    rows = [row for row in csv.reader(text.splitlines()) if row and row[0] not in changes]
+    for name, data in changes.items():
+        if data is not None:
+            digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
+            rows.append([name, f"sha256={digest}", str(len(data))])
+    csv.writer(updated := io.StringIO(), lineterminator="\n").writerows(rows)
+    return updated.getvalue()
 
 
 # Fetch the wheel that an engine's makers have built for a commit.
