@@ -120,6 +120,7 @@ def reproduce(
     vars: Mapping[str, object] | None = None,
     env: Mapping[str, str] | None = None,
     patch: Location | Sequence[Location] | None = None,
+    confine: bool = False,
 ) -> list[CellResult]:
     """Run scenarios as `repro run` does, and give each cell's result. `on_result` gets each as it ends."""
     from harness.environment.patches import Diff
@@ -142,6 +143,7 @@ def reproduce(
         vars=vars or {},
         env=env or {},
         diff=Diff.read(_paths(patch)),
+        confine=confine,
     )
     with open_run(scenarios, _texts(at), selection, Path(results), progress or Progress()) as run:
         return [*map(CellResult.of, _gather(run.start(workers, resume), on_result))]
@@ -168,6 +170,7 @@ def verify_fix(
     results: Location | None = None,
     progress: Progress | None = None,
     on_result: Callable[[CellResult], None] | None = None,
+    confine: bool = False,
 ) -> "Verification":
     """Test a change as `repro verify` does."""
     from harness.environment.patches import Diff
@@ -183,7 +186,7 @@ def verify_fix(
     diff = Diff.read(_paths(patch))
     wishes = Wishes(before, after, None if repo is None else os.fspath(repo), base, pr, diff, _held(at))
     selection = Selection((), False, variant, hardware, as_day(as_of), attempts, backend, None, base_image)
-    selection = replace(selection, no_confirm=True, vars=vars or {}, env=env or {})
+    selection = replace(selection, no_confirm=True, vars=vars or {}, env=env or {}, confine=confine)
     pairs = [
         Sides(blank, wishes, services).choose()
         for blank in blank_cells(loaded, selection, services, is_gate=True)
@@ -218,6 +221,7 @@ def find_culprit(
     results: Location = _RESULTS,
     progress: Progress | None = None,
     on_result: Callable[[Search, Path | None], None] | None = None,
+    confine: bool = False,
 ) -> Search:
     """Bisect as `repro bisect` does. `on_result` gets the search and its file, also after an interruption."""
     from harness.bisect.bisection import Bisection
@@ -238,6 +242,7 @@ def find_culprit(
     )
     rules = rules if confirm else replace(rules, confirms="never")
     selection = Selection((), False, variant, hardware, as_day(as_of), None, backend, image, base_image)
+    selection = replace(selection, confine=confine)
     repository = None if repo is None else os.fspath(repo)
     wishes = Wishes(good, bad, held, repository, selection, rules, max_runs)
     services, started = Services(progress), datetime.datetime.now(datetime.UTC)

@@ -247,6 +247,7 @@ def _template(scenario: Scenario, selection: Selection, services: Services) -> C
         image=selection.image,
         base_image=selection.base_image,
         confirm_surprise=False,
+        confine=selection.confine,
     )
     return replace(cell, backend=choose_backend(cell, services))
 

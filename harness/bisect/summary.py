@@ -202,4 +202,5 @@ def command_for(selector: str, question: Question, wishes: Wishes) -> str:
     flags = ["--intermittent"] * wishes.rules.intermittent + ["--no-confirm"] * (
         wishes.rules.confirms == "never"
     )
+    flags += ["--confine"] * cell.confine
     return shlex.join(["repro", "bisect", selector, *question.arguments, *words, *flags])

@@ -60,6 +60,7 @@ def bisect(
     no_confirm: Annotated[
         bool, typer.Option("--no-confirm", help="Stop at the boundary, with no run to confirm it.")
     ] = False,
+    confine: options.Confine = False,
 ) -> None:
     """Find the release, commit or dependency that brought a bug, or fixed it."""
     from harness import api
@@ -82,6 +83,7 @@ def bisect(
         backend=backend,
         image=image,
         base_image=base_image,
+        confine=confine,
         results=results,
         progress=progress,
         on_result=lambda search, path: _present(search, path, results, progress, as_json=as_json),

@@ -31,6 +31,7 @@ def shell(
     backend: options.Backend = None,
     image: options.Image = None,
     base_image: options.BaseImage = None,
+    confine: options.Confine = False,
 ) -> None:
     """Open a shell in a cell's sandbox, with its commands printed."""
     from harness.cli.relay import relay
@@ -38,7 +39,7 @@ def shell(
     from harness.terminal import make_console, plain
 
     services, cell = _one_cell(
-        selector, at, variant, as_of, backend=backend, image=image, base_image=base_image
+        selector, at, variant, as_of, backend=backend, image=image, base_image=base_image, confine=confine
     )
     with open_shell(cell, services, options.DEFAULT_RESULTS) as opened:
         console = make_console()

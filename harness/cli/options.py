@@ -77,6 +77,9 @@ PatchFile = Annotated[
     list[Path] | None,
     typer.Option("--patch", metavar="FILE", help="Lay this over the commit or release. May be repeated."),
 ]
+Confine = Annotated[
+    bool, typer.Option("--confine", help="Keep the steps from your files, as for a stranger's scenario.")
+]
 Results = Annotated[Path, typer.Option("--results", metavar="DIR", help="Store results here.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document on standard output.")]
 

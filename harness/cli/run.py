@@ -64,6 +64,7 @@ def run(
     hold: Annotated[
         bool, typer.Option("--hold", help="Keep a failed cell's servers up, and open a shell in it.")
     ] = False,
+    confine: options.Confine = False,
 ) -> None:
     """Run scenarios on pinned releases, store the results and write the matrix."""
     gc.disable()  # What imports make lasts for ever, and searching it for cycles would slow a short run.
@@ -109,6 +110,7 @@ def run(
             env=parse_settings("--env", env or ()),
             diff=Diff.read(patch or ()),
             attendance=Attendance(Terminal(as_json), debug, hold) if debug or hold else None,
+            confine=confine,
         )
         run = stack.enter_context(api.open_run(selectors or (), at or (), selection, results, progress, ray))
         stray = [cell for cell in run.cells if cell.target.pins and not cell.target.unreleased]

@@ -49,6 +49,7 @@ def verify(
         typer.Option(metavar="DIR", help="Store results here. Default: reports, or in a checkout the cache."),
     ] = None,
     as_json: options.AsJson = False,
+    confine: options.Confine = False,
 ) -> None:
     """Check that a bug reproduces before a change, and passes after it.
 
@@ -78,6 +79,7 @@ def verify(
         env=parse_settings("--env", env or ()),
         backend=backend,
         base_image=base_image,
+        confine=confine,
         workers=workers,
         results=results,
         progress=progress,

@@ -7,6 +7,7 @@ import signal
 import time
 from contextlib import suppress
 
+from .privileges import open_as_step
 from .processes import Stopped
 from .trees import descendants, is_running
 
@@ -36,7 +37,7 @@ def end_if_asked(mark: str) -> None:
 
 
 def _debugged(mark: str) -> int | None:
-    with suppress(OSError, ValueError), open(mark, "rb") as stream:
+    with suppress(OSError, ValueError), open(mark, "rb", opener=open_as_step) as stream:
         return pid if is_running(pid := int(stream.read())) else None
     return None
 

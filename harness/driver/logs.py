@@ -23,8 +23,10 @@ class LogsLost(Exception):
 
 
 class Logs:
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, job_folder: str | None = None) -> None:
+        """`job_folder` is as the steps know it."""
         self._folder = folder
+        self._job_folder = job_folder or os.path.dirname(folder)
         self._files: dict[int, tuple[str, int]] = {}  # By the pipe that feeds each.
         self._followed: dict[str, tuple[Redirected, int]] = {}
         self._muted: set[str] = set()
@@ -51,7 +53,7 @@ class Logs:
     def follow_files(self, step_id: str) -> Redirected:
         """Give an open log what its step prints into files, too."""
         name = f"{step_id}.log"
-        redirected = Redirected(os.path.join(os.path.dirname(self._folder), f"followed-{step_id}"))
+        redirected = Redirected(os.path.join(self._job_folder, f"followed-{step_id}"))
         file = os.open(os.path.join(self._folder, name), os.O_WRONLY | os.O_APPEND)
         self._followed[name] = redirected, file
         return redirected

@@ -20,8 +20,14 @@ def main(job_file: str) -> None:
     with open(job_file, encoding="utf-8") as stream:
         job = json.load(stream)
     isolation.apply(job["isolation"])
+    folder, confinement = os.path.dirname(job["logs"]), None
+    if view := job["isolation"].get("view"):
+        from .confinement import Confinement
+
+        confinement = Confinement(view)
+        job.update({key: confinement.for_driver(job[key]) for key in ("events", "logs", "end_mark")})
     os.chdir(job["scratch"])
-    logs = Logs(job["logs"])
+    logs = Logs(job["logs"], folder)
     processes = Processes(logs)
     kills_before = kills.count_kills() if job["isolation"].get("in_container") else None
     try:
@@ -41,6 +47,8 @@ def main(job_file: str) -> None:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.SIG_IGN)
         processes.kill_all()
+    if confinement:
+        confinement.list_compiled()
     if kills_before is not None and kills.count_kills() > kills_before:
         print(kills.NOTICE, file=sys.stderr)
     sys.stderr.flush()

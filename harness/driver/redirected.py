@@ -11,6 +11,7 @@ import stat
 import time
 from contextlib import suppress
 
+from .privileges import open_as_step
 from .trees import descendants
 
 TYPE_CHECKING = False
@@ -60,7 +61,7 @@ class Redirected:
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        os.mkdir(folder)
+        os.makedirs(folder, exist_ok=True)
         self.leader: int | None = None
         self._files: dict[tuple[int, int], _File] = {}
         self._next_search = 0.0
@@ -89,12 +90,16 @@ class Redirected:
             os.unlink(link)
 
     def _take_announced(self, link: str) -> None:
-        status = os.stat(link)
-        if stat.S_ISREG(status.st_mode):
-            file = self._files.get(_identity(status)) or self._follow(link, status.st_size)
-            if link.endswith(".new"):
-                os.truncate(link, 0)
-                file.position = 0
+        descriptor = open_as_step(link, os.O_PATH)
+        try:
+            status, path = os.fstat(descriptor), f"/proc/self/fd/{descriptor}"
+            if stat.S_ISREG(status.st_mode):
+                file = self._files.get(_identity(status)) or self._follow(path, status.st_size)
+                if link.endswith(".new"):
+                    os.truncate(path, 0)
+                    file.position = 0
+        finally:
+            os.close(descriptor)
 
     def _search(self, leader: int) -> None:
         members = descendants(leader, with_session=True)

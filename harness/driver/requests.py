@@ -6,6 +6,7 @@ import math
 import time
 
 from .client import Batch
+from .privileges import open_as_step
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ class Request:
         if not step["body"]:
             return None if step["payload"] is None else str(step["payload"]).encode()
         try:
-            with open(step["body"], "rb") as stream:
+            with open(step["body"], "rb", opener=open_as_step) as stream:
                 return stream.read()
         except OSError as error:
             self._watch.fail(

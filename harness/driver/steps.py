@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from . import serving
 from .logs import LogsLost
+from .privileges import open_as_step
 from .processes import Stopped
 from .requests import Request
 from .trees import cpu_ticks, descendants
@@ -80,7 +81,7 @@ def _run_all(watch: Watch, steps: list[Step], requests: list[Request]) -> None:
 def _script(watch: Watch, step: Step) -> dict[str, object]:
     if step["result"]:
         with suppress(OSError):
-            os.unlink(step["result"])  # What was there before must not pass for this script's result.
+            _remove(step["result"])  # What was there before must not pass for this script's result.
     pid = watch.start(step)
     try:
         finished = watch.wait_for(lambda: watch.processes.exit_code(pid) is not None, step["timeout"])
@@ -101,6 +102,14 @@ def _script(watch: Watch, step: Step) -> dict[str, object]:
     return facts if step["helper"] else {**facts, "ended": ended}
 
 
+def _remove(path: str) -> None:
+    folder = open_as_step(os.path.dirname(path) or ".", os.O_PATH)
+    try:
+        os.unlink(os.path.basename(path), dir_fd=folder)
+    finally:
+        os.close(folder)
+
+
 def _read_result(watch: Watch, step: Step) -> str | None:
     path = step["result"]
     if not path or not os.path.isfile(path):
@@ -110,7 +119,7 @@ def _read_result(watch: Watch, step: Step) -> str | None:
             f"The result of {step['id']!r} is over {_LARGEST_RESULT // 10**6} MB. "
             "Make the step write a summary."
         )
-    with suppress(OSError), open(path, encoding="utf-8-sig", errors="replace") as stream:
+    with suppress(OSError), open(path, encoding="utf-8-sig", errors="replace", opener=open_as_step) as stream:
         return stream.read()
     return None
 

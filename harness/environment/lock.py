@@ -105,6 +105,8 @@ class LockedPackage:
     """Set if the package is built from its sdist, with these variables."""
     commit: LockedCommit | None = None
     """Set if the package is built from a commit, and so is on no index."""
+    lacks_wheel: bool = field(default=False, compare=False, repr=False)
+    """Known only as it is resolved."""
 
     @property
     def pin(self) -> str:
@@ -140,6 +142,8 @@ class Lock:
     """What one cell does not install. This is never written: other cells install all of the same lock."""
     patch: "Patch | None" = field(default=None, compare=False, repr=False)
     """What one cell lays over a release. This is never written either."""
+    vouched: Mapping[str, Version] | None = field(default=None, compare=False, repr=False)
+    """For one confined cell, what its engines bring by themselves. Nothing else may be built."""
 
     def difference_from(
         self, python: str | None, requirements: Iterable[str] = (), architecture: str | None = None
@@ -159,6 +163,12 @@ class Lock:
     @property
     def installed(self) -> tuple[LockedPackage, ...]:
         return tuple(package for package in self.packages if package.name not in self.withheld.packages)
+
+    @property
+    def strangers(self) -> list[LockedPackage]:
+        """What only a confined scenario asks for. None of it may run on the host."""
+        vouched = self.versions if self.vouched is None else self.vouched
+        return [package for package in self.installed if package.name not in vouched]
 
     @property
     def without_commit(self) -> Self:

@@ -1,5 +1,6 @@
 """Find the lock for a request: among the shipped ones, then in the cache, and only then from the index."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -29,7 +30,7 @@ class Locks:
     def _find(self, request: LockRequest) -> Lock:
         if lock := self.stored(request):
             return lock
-        path = self.cached / request.file_name
+        path = self._cached(request)
         with hold(path.with_suffix(".hold")):  # Two runs that want the same lock end up with the same one.
             lock = self.stored(request) or self._resolve(request)
             write_whole(path, lock.text())
@@ -37,7 +38,7 @@ class Locks:
 
     def stored(self, request: LockRequest) -> Lock | None:
         """The lock, if it can be had without the network."""
-        if not request.target.pins and not request.add and not request.requires:
+        if request.is_empty:
             return Lock("", request.python, request.architecture, None, ())
         shipped = self.shipped / request.file_name
         try:
@@ -47,11 +48,15 @@ class Locks:
             raise SetupError(
                 f"{shipped} cannot be read: {error}. Restore it, or run `repro lock --refresh`."
             ) from error
-        try:
-            lock = _read(self.cached / request.file_name)
-        except ValueError:
-            return None
-        return lock if lock and lock.provisional_on in (None, today()) else None
+        for path in dict.fromkeys([self._cached(request), self.cached / request.file_name]):
+            with suppress(ValueError):
+                if (lock := _read(path)) and lock.provisional_on in (None, today()):
+                    return lock
+        return None
+
+    def _cached(self, request: LockRequest) -> Path:
+        """From wheels alone a request may resolve otherwise, and cells that are not confined must not."""
+        return (self.cached / "confined" if request.vouched else self.cached) / request.file_name
 
     def ship(self, request: LockRequest, *, refresh: bool) -> Path | None:
         """Write the lock among the shipped ones and give its path, unless it can still change."""

@@ -70,6 +70,12 @@ class Recipes:
         parsed = (tomlfile.parse(tomlfile.read_text(file), _RecipesFile, file) for file in files)
         return cls(tuple(recipe for file in parsed for recipe in file.recipes))
 
+    @property
+    def packages(self) -> set[str]:
+        """Those that the recipes are about: the engines, and a few of their dependencies."""
+        ranges = (name for recipe in self.all for item in recipe.when for name in item.names)
+        return {*ranges, *(name for recipe in self.all for name in (*recipe.needs, *recipe.from_sdist))}
+
     def matching(self, versions: Mapping[str, Version], device: Device) -> list[Recipe]:
         return [
             recipe

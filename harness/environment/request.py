@@ -37,6 +37,9 @@ class LockRequest:
     """What a commit asks for. Unlike `add`, none of it ignores the date."""
     emulated: bool = False
     """It decides how a commit is built, and is no part of the digest."""
+    vouched: "LockRequest | None" = None
+    """If a confined scenario asks for more than engines: the request without that. Only what its lock holds
+    may be built. This is no part of the digest."""
 
     @classmethod
     def make(
@@ -61,9 +64,17 @@ class LockRequest:
         )
         left_out = {canonicalize_name(name) for recipe in matching for name in recipe.leave_out}
         pythons = (environment.python, *(recipe.python for recipe in reversed(matching)))
+        python = next(filter(None, pythons), f"{sys.version_info.major}.{sys.version_info.minor}")
+        known = Target(tuple(pin for pin in target.pins if pin.origin or pin.name in recipes.packages))
+        vouched = None
+        if environment.confined and (environment.add or known != target):
+            vouched = cls.make(
+                known, device, environment.model_copy(update={"add": []}), recipes, architecture
+            )
+            vouched = dataclasses.replace(vouched, python=python)
         return cls(
             target=Target(tuple(_with_extras(pin, matching) for pin in target.pins)),
-            python=next(filter(None, pythons), f"{sys.version_info.major}.{sys.version_info.minor}"),
+            python=python,
             architecture=architecture or platform.machine(),
             as_of=environment.as_of,
             add=tuple(sorted({*added, *environment.add})),
@@ -76,16 +87,33 @@ class LockRequest:
                 if name in target.names
             },
             emulated=device == "emulated",
+            vouched=vouched,
         )
 
     def building_commit(self, rule: BuildRule) -> Self:
         """A recipe that builds the package from its sdist builds its commits in the same way."""
-        from_sdist = dict(self.from_sdist)
+        from_sdist, vouched = dict(self.from_sdist), self.vouched and self.vouched.building_commit(rule)
         if build := from_sdist.pop(rule.package, None):
             rule = rule.model_copy(
                 update={"env": build.env, "requirements": build.requirements, "wheels": None}
             )
-        return dataclasses.replace(self, from_sdist=from_sdist, commit_rule=rule)
+        return dataclasses.replace(self, from_sdist=from_sdist, commit_rule=rule, vouched=vouched)
+
+    def requiring(self, name: str, requires: tuple[str, ...], as_of: datetime.date) -> Self:
+        """With what the commit of `name` asks for, in place of that commit."""
+        return dataclasses.replace(
+            self,
+            target=self.target.without(name),
+            as_of=as_of,
+            leave_out=(*self.leave_out, name),
+            requires=requires,
+            commit_rule=None,
+            vouched=self.vouched and self.vouched.requiring(name, requires, as_of),
+        )
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.target.pins or self.add or self.requires)
 
     @property
     def exact_names(self) -> set[str]:

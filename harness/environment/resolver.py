@@ -60,8 +60,9 @@ class Resolver:
                 source = stack.enter_context(self.sources.open(name, version))
                 packages.append(LockedPackage(name, version, (source.hash,), source.size, build.env))
                 wanted.append(f"-r {_requirements_file(name, source, build).as_uri()}")
+            options = self._wheels_only(request.vouched, folder) if request.vouched else []
             packages += self._compile_plain(
-                request, wanted, as_of if as_of and as_of < started else None, folder
+                request, wanted, as_of if as_of and as_of < started else None, folder, options
             )
         if as_of is None and (drifting := {package.name for package in packages} - request.exact_names):
             raise SetupError(
@@ -78,20 +79,37 @@ class Resolver:
             provisional_on=started if as_of and as_of >= started else None,
         )
 
+    def _wheels_only(self, vouched: LockRequest, folder: Path) -> list[str]:
+        """To learn what an sdist needs, uv runs its code. Only the engines' own dependencies may be one."""
+        own = () if vouched.is_empty else self.resolve(vouched).packages
+        built = [package for package in own if package.lacks_wheel]
+        options = ["--only-binary=:all:", *(f"--no-binary={package.name}" for package in built)]
+        return [*options, "--constraints", _write(folder / "built.txt", (package.pin for package in built))]
+
     def _compile_plain(
-        self, request: LockRequest, wanted: list[str], as_of: datetime.date | None, folder: Path
+        self,
+        request: LockRequest,
+        wanted: list[str],
+        as_of: datetime.date | None,
+        folder: Path,
+        options: list[str],
     ) -> list[LockedPackage]:
         """`torch==2.13.0` matches an index's 2.13.0+cpu too, and an engine would get the blame for it."""
-        packages = self._compile(request, wanted, as_of, folder)
+        packages = self._compile(request, wanted, as_of, folder, options)
         plain = [f"{item.name}==={item.version.public}" for item in packages if item.version.local == "cpu"]
         if plain:
             (folder / "pylock.toml").unlink()  # uv would prefer what it holds.
             with suppress(SetupError):  # Then that build is the only one, or was asked for.
-                return self._compile(request, [*wanted, *plain], as_of, folder)
+                return self._compile(request, [*wanted, *plain], as_of, folder, options)
         return packages
 
     def _compile(
-        self, request: LockRequest, wanted: list[str], as_of: datetime.date | None, folder: Path
+        self,
+        request: LockRequest,
+        wanted: list[str],
+        as_of: datetime.date | None,
+        folder: Path,
+        options: list[str],
     ) -> list[LockedPackage]:
         arguments: list[str | Path] = ["pip", "compile", _write(folder / "wanted.txt", wanted)]
         arguments += ["--output-file=pylock.toml", "--resolution=highest", *self.uv.index_arguments]
@@ -106,7 +124,8 @@ class Resolver:
             arguments += [f"--exclude-newer={as_of}T23:59:59.999999Z"]
             arguments += [f"--exclude-newer-package={name}=false" for name in sorted(request.exact_names)]
         what = f"{str(request.target) or 'the requirements'}{f' as of {as_of}' if as_of else ''}"
-        self.uv.run(arguments, doing=f"resolve {what}", cwd=folder)
+        what += " from wheels, as it is confined" * bool(options)
+        self.uv.run([*arguments, *options], doing=f"resolve {what}", cwd=folder)
         resolved = tomllib.loads((folder / "pylock.toml").read_text(encoding="utf-8"))
         return [_locked(package) for package in resolved.get("packages", ())]
 
@@ -135,4 +154,6 @@ def _locked(package: dict[str, Any]) -> LockedPackage:
             "Override it with a release, in a recipe."
         )
     size = max(file.get("size", 0) for file in wheels or files)
-    return LockedPackage(package["name"], Version(package["version"]), tuple(sorted(hashes)), size)
+    return LockedPackage(
+        package["name"], Version(package["version"]), tuple(sorted(hashes)), size, lacks_wheel=not wheels
+    )

@@ -32,6 +32,7 @@ from harness.environment.recipes import Recipes
 from harness.environment.resolver import python_request
 from harness.environment.sources import Sources
 from harness.environment.startup import STARTUP_FILE, STARTUP_LINES, build_variables
+from harness.environment.strangers import install_apart
 from harness.errors import SetupError
 from harness.files import digest_value
 from harness.progress import Progress, format_bytes
@@ -161,14 +162,16 @@ class Venvs:
                 members = [_IN_DATA.sub("", name) for name in archive.namelist()]
             own = _link_all_but(members, lock.build.name, shared, venv)
             unlink_members(venv.site_packages, members)
-            # Past uv's cache, which would keep a copy of every commit that no eviction knows of.
-            self._install(venv, ["--no-cache", "--link-mode=copy", wheel], str(lock.build))
+            if lock.strangers:
+                install_apart(self.uv, venv.python, [wheel], str(lock.build))
+            else:  # Past uv's cache, which would keep a copy of every commit that no eviction knows of.
+                self._install(venv, ["--no-cache", "--link-mode=copy", wheel], str(lock.build))
         startup.write(startup.in_commit(lock.build.project), lock.build.name, venv.site_packages)
         return own
 
     def _build(self, lock: Lock, venv: Venv) -> None:
         size = format_bytes(sum(lock.sizes.values()))
-        what = lock.target or f"Python {lock.python}"
+        what, strangers = lock.target or f"Python {lock.python}", lock.strangers
         with self.progress.task(f"Installing {what} ({len(lock.installed)} packages, {size} packed)"):
             arguments: list[str | Path] = [
                 "venv",
@@ -178,18 +181,25 @@ class Venvs:
                 venv.prefix,
             ]
             self.uv.run(arguments, doing=f"make an environment with Python {lock.python}", cwd=venv.folder)
-            plain = [package for package in lock.installed if package.build_env is None]
+            plain = [item for item in lock.installed if item.build_env is None and item not in strangers]
+            # Another release of an engine's dependency is that publisher's, but is not built for a stranger.
+            moved = [item for item in plain if lock.vouched and lock.vouched[item.name] != item.version]
+            options = [f"--only-binary={package.name}" for package in moved]
             trimmed = [package for package in plain if package.name in lock.withheld.files]
-            self._install_shared(venv, [package for package in plain if package not in trimmed], what)
+            self._install_shared(
+                venv, [package for package in plain if package not in trimmed], what, *options
+            )
             # Past uv's cache, which would keep the files that are removed.
-            self._install_locked(venv, trimmed, what, "--no-cache", "--link-mode=copy")
-            for pattern in lock.withheld.patterns:
-                for file in [file for file in venv.site_packages.glob(pattern) if file.is_file()]:
-                    file.unlink()
+            self._install_locked(venv, trimmed, what, "--no-cache", "--link-mode=copy", *options)
+            _remove_withheld(lock, venv)
         (venv.site_packages / STARTUP_FILE).write_text(STARTUP_LINES)
         for package in lock.installed:
             if package.build_env is not None:
                 self._install_from_sdist(venv, lock, package)
+        if strangers:
+            with self.progress.task(f"Installing what the scenario adds ({len(strangers)} packages)"):
+                install_apart(self.uv, venv.python, _requiring(strangers, venv), what)
+                _remove_withheld(lock, venv)
         venv.bytecode.mkdir()
         library = venv.python.resolve().parents[1] / "lib" / venv.site_packages.parent.name
         adopt_library_bytecode(venv.bytecode, library)
@@ -197,19 +207,18 @@ class Venvs:
         for other in map(Venv, set(venv.folder.parent.iterdir()) - {venv.folder}):
             adopt_package_bytecode(venv.bytecode, venv.site_packages, other.bytecode, other.folder / inner)
 
-    def _install_shared(self, venv: Venv, packages: list[LockedPackage], what: str) -> None:
+    def _install_shared(self, venv: Venv, packages: list[LockedPackage], what: str, *options: str) -> None:
         """Install through uv's cache, and again from the index what had been damaged there."""
-        self._install_locked(venv, packages, what)
+        self._install_locked(venv, packages, what, *options)
         if damaged := installed_files.unlike_their_records(venv.site_packages):
             self.cache.drop_packages(names := installed_files.owners(venv.site_packages, damaged))
-            self._install_locked(venv, [item for item in packages if item.name in names], what, "--reinstall")
+            self._install_locked(
+                venv, [item for item in packages if item.name in names], what, "--reinstall", *options
+            )
 
     def _install_locked(self, venv: Venv, packages: list[LockedPackage], what: str, *options: str) -> None:
         if packages:
-            # With ==, uv would take an index's 2.13.0+cpu for 2.13.0, and then refuse its hash.
-            exact = (package.requirement.replace("==", "===", 1) for package in packages)
-            (venv.folder / "requirements.txt").write_text("\n".join(exact))
-            self._install(venv, ["--require-hashes", "--requirement=requirements.txt", *options], what)
+            self._install(venv, [*_requiring(packages, venv), *options], what)
 
     def _install(self, venv: Venv, arguments: list[str | Path], what: str) -> None:
         command: list[str | Path] = [
@@ -254,6 +263,20 @@ class Venvs:
             self._install(venv, [*folder.glob("*.whl")], package.pin)
             if (kept := folder / startup.FOLDER).is_dir():
                 shutil.copytree(kept, venv.site_packages / startup.FOLDER, dirs_exist_ok=True)
+
+
+def _requiring(packages: list[LockedPackage], venv: Venv) -> list[str]:
+    """Write them down, and give the arguments that make uv install them."""
+    # With ==, uv would take an index's 2.13.0+cpu for 2.13.0, and then refuse its hash.
+    exact = (package.requirement.replace("==", "===", 1) for package in packages)
+    (venv.folder / "requirements.txt").write_text("\n".join(exact))
+    return ["--require-hashes", "--requirement=requirements.txt"]
+
+
+def _remove_withheld(lock: Lock, venv: Venv) -> None:
+    for pattern in lock.withheld.patterns:
+        for file in [file for file in venv.site_packages.glob(pattern) if file.is_file()]:
+            file.unlink()
 
 
 def _link_all_but(files: Iterable[str], package: str, shared: Venv, venv: Venv) -> set[str]:

@@ -22,7 +22,7 @@ from harness.export.replay import CELL_FILE, INSIDE, ExportedCell
 from harness.export.texts import OutsideModel, write_readme, write_script
 from harness.files import owned_folder
 from harness.run.cell import Cell
-from harness.run.materials import open_model, open_source, plan_cell, snapshot_scenario
+from harness.run.materials import open_model, open_source, plan_cell, snapshot_cell
 from harness.run.services import Services
 from harness.run.variables import driver_steps
 from harness.scenario.expectation import expected_verdict, why_not_applicable
@@ -48,7 +48,7 @@ def export_cell(cell: Cell, services: Services, out: Path, results: Path) -> Non
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UsageError(f"{out} exists already. Remove it, or pass another --out.")
     with ExitStack() as stack:
-        snapshot = snapshot_scenario(cell.scenario, services, results, stack)
+        snapshot = snapshot_cell(cell, services, results, stack)
         folder = stack.enter_context(owned_folder(out.parent, ".export-")) / "folder"
         shutil.copytree(snapshot, folder / "scenario", symlinks=True)
         _Export(cell, services, folder, stack).write()
@@ -119,6 +119,11 @@ class _Export:
         for name, text in texts.items():
             (self.folder / name).write_text(text, encoding="utf-8", errors="replace")
             self.mask(self.folder / name)
+        if cell.confined:
+            self.services.progress.warn(
+                "The scenario is confined, and the folder is not: it relies on Docker alone, and its build "
+                "installs the scenario's packages with a network. Read it before you build it."
+            )
         if slowdown := cell.scenario.document.slowdown:
             self.services.progress.warn(
                 "The folder holds one release, so it prints the slowdown's measure and cannot judge it. "

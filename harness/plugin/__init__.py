@@ -47,6 +47,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     option("--repro-backend", choices=("venv", "docker"), help="As --backend of `repro run`.")
     option("--repro-attempts", metavar="N", type=int, help="Run each cell this often.")
     option("--repro-no-confirm", action="store_true", help="Do not run a cell again after a surprise.")
+    option("--repro-confine", action="store_true", help="As --confine of `repro run`.")
     option("--repro-resume", action="store_true", help="Run only cells with no result yet, or an error.")
 
 

@@ -36,6 +36,7 @@ class Running:
                 attempts=option("repro_attempts"),
                 backend=option("repro_backend"),
                 no_confirm=option("repro_no_confirm"),
+                confine=option("repro_confine"),
                 expect=option("repro_expect"),
             )
             for name, variant in scenario.variants.items()

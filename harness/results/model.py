@@ -70,6 +70,8 @@ class Result(_Facts):
     python: str | None = None
     isolated: bool | None = None
     """Whether the cell had namespaces of its own."""
+    confined: bool = False
+    """Whether it was to run confined, by `--confine` or by its scenario. It never runs otherwise then."""
     models: dict[str, ModelFacts] = Field(default_factory=dict)
     emulator: str | None = None
     profile: str | None = None

@@ -92,7 +92,9 @@ def open_baseline(
         cell = replace(cell, image="official" if placed.official else "built")
     try:
         placement = place(cell, services)
-        materials = Materials(cell, placement.lock, target.materials.snapshot, services, stack)
+        materials = Materials(
+            cell, placement.lock, target.materials.snapshot, services, stack, target.materials.hidden
+        )
         return ReadyCell(cell, materials, stack.enter_context(placement.open()))
     except ReproError as error:
         raise SetupError(f"The baseline {slowdown.baseline} cannot be set up. {error}") from error

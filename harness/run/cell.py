@@ -39,6 +39,12 @@ class Cell:
     changes: Changes = field(default_factory=Changes)
     """`scenario` has them applied already."""
     attendance: "Attendance | None" = None
+    confine: bool = False
+    """The user asks for confinement, whatever the scenario says."""
+
+    @property
+    def confined(self) -> bool:
+        return self.environment.confined
 
     @property
     def confirms(self) -> bool:
@@ -58,7 +64,8 @@ class Cell:
 
     @cached_property
     def environment(self) -> Environment:
-        return self.scenario.environment(self.variant).overlaid(Environment.model_construct(as_of=self.as_of))
+        wishes = Environment.model_construct(as_of=self.as_of, confined=self.confine)
+        return self.scenario.environment(self.variant).overlaid(wishes)
 
     def __str__(self) -> str:
         return f"{self.scenario.id} [{self.variant}] {self.target}".strip()

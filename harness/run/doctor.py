@@ -34,6 +34,7 @@ def diagnose(services: Services) -> Iterator[Diagnosis]:
         ("Package index", _index, True),
         ("Disk", _disk, False),
         ("Sandbox", _sandbox, False),
+        ("Confinement", _confinement, False),
         ("Docker", _docker, False),
         ("CUDA", lambda services: _devices(services, "cuda"), False),
         ("Ascend", lambda services: _devices(services, "ascend"), False),
@@ -77,6 +78,12 @@ def _sandbox(services: Services) -> str:
             "`sysctl kernel.apparmor_restrict_unprivileged_userns=0`), or pass --backend docker."
         )
     return "each cell gets a network and processes of its own"
+
+
+def _confinement(services: Services) -> str:
+    if refusal := services.why_not_confined():
+        raise SetupError(refusal)
+    return "a stranger's steps can be kept from your files"
 
 
 def _docker(services: Services) -> str:

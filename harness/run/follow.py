@@ -62,7 +62,7 @@ class Recorder:
         self._plan = plan
         self._began = time.monotonic()
         self._events = _GrowingFile(job.events)
-        self._journal = _GrowingFile(job.logs / emulator.JOURNAL_NAME)
+        self._journal = _GrowingFile(job.notes / emulator.JOURNAL_NAME)
         self._logs = {step.id: _GrowingFile(job.logs / f"{step.id}.log") for step in plan.steps}
         self._stand_ins: set[str] = set()
         self._end: dict[str, Any] | None = None

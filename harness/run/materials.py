@@ -14,6 +14,7 @@ from harness.environment.recipes import Recipes
 from harness.errors import SetupError
 from harness.files import owned_folder
 from harness.run.cell import Cell
+from harness.run.confinement import check_files
 from harness.run.services import Services
 from harness.scenario.format import Scenario
 from harness.scenario.plan import Plan
@@ -25,18 +26,38 @@ _DUMMY_WEIGHTS = re.compile(r"(?i)load.?format\W+(LoadFormat\W+)?dummy\b")
 
 def snapshot_scenario(scenario: Scenario, services: Services, results: Path, stack: ExitStack) -> Path:
     snapshot = stack.enter_context(owned_folder(services.scratch, "scenario-")) / "copy"
-    ours = [
+    take_snapshot(scenario, snapshot, left_out=_our_folders(services, results))
+    return snapshot
+
+
+def snapshot_cell(cell: Cell, services: Services, results: Path, stack: ExitStack) -> Path:
+    """A confined cell's is taken only if it would hold none of the user's files."""
+    if cell.confined:
+        check_files(cell.scenario, cell.variant, _our_folders(services, results))
+    return snapshot_scenario(cell.scenario, services, results, stack)
+
+
+def _our_folders(services: Services, results: Path) -> list[Path]:
+    return [
         services.cache.root,
         *(folder.resolve() for folder in (results, results / "cells", results / "site")),
     ]
-    take_snapshot(scenario, snapshot, left_out=ours)
-    return snapshot
 
 
 class Materials:
     """All of it is on disk, and kept from eviction for as long as `stack` lasts."""
 
-    def __init__(self, cell: Cell, lock: Lock, snapshot: Path, services: Services, stack: ExitStack) -> None:
+    def __init__(
+        self,
+        cell: Cell,
+        lock: Lock,
+        snapshot: Path,
+        services: Services,
+        stack: ExitStack,
+        hidden: Sequence[Path] = (),
+    ) -> None:
+        """`hidden` are further folders to keep out of a confined cell's sight."""
+        self.hidden = hidden
         self.lock = lock
         self.snapshot = snapshot
         self.sources: dict[str, Path] = {}

@@ -16,7 +16,8 @@ from harness.results.writing import PendingResult, ResultStore
 from harness.run.attempt import ReadyCell, judge_attempt, open_baseline
 from harness.run.attendance import Visit
 from harness.run.cell import Cell
-from harness.run.materials import Materials, snapshot_scenario
+from harness.run.confinement import blame_confinement
+from harness.run.materials import Materials, snapshot_cell
 from harness.run.patching import describe_left_out_of_patch
 from harness.run.placement import Placement, choose_backend, place
 from harness.run.record import CellRecord
@@ -109,7 +110,7 @@ def intended_result(cell: Cell, services: Services, results: Path) -> Result:
     """All that is known of a cell before it runs, by which stored results are matched. Raises ReproError."""
     record = CellRecord(cell, services.progress, device_model=services.machine.device_model(cell.hardware))
     with ExitStack() as stack:
-        snapshot = snapshot_scenario(cell.scenario, services, results, stack)
+        snapshot = snapshot_cell(cell, services, results, stack)
         record.scenario_digest, placement = snapshot_digest(snapshot), place(cell, services)
         record.inputs_digest = inputs_digest(cell, placement.lock, services.recipes, snapshot)
     record.lock, record.backend = placement.lock, placement.backend
@@ -130,7 +131,7 @@ class _Run:
 
     def copy_scenario(self, results: Path, stack: ExitStack) -> Path:
         record, pending = self.record, self.pending
-        snapshot = snapshot_scenario(record.cell.scenario, self.services, results, stack)
+        snapshot = snapshot_cell(record.cell, self.services, results, stack)
         record.scenario_digest = snapshot_digest(snapshot)
         if private := private_files(snapshot):
             pending.redactor = pending.redactor.knowing(secrets_in(private, public_text(snapshot)))
@@ -191,7 +192,9 @@ class _Run:
         record, cell, baseline = self.record, self.record.cell, None
         try:
             # Models and sources come first: they fail sooner, and cost less when they do.
-            materials = Materials(cell, placement.lock, snapshot, self.services, stack)
+            materials = Materials(
+                cell, placement.lock, snapshot, self.services, stack, [self.pending.home.parent]
+            )
             ready = ReadyCell(cell, materials, runtime := stack.enter_context(placement.open()))
             if cell.attendance:
                 symptom = cell.scenario.document.symptom
@@ -248,6 +251,8 @@ class _Run:
             raise _DamagedCacheError(damage)
         if judgement.verdict == "passed":
             judgement = judgement.model_copy(update={"reason": plans[-1].qualify(judgement.reason)})
+        if record.cell.confined:
+            judgement = blame_confinement(judgement, record.cell.scenario.document.symptom)
         failure = judgement.reason + (judgement.sighting.text if judgement.sighting else "")
         doubts = (model.doubt(failure) for model in ready.materials.models.values())
         if judgement.verdict in ("other-failure", "error") and (doubt := next(filter(None, doubts), None)):

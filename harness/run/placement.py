@@ -31,11 +31,19 @@ def choose_backend(cell: Cell, services: Services) -> Literal["venv", "docker"]:
         return cell.backend
     if cell.base_image or cell.image:
         return "docker"
-    return "docker" if cell.hardware.needs_devices and services.docker_answers else "venv"
+    return (
+        "docker" if cell.hardware.needs_devices and not cell.confined and services.docker_answers else "venv"
+    )
 
 
 def place(cell: Cell, services: Services) -> Placement:
     """Find the cell's lock. Nothing is built, though an official image is pulled to see what it holds."""
+    if cell.confined and choose_backend(cell, services) == "docker":
+        raise SetupError(
+            "A confined cell cannot run in Docker. Leave out --backend, --image and --base-image."
+        )
+    if cell.confined and (refusal := services.why_not_confined()):
+        raise SetupError(refusal)
     model = services.machine.device_model(cell.hardware)
     cell = services.with_version(cell)
     # An official image has neither a patch, nor what lets the debugger into its processes.

@@ -153,6 +153,7 @@ class CellRecord:
             python=self.python,
             image=self.image,
             isolated=self.isolated,
+            confined=cell.confined,
             vars=dict(cell.changes.vars),
             env={name: readable(value) for name, value in cell.changes.env.items()},
             patch=cell.changes.patch.digest if cell.changes.patch else None,

@@ -58,6 +58,7 @@ def identity(result: Result) -> tuple[object, ...]:
         (result.emulator, result.profile),
         (result.hardware, result.device_model, result.backend),
         *[result.changes] * bool(result.changes),
+        *["confined"] * result.confined,
     )
 
 

@@ -21,6 +21,7 @@ from harness.run.cell import Cell
 from harness.run.changes import changes_for, check_names
 from harness.run.patching import lay_patch
 from harness.run.services import Services
+from harness.scenario.checks import check_confinable
 from harness.scenario.format import Scenario
 from harness.scenario.versions import Range, Target, split_requirements
 
@@ -79,6 +80,7 @@ class Selection:
     env: Mapping[str, str] = field(default_factory=dict)
     diff: Diff | None = None
     attendance: Attendance | None = None
+    confine: bool = False
 
     def __post_init__(self) -> None:
         for key, valid in _CHOICES.items():
@@ -93,6 +95,10 @@ class Selection:
         if self.image == "official" and (self.diff or (self.attendance and self.attendance.debug)):
             raise UsageError(
                 "An official image is used as it is. Pass --image built with --patch or --debug."
+            )
+        if self.confine and (self.backend == "docker" or self.image or self.base_image):
+            raise UsageError(
+                "--confine needs the venv backend. Leave out --backend, --image and --base-image."
             )
         if self.expect not in (None, *ABOUT_THE_ENGINE):
             raise UsageError(f"--expect: {suggest(str(self.expect), ABOUT_THE_ENGINE)}")
@@ -143,6 +149,7 @@ def blank_cells(
                 expect=selection.expect,
                 changes=changes,
                 attendance=selection.attendance,
+                confine=selection.confine,
             )
         )
     check_names(selection.vars, [cell.scenario.variants[cell.variant] for cell in cells])
@@ -172,6 +179,8 @@ def check_before_run(cell: Cell, services: Services, *, from_file: bool) -> Cell
 def check_releases(cell: Cell, services: Services, *, from_file: bool = True) -> Cell:
     """Give the cell with `latest` pinned, or raise UsageError if it names a release that does not exist."""
     scenario = cell.scenario
+    if cell.confine:  # Before a repository that the file names is fetched.
+        check_confinable(scenario, cell.variant)
     key = "reported" if cell.target == scenario.document.versions.reported else "matrix"
     with _blaming(f"{scenario.file}: versions.{key}" if from_file else "--at"):
         cell = services.pin_latest(cell)
@@ -219,6 +228,13 @@ def having_variant(scenarios: Sequence[Scenario], variant: str | None) -> Sequen
 
 def choose_variant(scenario: Scenario, selection: Selection, services: Services) -> tuple[str, str | None]:
     """Give the first variant that the machine can hold, or else the one to show as skipped."""
+    variant, ruled_out = _first_held(scenario, selection, services)
+    if selection.confine:
+        check_confinable(scenario, variant)
+    return variant, ruled_out
+
+
+def _first_held(scenario: Scenario, selection: Selection, services: Services) -> tuple[str, str | None]:
     named = [selection.variant] if selection.variant else list(scenario.variants)
     hardware = {name: scenario.variants[name].hardware for name in named}
     allowed = [

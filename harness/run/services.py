@@ -114,6 +114,16 @@ class Services:
         except SetupError:
             return False
 
+    def why_not_confined(self) -> str | None:
+        """Why this machine cannot confine a cell, with the remedy. None if it can."""
+        if (refusal := self.venv_backend.confinement_refusal) is None:
+            return None
+        return (
+            f"This machine cannot confine a cell ({refusal}). It needs Linux 5.6, util-linux and namespaces "
+            "(on Ubuntu: `sysctl kernel.apparmor_restrict_unprivileged_userns=0`). "
+            "See `repro docs confinement`."
+        )
+
     def pin_latest(self, cell: Cell) -> Cell:
         """Replace `latest` by a version, and a revision or a checkout by a commit. Nothing is built.
 
@@ -165,6 +175,8 @@ class Services:
         """The cell's lock, which knows what of it the cell does not install."""
         request = self.lock_request(cell)
         lock = self.locks.get(request)
+        if request.vouched:
+            lock = replace(lock, vouched=self.locks.get(request.vouched).versions)
         if cell.changes.patch:
             lock = replace(lock, patch=cell.changes.patch)
         if not cell.hardware.emulated:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from harness.errors import SetupError
 from harness.run.cell import Cell
-from harness.run.materials import Materials, snapshot_scenario
+from harness.run.materials import Materials, snapshot_cell
 from harness.run.placement import place
 from harness.run.services import Services
 from harness.run.variables import step_variables
@@ -126,7 +126,7 @@ def open_shell(cell: Cell, services: Services, results: Path) -> Iterator[Shell]
         placement = place(cell, services)
         services.progress.note(f"Backend: {placement}")
         materials = Materials(
-            cell, placement.lock, snapshot_scenario(cell.scenario, services, results, stack), services, stack
+            cell, placement.lock, snapshot_cell(cell, services, results, stack), services, stack, [results]
         )
         runtime = stack.enter_context(placement.open())
         for note in filter(None, (placement.note, runtime.isolation_warning)):

@@ -41,7 +41,7 @@ def cell_variables(
     else:
         variables["HF_HUB_OFFLINE"] = "1"
     if hardware.emulated:
-        variables |= emulator_variables(hardware, job.logs, emulator.RUNTIME, emulator.toolkit())
+        variables |= emulator_variables(hardware, job.notes, emulator.RUNTIME, emulator.toolkit())
     return variables
 
 

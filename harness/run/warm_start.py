@@ -4,6 +4,7 @@ Only the very same cell gets them, and only while it is expected to pass. docs/e
 """
 
 import json
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -34,7 +35,8 @@ class WarmStart:
         self._left = {}
         for file in (file for pattern in self._patterns for file in home.glob(pattern)):
             with suppress(OSError, ValueError):
-                if file.is_file() and file.stat().st_size <= _LARGEST_FILE:
+                is_inside = Path(os.path.realpath(file)).is_relative_to(home.resolve())  # It may be a link.
+                if is_inside and file.is_file() and file.stat().st_size <= _LARGEST_FILE:
                     self._left[str(file.relative_to(home))] = file.read_text(encoding="utf-8")
 
     def settle(self, *, has_passed: bool) -> None:

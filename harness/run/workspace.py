@@ -45,12 +45,17 @@ def open_workspace(
         devices = stack.enter_context(services.leases.devices(cell.hardware))
         needed = services.recipes.memory_gb(versions, cell.device) * cell.hardware.count
         stack.enter_context(services.leases.memory(cell.environment.memory_gb or needed))
+        temporary = stack.enter_context(owned_folder(_temporary_root(), "repro-"))
+        if cell.confined:  # The folder that keeps other users out must not be the steps' to open.
+            (temporary := temporary / "t").mkdir()
         job = Job(
             folder=stack.enter_context(owned_folder(services.scratch, "cell-")),
-            temporary=stack.enter_context(owned_folder(_temporary_root(), "repro-")),
+            temporary=temporary,
             read_only=[*materials.folders, *([emulator.toolkit()] if cell.hardware.emulated else [])],
             network=network,
             devices=devices,
+            confined=cell.confined,
+            hidden=[cell.scenario.folder, *materials.hidden],
         )
         shutil.copytree(materials.snapshot, job.scratch, symlinks=True)
         with ExitStack() as reservations:

@@ -33,6 +33,10 @@ class Job:
     """If set, the servers outlast the steps, and the host may have a shell with these variables."""
     debug_mark: Path | None = None
     """If set, the cell stands still while this file names a process."""
+    confined: bool = False
+    """Whether the steps see only the system, `read_only` and their own folders."""
+    hidden: Sequence[Path] = ()
+    """What confined steps must not see even if it lies within the system's folders."""
 
     @property
     def file(self) -> Path:
@@ -50,6 +54,11 @@ class Job:
     @property
     def logs(self) -> Path:
         return self.folder / "logs"
+
+    @property
+    def notes(self) -> Path:
+        """Where the emulator writes. Confined steps cannot write beside the logs."""
+        return self.folder / "emulator" if self.confined else self.logs
 
     @property
     def scratch(self) -> Path:
@@ -78,11 +87,14 @@ class Job:
         (self.tools / name).write_text(f"#!/bin/sh\n{script}\n")
         (self.tools / name).chmod(0o755)
 
-    def write(self, isolation: Mapping[str, object]) -> None:
-        """Write the driver's input. `isolation` says what it has to set up from within."""
+    def make_folders(self) -> None:
         for folder in (self.logs, self.scratch, self.home):
             folder.mkdir(exist_ok=True)
         self.stacks.touch()
+
+    def write(self, isolation: Mapping[str, object]) -> None:
+        """Write the driver's input. `isolation` says what it has to set up from within."""
+        self.make_folders()
         paths = {
             "stacks": self.stacks,
             "events": self.events,

@@ -12,9 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from harness.errors import SetupError
 from harness.files import owned_folder
 from harness.host import count_kills, find_kill_counter
 from harness.sandbox.job import DRIVER, Job, driver_arguments
+from harness.sandbox.view import describe_view
 
 _NAMESPACES = ("--pid", "--fork", "--kill-child", "--mount-proc", "--ipc")
 _OWN_NETWORK = ("--net", "--uts")
@@ -63,31 +65,43 @@ class Sandbox:
     def probe(cls, scratch: Path) -> Self:
         """Find out what works by trying it: containers and security modules each refuse another part."""
         ways = [("unshare",)] * (os.geteuid() == 0) + [("unshare", "--user", "--map-root-user")]
-        refusal = ""
+        refusal = None
         for sandbox in map(cls, ways):
-            with owned_folder(scratch, "probe-") as folder:
-                job = Job(folder, folder, read_only=[DRIVER])
-                try:
-                    with sandbox.start(job, writable=()) as driver:
-                        driver.stop()
-                        if driver.wait(_TEARDOWN_PATIENCE) and job.events.exists():
-                            return sandbox
-                        refusal = driver.last_words()
-                except FileNotFoundError:
-                    refusal = "the program unshare is missing"
-        return cls(None, refusal or "no reason given")
+            if (refusal := sandbox.try_out(scratch)) is None:
+                return sandbox
+        return cls(None, refusal)
+
+    def try_out(self, scratch: Path, *, confined: bool = False) -> str | None:
+        """Run a job with no steps, and say why it failed, if it did."""
+        with owned_folder(scratch, "probe-") as folder:
+            job = Job(folder, folder / "scratch", read_only=[DRIVER], confined=confined)
+            try:
+                with self.start(job, writable=()) as driver:
+                    driver.stop()
+                    if driver.wait(_TEARDOWN_PATIENCE) and job.events.exists():
+                        return None
+                    return driver.last_words() or "no reason given"
+            except FileNotFoundError:
+                return "the program unshare is missing"
 
     @contextmanager
     def start(self, job: Job, writable: Sequence[Path]) -> Iterator[LocalDriver]:
+        """What a confined job writes to `writable` goes when it ends."""
         own_network = self.unshare is not None and not job.network
-        job.write(
-            {
-                "own_network": own_network,
-                "own_mounts": self.unshare is not None,
-                "read_only": job.read_only,
-                "writable": [job.folder, job.temporary, *writable],
-            }
-        )
+        if job.confined:
+            if not own_network:
+                raise SetupError("A confined cell needs namespaces, and has no network. See `repro doctor`.")
+            job.make_folders()
+            job.write({"own_network": True, "own_mounts": False, "view": describe_view(job, *writable)})
+        else:
+            job.write(
+                {
+                    "own_network": own_network,
+                    "own_mounts": self.unshare is not None,
+                    "read_only": job.read_only,
+                    "writable": [job.folder, job.temporary, *writable],
+                }
+            )
         prefix = [*self.unshare, *_NAMESPACES, *_OWN_NETWORK * own_network] if self.unshare else []
         # In a session of its own, Ctrl-C and a kill of our group miss the driver. It learns of either when
         # its standard input closes, and then ends everything that it started.

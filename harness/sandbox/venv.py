@@ -9,12 +9,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from harness import locations
+from harness import emulator, locations
+from harness.driver.confinement import COMPILED
+from harness.environment.cache.bytecode import compile_seen
 from harness.environment.lock import Lock
 from harness.environment.venvs import Venv, Venvs
 from harness.sandbox.devices import Device
 from harness.sandbox.job import Driver, Job, sweeping_bytecode
 from harness.sandbox.namespaces import Sandbox
+from harness.sandbox.view import python_paths
 
 _TOOLKIT_VARIABLES = {
     "cuda": r"LD_LIBRARY_PATH|CUDA_HOME",
@@ -62,6 +65,11 @@ class VenvRuntime:
         # Or `vllm serve`, on a release from before that command, would judge the host's vLLM.
         for name in filter(_is_python_program_of_the_host, {*self.packages, "pip", "pip3"}):
             job.add_tool(name, f"echo '{name}: not found in the environment' >&2; exit 127")
+        with self._start_confined(job) if job.confined else self._start_plain(job) as driver:
+            yield driver
+
+    @contextmanager
+    def _start_plain(self, job: Job) -> Iterator[Driver]:
         # All of the cache: environments and uv's packages share their files through hard links.
         read_only = [self.cache_root, locations.PACKAGE, *job.read_only]
         with (
@@ -69,6 +77,21 @@ class VenvRuntime:
             self.sandbox.start(replace(job, read_only=read_only), [self.venv.bytecode]) as driver,
         ):
             yield driver
+
+    @contextmanager
+    def _start_confined(self, job: Job) -> Iterator[Driver]:
+        venv = self.venv
+        installed = [venv.prefix, *([Venv(venv.shared).prefix] if venv.shared else [])]
+        installed += python_paths(venv.python)
+        toolkit = _toolkit_folders(job.devices[0].kind) if job.devices else []
+        job = replace(
+            job, read_only=[*installed, *toolkit, *job.read_only], hidden=[self.cache_root, *job.hidden]
+        )
+        with self.sandbox.start(job, [venv.bytecode]) as driver:
+            yield driver
+        with suppress(OSError):  # Then the next cell compiles them again.
+            names = os.fsdecode((job.folder / COMPILED).read_bytes()).split("\0")
+            compile_seen(names, venv.bytecode, venv.python.resolve(), [*installed, emulator.RUNTIME])
 
 
 @dataclass(frozen=True)
@@ -79,6 +102,10 @@ class VenvBackend:
     @cached_property
     def sandbox(self) -> Sandbox:
         return Sandbox.probe(self.scratch)
+
+    @cached_property
+    def confinement_refusal(self) -> str | None:
+        return self.sandbox.refusal or self.sandbox.try_out(self.scratch, confined=True)
 
     @contextmanager
     def open(self, lock: Lock) -> Iterator[VenvRuntime]:
@@ -91,6 +118,11 @@ def _is_python_program_of_the_host(name: str) -> bool:
         with suppress(OSError), Path(program).open("rb") as stream:
             return _PYTHON_SCRIPT.match(stream.read(500)) is not None
     return False
+
+
+def _toolkit_folders(kind: str) -> list[Path]:
+    paths = (Path(path) for value in _toolkit_variables(kind).values() for path in value.split(os.pathsep))
+    return [path for path in paths if path.is_absolute() and not Path.home().is_relative_to(path)]
 
 
 def _toolkit_variables(kind: str) -> dict[str, str]:

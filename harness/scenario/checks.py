@@ -118,6 +118,8 @@ def _exits_of_servers(document: Document, condition: Expression) -> Iterator[str
 
 _ENGINES = ("vllm", "sglang")  # One may be installed as a dependency of the target.
 _QUOTED = re.compile("'[^']*'|\"[^\"]*\"")
+# A marker's text can hold a line break, and after it any option of the installer's.
+_PLAIN_REQUIREMENT = re.compile(r'[\w.,<>=!~*+\[\]-]+(?:;(?: \(*(?:\w+|[<>=!~]+|"[\w.*-]*")\)*)+)?', re.ASCII)
 _PASTED = {
     "\u00a0": "a non-breaking space",
     **dict.fromkeys("\u2018\u2019\u201c\u201d", "a typographic quote"),
@@ -133,7 +135,34 @@ def check_scenario(scenario: Scenario) -> None:
     for check in (*checks, symptom_problems):
         for key, message in check(scenario):
             raise UsageError(f"{scenario.file}: {key}: {message}")
+    for variant in scenario.variants:
+        if scenario.environment(variant).confined:
+            check_confinable(scenario, variant)
     find_doubts(scenario)
+
+
+def check_confinable(scenario: Scenario, variant: str) -> None:
+    """Raise UsageError if the file asks for what would reach past the confinement."""
+    for key, message in _beyond_confinement(scenario, variant):
+        raise UsageError(f"{scenario.file}: {key}: {message}")
+
+
+def _beyond_confinement(scenario: Scenario, variant: str) -> Iterator[Problem]:
+    environment = scenario.environment(variant)
+    if environment.network:
+        yield (
+            "environment.network",
+            "a confined cell has no network, as it could reach this machine's services. "
+            "Leave it out, and name what the steps download as models.",
+        )
+    for pin in filter(None, (target.unreleased for target in scenario.document.versions.targets)):
+        yield (
+            "versions",
+            f"{pin} would be built outside the confinement. Name a release, or pass it as --at.",
+        )
+    for text in environment.add:
+        if not _PLAIN_REQUIREMENT.fullmatch(text):
+            yield "environment.add", f"{text!r} is more than a name and versions. Leave out its marker."
 
 
 def find_doubts(scenario: Scenario) -> list[str]:

@@ -62,6 +62,7 @@ class Environment(Table):
     as_of: Day | None = None
     network: bool | None = None
     memory_gb: Annotated[float, Field(gt=0)] | None = None
+    confined: bool = False
 
     def overlaid(self, upper: Self) -> Self:
         return type(self).model_construct(
@@ -71,6 +72,7 @@ class Environment(Table):
             memory_gb=upper.memory_gb or self.memory_gb,
             as_of=upper.as_of or self.as_of,
             network=self.network if upper.network is None else upper.network,
+            confined=self.confined or upper.confined,
         )
 
 

@@ -11,7 +11,7 @@ from harness.scenario.catalog import FILE_NAME
 from harness.scenario.format import Scenario
 from harness.scenario.planning import COMPARE, COMPARISON_FILE
 
-_CLUTTER = frozenset({"__pycache__", ".git", ".venv", ".nox"})
+CLUTTER = frozenset({"__pycache__", ".git", ".venv", ".nox"})
 
 
 def take_snapshot(scenario: Scenario, copy: Path, left_out: Collection[Path]) -> None:
@@ -48,7 +48,7 @@ def _walk(folder: Path, closed: Collection[Path], left_out: Collection[Path]) ->
     yield folder
     for path in sorted(folder.iterdir()):
         real = path.resolve()
-        if path.name in _CLUTTER or real in left_out or folder.resolve().is_relative_to(real):
+        if path.name in CLUTTER or real in left_out or folder.resolve().is_relative_to(real):
             continue
         if path.is_dir() and real not in closed:
             yield from _walk(path, closed, [*left_out, folder.resolve()])

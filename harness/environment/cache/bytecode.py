@@ -1,9 +1,15 @@
-"""Find and remove cut bytecode. On a nearly full disk Python writes part of a .pyc, and then trusts it."""
+"""Keep an environment's shared bytecode sound.
 
+On a nearly full disk Python writes part of a .pyc, and then trusts it. A confined cell may write none at all.
+"""
+
+import itertools
+import math
 import os
+import re
 import subprocess
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from harness.files import owned_folder
@@ -27,6 +33,17 @@ for number, path in enumerate(open(sys.argv[1], "rb").read().split(b"\\0")):
         print("unreadable", number)
 print("finished")
 """
+# It takes one source at a time from a pipe, so it ends when we do. Compiling runs nothing of the source.
+_COMPILER = """
+import os, py_compile, sys
+for line in sys.stdin.buffer:
+    try:
+        py_compile.compile(os.fsdecode(line[:-1]), doraise=True)
+    except Exception:
+        pass
+"""
+_COMPILED = re.compile(r"(.+)\.cpython-\d+\.pyc")
+_SOURCES_FOR_A_PROCESS = 100
 
 
 class BytecodeCheck:
@@ -74,10 +91,45 @@ class BytecodeCheck:
 
 
 def run_on_host(python: Path, arguments: Sequence[str]) -> str:
-    variables = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
     return subprocess.run(
-        [python, *arguments], stdin=subprocess.DEVNULL, capture_output=True, env=variables, check=False
+        [python, *arguments], stdin=subprocess.DEVNULL, capture_output=True, env=_variables(), check=False
     ).stdout.decode(errors="replace")
+
+
+def compile_seen(names: Iterable[str], folder: Path, python: Path, installed: Sequence[Path]) -> None:
+    """Compile what a confined cell compiled for itself, from the sources within `installed`.
+
+    `names` are those of its files below `folder`. Nothing else of the cell's is used.
+    """
+    roots = tuple(f"{path}/" for root in installed for path in (root, root.resolve()))
+    sources = []
+    for found in filter(None, map(_COMPILED.fullmatch, names)):
+        with suppress(OSError):
+            source, shared = os.path.normpath(f"/{found[1]}.py"), folder / found[0]
+            if source.startswith(roots) and _is_newer(Path(source), shared):
+                sources.append(os.fsencode(source) + b"\n")
+    count = min(len(os.sched_getaffinity(0)), math.ceil(len(sources) / _SOURCES_FOR_A_PROCESS))
+    command = [str(python), "-I", "-S", "-B", "-X", f"pycache_prefix={folder}", "-c", _COMPILER]
+    with ExitStack() as stack:
+        pipes = []
+        for _ in range(count):
+            process = subprocess.Popen(
+                command, bufsize=0, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, env=_variables()
+            )
+            assert process.stdin
+            stack.enter_context(process)
+            pipes.append(process.stdin)
+        for line, pipe in zip(sources, itertools.cycle(pipes)):
+            pipe.write(line)
+
+
+def _is_newer(source: Path, compiled: Path) -> bool:
+    changed = source.stat().st_mtime_ns
+    return not compiled.exists() or compiled.stat().st_mtime_ns < changed
+
+
+def _variables() -> dict[str, str]:
+    return {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
 
 
 def _changed_since(folder: str, time: int) -> Iterator[str]:

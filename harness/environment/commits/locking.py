@@ -182,16 +182,7 @@ class CommitLocks:
         else:
             with self.wheels.open(build) as wheel:
                 listed = read_metadata(wheel).get_all("Requires-Dist", [])
-        shared = lock_of(
-            replace(
-                request,
-                target=request.target.without(pin.name),
-                as_of=build.as_of,
-                leave_out=(*request.leave_out, pin.name),
-                requires=select(listed, pin.extras, build),
-                commit_rule=None,
-            )
-        )
+        shared = lock_of(request.requiring(pin.name, select(listed, pin.extras, build), build.as_of))
         own = LockedPackage(
             pin.name, pin.version, (), 0, commit=LockedCommit(build.project.commit, build.manner)
         )

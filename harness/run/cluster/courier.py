@@ -19,7 +19,7 @@ from harness.run.cluster.dispatch import Node
 from harness.run.cluster.parcels import Parcel, pack
 from harness.run.cluster.roster import last_line, only_on
 from harness.run.cluster.tasks import Errand, Remark, run_errand
-from harness.run.materials import snapshot_scenario
+from harness.run.materials import snapshot_cell
 from harness.run.services import Services
 
 _PARCELS_UNDER_WAY = 4
@@ -34,7 +34,7 @@ class Courier:
             self._earlier[stored.result.scenario, stored.result.variant].append(stored)
         own_images = locations.images() != locations.shipped_images().resolve()
         self._images = _put(locations.images()) if own_images else None
-        self._scenarios: dict[Path, list[Any]] = {}
+        self._scenarios: dict[tuple[Path, str | None], list[Any]] = {}
         self._lock = threading.Lock()
         self._task = ray.remote(max_calls=1)(run_errand)
 
@@ -66,10 +66,10 @@ class Courier:
 
     def _scenario(self, cell: Cell) -> list[Any]:
         with self._lock, ExitStack() as stack:
-            if cell.scenario.folder not in self._scenarios:
-                snapshot = snapshot_scenario(cell.scenario, self._services, self._store.root, stack)
-                self._scenarios[cell.scenario.folder] = _put(snapshot)
-            return self._scenarios[cell.scenario.folder]
+            key = cell.scenario.folder, cell.variant if cell.confined else None
+            if key not in self._scenarios:
+                self._scenarios[key] = _put(snapshot_cell(cell, self._services, self._store.root, stack))
+            return self._scenarios[key]
 
     def _receive(self, cell: Cell, messages: Iterable[object], notes: Sequence[str]) -> StoredResult:
         with self._store.draft() as draft:

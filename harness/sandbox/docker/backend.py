@@ -95,6 +95,7 @@ class DockerRuntime:
 
     @contextmanager
     def start(self, job: Job) -> Iterator[Driver]:
+        assert not job.confined, "`place` keeps a confined cell from Docker."
         wanted = with_link_targets([*job.read_only, *(certificates() if job.network else ())])
         job = replace(job, read_only=[DRIVER, emulator.RUNTIME, *wanted])
         job.write({"own_network": False, "own_mounts": False, "in_container": True})
