@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import stat
+import subprocess
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -105,7 +106,15 @@ def write_whole(path: Path, text: str) -> None:
 
 
 def remove_tree(folder: Path) -> None:
-    """Remove a folder, even one in which a step took away write permission."""
+    """Remove a folder, even one in which a step took away write permission, or nested a thousand others."""
+    try:
+        _remove_tree(folder)
+    except RecursionError:  # Before Python 3.13. Neither program follows a link within the folder.
+        for command in (["chmod", "-R", "u+rwx"], ["rm", "-rf"]):
+            subprocess.run([*command, "--", folder], capture_output=True, check=False)
+
+
+def _remove_tree(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     if folder.is_dir() and not folder.is_symlink():
         with suppress(OSError):

@@ -1,5 +1,6 @@
 """The host's care for a confined cell: the files that it may be given, and the failures that we cause."""
 
+import itertools
 import json
 import os
 import re
@@ -13,7 +14,7 @@ from harness.errors import SetupError
 from harness.judge.verdicts import Judgement
 from harness.sandbox.view import system_paths
 from harness.scenario.format import Scenario, Symptom
-from harness.scenario.snapshot import CLUTTER
+from harness.scenario.snapshot import model_paths, walk
 
 _MODEL_KEYS = {"config.json": ("model_type", "architectures"), "adapter_config.json": ("peft_type",)}
 _READ_ONLY = "Read-only file system"
@@ -32,19 +33,14 @@ def check_files(scenario: Scenario, variant: str, left_out: Collection[Path]) ->
                 f"A confined cell cannot have {path} as a model: it is outside the scenario's folder, "
                 "and is no model's own folder. Name one that has the model's config.json."
             )
-    named = {
-        (folder / source).resolve()
-        for other in scenario.variants.values()
-        for source in other.all_models.values()
-    }
-    for parent, folders, files in os.walk(folder):
-        for path in (Path(parent, name) for name in (*folders, *files) if name not in CLUTTER):
-            real = Path(os.path.realpath(path))
-            if not real.is_relative_to(folder) and not (real in named and _is_model(real)):
-                raise SetupError(
-                    f"The link {path} leads out of a confined scenario's folder. Put a copy in its place."
-                )
-        folders[:] = [name for name in folders if name not in CLUTTER and Path(parent, name) not in left_out]
+    models = model_paths(scenario)
+    # The host reads a model's files through their links.
+    in_models = (path for model in models if model.is_relative_to(folder) for path in model.rglob("*"))
+    for path in itertools.chain(walk(folder, models, left_out), in_models):
+        if not (real := path.resolve()).is_relative_to(folder) and not (real in models and _is_model(real)):
+            raise SetupError(
+                f"The link {path} leads out of a confined scenario's folder. Put a copy in its place."
+            )
 
 
 def _is_model(path: Path) -> bool:

@@ -68,7 +68,7 @@ def describe_view(job: Job, bytecode: Path | None = None) -> dict[str, object]:
             entries[folder.resolve()] = "empty", ""
     nodes = (*_PLAIN_DEVICES, *(_DEVICES[job.devices[0].kind] if job.devices else ()))
     show([*system_paths(), *(path for node in nodes for path in Path("/dev").glob(node))], "read")
-    show([*python_paths(Path(sys.executable).resolve()), DRIVER, emulator.RUNTIME], "read")
+    show([Path(os.__file__).parent, Path(sys.base_prefix, sys.platlibdir), DRIVER, emulator.RUNTIME], "read")
     show([*job.read_only, job.tools, job.logs], "read")
     show([job.scratch, job.home, job.temporary, job.stacks, *_make_shared_files(job)], "write")
     show([bytecode] if bytecode else [], "bytecode")

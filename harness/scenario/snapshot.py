@@ -11,17 +11,13 @@ from harness.scenario.catalog import FILE_NAME
 from harness.scenario.format import Scenario
 from harness.scenario.planning import COMPARE, COMPARISON_FILE
 
-CLUTTER = frozenset({"__pycache__", ".git", ".venv", ".nox"})
+_CLUTTER = frozenset({"__pycache__", ".git", ".venv", ".nox"})
 
 
 def take_snapshot(scenario: Scenario, copy: Path, left_out: Collection[Path]) -> None:
     """Copy the files, and link to local models. `left_out` are folders of ours that may lie within."""
-    models = {
-        (scenario.folder / model).resolve()
-        for variant in scenario.variants.values()
-        for model in variant.all_models.values()
-    }
-    for path in _walk(scenario.folder, closed=models, left_out=left_out):
+    models = model_paths(scenario)
+    for path in walk(scenario.folder, closed=models, left_out=left_out):
         destination = copy / path.relative_to(scenario.folder)
         if path.resolve() in models and path != scenario.folder:
             destination.symlink_to(path.resolve())
@@ -35,6 +31,12 @@ def take_snapshot(scenario: Scenario, copy: Path, left_out: Collection[Path]) ->
         shutil.copyfile(Path(__file__).with_name("comparison.py"), copy / COMPARISON_FILE)
 
 
+def model_paths(scenario: Scenario) -> set[Path]:
+    """Where each model of each variant is, if it is a local one."""
+    models = (model for variant in scenario.variants.values() for model in variant.all_models.values())
+    return {(scenario.folder / model).resolve() for model in models}
+
+
 def snapshot_files(copy: Path) -> list[Path]:
     return sorted(Path(parent, name) for parent, _, names in os.walk(copy) for name in names)
 
@@ -43,15 +45,15 @@ def snapshot_digest(copy: Path) -> str:
     return digest_files(copy, snapshot_files(copy))
 
 
-def _walk(folder: Path, closed: Collection[Path], left_out: Collection[Path]) -> Iterator[Path]:
+def walk(folder: Path, closed: Collection[Path], left_out: Collection[Path]) -> Iterator[Path]:
     """Links are followed, so that no step can write through one; but not back up the tree."""
     yield folder
     for path in sorted(folder.iterdir()):
         real = path.resolve()
-        if path.name in CLUTTER or real in left_out or folder.resolve().is_relative_to(real):
+        if path.name in _CLUTTER or real in left_out or folder.resolve().is_relative_to(real):
             continue
         if path.is_dir() and real not in closed:
-            yield from _walk(path, closed, [*left_out, folder.resolve()])
+            yield from walk(path, closed, [*left_out, folder.resolve()])
         else:
             yield path
 
