@@ -287,7 +287,7 @@ def import_report(source: Location, *, out: Location = "scenarios") -> ImportedR
         title=draft.title,
         engine=findings.engine,
         target=None if draft.target is None else str(draft.target),
-        model=findings.hub_id or findings.model,
+        model=draft.model,
         device=None if findings.kind == "other" else findings.kind,
         device_count=draft.device_count,
         commands=[shown(str(command)) for command in findings.commands],

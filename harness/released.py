@@ -96,7 +96,7 @@ environment.recipes: environment.pairings
 export.texts: export.script export.readme
 files: digests
 host: hardware.memory hardware.machine
-intake.drafting.commands: intake.drafting.selection intake.drafting.localising intake.drafting.emulation
+intake.drafting.commands: intake.drafting.selection
 intake.drafting.draft: intake.drafting.models intake.saving
 intake.drafting.layout: intake.drafting.toml_text
 intake.drafting.steps: intake.drafting.notes intake.drafting.guards intake.drafting.implied

@@ -36,7 +36,10 @@ def fetch_issue(url: str) -> dict[str, Any]:
     issue = api.get(path, name)
     if not isinstance(issue, dict) or "title" not in issue:
         raise SetupError(f"What {api.host} answered is not an issue. Check GITHUB_API_URL.")
-    comments = api.get(f"{path}/comments?per_page=100", name) if issue.get("comments") else []
+    # A transferred issue has another repository and number. An address on another host is not followed.
+    moved = re.fullmatch(rf"{re.escape(api.base)}(/[\w./-]+)", str(issue.get("comments_url")), re.ASCII)
+    path = moved[1] if moved else f"{path}/comments"
+    comments = api.get(f"{path}?per_page=100", name) if issue.get("comments") else []
     return {**issue, "comments": comments}
 
 

@@ -1,8 +1,8 @@
 """What import knows about the engines' programs, flags and models, read from images/."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Literal, TypeVar
 
@@ -56,29 +56,72 @@ class Flags(tomlfile.Table):
         return {*self.aliases, *self.aliases.values(), *self.several, *self.others, *self.local, *self.models}
 
 
+class Respelling(tomlfile.Table):
+    """What later releases want in place of a flag. With none of the last three keys, they want nothing."""
+
+    flags: list[str]
+    since: RangeField
+    names: list[str] = Field(default_factory=list)
+    """A new name for each flag."""
+    values: dict[str, str] = Field(default_factory=dict)
+    """New flags, by the old value."""
+    dotted: bool = False
+    """Whether `--flag key=1` has become `--flag.key 1`."""
+
+
 class _Programs(tomlfile.Table):
     format: Literal[1]
     programs: list[Program]
     flags: Flags
+    respellings: list[Respelling] = Field(default_factory=list)
+    dependencies: list[str] = Field(default_factory=list)
 
 
 class Adaptation(tomlfile.Table):
     why: Words
     when: list[RangeField]
     kind: Literal["cuda", "ascend"] | None = None
+    model: Literal["tiny", "other"] | None = None
+    """It applies only to any tiny model, or only to one that is not known to be of the report's type."""
+    types: Pattern | None = None
+    """It applies only to these types of model."""
     set: dict[str, str] = Field(default_factory=dict)
     default: dict[str, str] = Field(default_factory=dict)
     """Set only where the report does not give the flag."""
     drop: list[str] = Field(default_factory=list)
+    unless: list[str] = Field(default_factory=list)
+    """Values with which a flag of `drop` stays."""
     at_most: dict[str, int] = Field(default_factory=dict)
     env: dict[str, str] = Field(default_factory=dict)
     may_hide_bug: bool = False
     """Whether a pass means little once this has changed something that the report asked for."""
 
 
+class Card(tomlfile.Table):
+    names: Pattern
+    kind: Literal["cuda", "ascend"] = "cuda"
+    profile: str
+    differs: bool = False
+    """Whether engines take other paths on the card than on the profile."""
+
+
+class Limit(tomlfile.Table):
+    """A kind of bug that the emulated variant may not show."""
+
+    why: Words
+    said: Pattern | None = None
+    """Searched for in the error."""
+    frames: Pattern | None = None
+    """Searched for in each `FILE:FUNCTION` of the engine."""
+    model: Literal["tiny"] | None = None
+
+
 class _Adaptations(tomlfile.Table):
     format: Literal[1]
     adaptations: list[Adaptation]
+    cards: list[Card] = Field(default_factory=list)
+    limits: list[Limit] = Field(default_factory=list)
+    quantisations: dict[str, str] = Field(default_factory=dict)
 
 
 class Family(tomlfile.Table):
@@ -100,6 +143,13 @@ class Knowledge:
     families: Sequence[Family]
     recipes: Recipes
     pairings: Pairings
+    cards: Sequence[Card] = ()
+    limits: Sequence[Limit] = ()
+    quantisations: Mapping[str, str] = field(default_factory=dict)
+    """The tiny model's suffix, by the value of --quantization."""
+    respellings: Sequence[Respelling] = ()
+    dependencies: Sequence[str] = ()
+    """The packages that a draft may pin to the reporter's release."""
 
     def program(self, words: Sequence[str]) -> Program | None:
         name = re.sub(r"^python -m |^python (?:\S*/)?", "", " ".join(words))
@@ -109,13 +159,19 @@ class Knowledge:
 @cache
 def load_knowledge() -> Knowledge:
     programs, images = _load("programs.toml", _Programs), locations.images()
+    emulated = _load("emulated.toml", _Adaptations)
     return Knowledge(
         programs.programs,
         programs.flags,
-        _load("emulated.toml", _Adaptations).adaptations,
+        emulated.adaptations,
         _load("models.toml", _Families).families,
         Recipes.load(images if (images / "engines").is_dir() else locations.shipped_images()),
         Pairings.load(images),
+        emulated.cards,
+        emulated.limits,
+        emulated.quantisations,
+        programs.respellings,
+        programs.dependencies,
     )
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from harness.errors import UsageError, explain_os_error
 from harness.files import decode_text
-from harness.tracebacks.lines import COLOUR_CODE
+from harness.tracebacks.lines import COLOUR_CODE, is_log_record
 
 # A report's text, or why the file is no report.
 
@@ -45,7 +45,10 @@ def decode(data: bytes, name: str) -> str:
 FENCE = "```"
 
 _SHOWN_ESCAPE = re.compile(r"(?:\u241b|\^\[)(?=\[[0-9;?]{0,20}[A-Za-z])")
-_LINE_END = re.compile(r"\r{1,2}\n|[\r\x0b\x0c\x85\u2028\u2029]")
+# `cat -v` and some editors show a carriage return as ^M.
+_LINE_END = re.compile(
+    r"(?:\r|\^M|\u240d){1,3}(?:\n|\Z)|\^M(?= |Traceback|[A-Z]{4})|[\r\x0b\x0c\x85\u2028\u2029]"
+)
 _ODD_SPACE = re.compile("[\u00a0\u2000-\u200a\u202f\u205f\u3000]")
 # The private characters are those that mark our own templates within a report's words.
 _INVISIBLE = re.compile(
@@ -166,6 +169,10 @@ _NEXT_POST = re.compile(
 )
 _TITLE_MARKS = re.compile(r"^(?:#+ |title:\s+)?(?>(?:\[[\w /-]{1,20}\]\s*[:\uff1a]?\s*)*)|(?<!\s)\s*+#\d+$")
 _FORM_HEADING = re.compile(r"(?i)\W*(?:your current environment|checklist|describe the bug|description)\W*")
+_NO_TITLE = re.compile(
+    r'Traceback \(most|^File "|^(?:\$ |>>> |In \[|(?:export |\w+=|python[\d.]* |docker run ))'
+    r"|^import |^from \S+ import |^(?:vllm|sglang) serve \S+(?: -|$)|^[\w-]+ +\| "
+)
 # It may have been pasted with its fence, a comment, or the command that printed it.
 _JSON_START = re.compile(r'(?>(?:\s*+(?:```|//|#|\$ |gh )[^\n]*+){0,3})\s*+(?=(?:\[\s*+)?\{\s*+")')
 _ISSUE_URL = re.compile(r"https://[\w.-]+/[\w.-]+/[\w.-]+/(?:issues|pull)/\d+", re.ASCII)
@@ -191,6 +198,7 @@ def parse_report(text: str, name: str = "The report") -> Report:
     top = [line.strip() for line in text.split("\n", _LINES_OF_MENU)[:_LINES_OF_MENU] if line.strip()]
     first = next((line for line in top if line.lower().startswith("[bug]")), top[0] if top else FENCE)
     is_title = first != FENCE and len(first) < 300 and not _FORM_HEADING.fullmatch(first)
+    is_title &= first.lower().startswith("[bug]") or not (is_log_record(first) or _NO_TITLE.search(first))
     posts = _NEXT_POST.split(text)
     if len(posts[0]) < _LONGEST_PAGE_HEAD and text.startswith(" commented", text.find(" ", len(posts[0]))):
         posts[:2] = ["".join(posts[:2])]  # The page says "commented" of the reporter too.

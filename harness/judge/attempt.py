@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from harness.judge.checks import Examination, SymptomFinding, first_mishap, has_failed
+from harness.judge.drafts import judge_draft
 from harness.judge.evidence import Evidence, Fault
 from harness.judge.fields import logs_read_by
 from harness.judge.harness_faults import find_harness_fault, find_unstarted
@@ -26,7 +27,7 @@ def judge(scenario: Scenario, evidence: Evidence) -> Judgement:
     megabytes = (answers + sum(log.size for log in evidence.logs.values())) / 1e6
     try:
         with patience(_SECONDS + _SECONDS_FOR_EACH_MB * megabytes):
-            return _judge(scenario, evidence)
+            return judge_draft(scenario, evidence, _judge(scenario, evidence))
     except ExpressionError as error:
         reason = f"{scenario.file.name} has a check that cannot be used: {error}"
     except OutOfPatience as error:

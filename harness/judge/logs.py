@@ -32,6 +32,9 @@ class Logs:
             None,
         )
 
+    def tracebacks(self, step: str) -> Iterator[Traceback]:
+        return _tracebacks(self._engine[step]) if step in self._engine else iter(())
+
     def first_match(self, pattern: re.Pattern[str]) -> Sighting | None:
         for step, log in self._engine.items():
             for plain, lines_before, first, last in _windows(log):

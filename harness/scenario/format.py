@@ -125,6 +125,7 @@ class Variant(Table):
     vars: dict[Identifier, Data] = Field(default_factory=dict)
     environment: Environment = Field(default_factory=Environment)
     affected: list[RangeField] | None = None
+    gaps: list[Words] = Field(default_factory=list)
 
     @field_validator("hardware")
     @classmethod
@@ -223,6 +224,7 @@ class Document(Table):
     format: Annotated[int, Field(json_schema_extra={"const": FORMAT})]
     title: Words
     url: Words | None = None
+    draft: bool = False
     attempts: Annotated[int, Field(ge=1)] = 1
     versions: Versions = Field(default_factory=Versions)
     environment: Environment = Field(default_factory=Environment)

@@ -96,6 +96,8 @@ class Plan(BaseModel):
     """The paths of the models that answer to a Hub id, by that id."""
     doubts: list[str] = Field(default_factory=list)
     """Why the symptom could go unnoticed. `check` and the run warn of each."""
+    gaps: list[str] = Field(default_factory=list)
+    """What the variant lacks of its report."""
 
     def qualify(self, reason: str) -> str:
         """The reason for a pass, with what speaks against it."""

@@ -136,6 +136,7 @@ class _Planner:
             withheld_modules=[*self.facts.withheld_modules],
             withheld_files=[*self.facts.withheld_files],
             doubts=[*self.doubts()],
+            gaps=self.scenario.variants[self.variant].gaps,
         )
 
     def doubts(self) -> Iterator[str]:

@@ -18,6 +18,7 @@ from harness.environment.index.settings import IndexSettings, local_path
 from harness.errors import SetupError
 
 _TIMEOUT = (15, 120)
+_LARGEST_PART = 100_000_000
 _RETRY = Retry(total=2, backoff_factor=0.25, status_forcelist=(429, 502, 503, 504), raise_on_status=False)
 
 
@@ -52,6 +53,18 @@ class Pages:
             response.raise_for_status()
             yield from response.raw.stream(1 << 20, decode_content=False)
 
+    def download_part(self, url: str, span: str) -> tuple[bytes, int]:
+        """Give the bytes of a range such as `0-99` or `-100`, and the file's size. Or else the whole file."""
+        if path := local_path(url):
+            return path.read_bytes(), path.stat().st_size
+        with _explained(url), self._get(url, stream=True, span=span) as response:
+            response.raise_for_status()
+            data = response.raw.read(_LARGEST_PART + 1, decode_content=False)
+            if len(data) > _LARGEST_PART:
+                raise SetupError("The package index does not serve parts of a file, and the whole is large.")
+            size = response.headers.get("Content-Range", "").rpartition("/")[2]
+            return data, int(size) if size.isdecimal() else len(data)
+
     def _page(self, name: str, url: str) -> list[DistributionPackage]:
         if path := local_path(url):
             return _local_page(name, path)
@@ -62,13 +75,14 @@ class Pages:
             response.raise_for_status()
             return ProjectPage.from_response(response, name).packages
 
-    def _get(self, url: str, *, stream: bool = False) -> requests.Response:
+    def _get(self, url: str, *, stream: bool = False, span: str = "") -> requests.Response:
         parts = urlsplit(url)
         host = parts.netloc.rpartition("@")[2]
         insecure = {host, parts.hostname} & set(self._settings.insecure_hosts)
+        accept = "*/*" if stream else pypi_simple.ACCEPT_JSON_PREFERRED
         return self._session.get(
             url,
-            headers={"Accept": "*/*" if stream else pypi_simple.ACCEPT_JSON_PREFERRED},
+            headers={"Accept": accept, **({"Range": f"bytes={span}"} if span else {})},
             auth=self._credentials(host),
             verify=False if insecure else self._settings.certificates or True,
             timeout=_TIMEOUT,

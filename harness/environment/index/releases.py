@@ -107,6 +107,10 @@ class Index:
             raise SetupError(f"{release} has no sdist on the index. Choose another release.")
         return self.download(sdist, folder)
 
+    def download_part(self, file: "DistributionPackage", span: str) -> tuple[bytes, int]:
+        """As `Pages.download_part`. No hash covers a part, so nothing of it may be installed."""
+        return self._pages.download_part(file.url, span)
+
     def download(self, file: "DistributionPackage", folder: Path) -> tuple[Path, str]:
         path, digest = folder / Path(file.filename).name, hashlib.sha256()
         with path.open("wb") as stream:

@@ -136,16 +136,25 @@ def _from_name(hub_id: str, why: str) -> Origin:
         raise SetupError(
             f"{why} Its name tells no family either. Write tiny:MODEL_TYPE or tiny:./config.json."
         )
-    origin, spelled = Origin(model_type), f"tiny:{model_type}"
-    for pattern, suffix in _QUANTISED_NAMES.items():
-        if found := re.search(pattern, hub_id.lower()):
-            if suffix is None:
-                raise ValueError(f"what its name calls {found[0]}")
-            origin.quantisation, spelled = schemes.config_for(parse_option(suffix)[1]), f"{spelled}+{suffix}"
-            break
-    if re.search(r"embed|\b(bge|gte|e5)-(?!rerank)|^sentence-transformers/", hub_id.lower()):
-        origin.head, spelled = "embed", f"{spelled}+embed"
-    elif re.search(r"bge-rerank|^cross-encoder/", hub_id.lower()):
-        origin.head, spelled = "score", f"{spelled}+score"
+    origin, quantisation = Origin(model_type, head=head_by_name(hub_id)), quantisation_by_name(hub_id)
+    if quantisation:
+        origin.quantisation = schemes.config_for(parse_option(quantisation)[1])
+    spelled = "+".join(filter(None, [f"tiny:{model_type}", quantisation, origin.head]))
     origin.notes.append(f"{spelled} stands in for {hub_id}{BY_ITS_NAME} {why}")
     return origin
+
+
+def quantisation_by_name(name: str) -> str | None:
+    """The suffix that a model's name calls for. Raises ValueError if there is none for its format."""
+    for pattern, suffix in _QUANTISED_NAMES.items():
+        if found := re.search(pattern, name.lower()):
+            if suffix is None:
+                raise ValueError(f"what its name calls {found[0]}")
+            return suffix
+    return None
+
+
+def head_by_name(name: str) -> str | None:
+    if re.search(r"embed|\b(bge|gte|e5)-(?!rerank)|^sentence-transformers/", name.lower()):
+        return "embed"
+    return "score" if re.search(r"bge-rerank|^cross-encoder/", name.lower()) else None

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -164,9 +165,25 @@ def generate(config: Config, folder: Path) -> None:
         (folder / "model.safetensors").write_bytes(tiny.seeded_weights(_shapes(config)))
     (folder / "config.json").write_text(to_text(config))
     if name := remote_class(config):
-        text = _CONFIG_CLASS.format(name=name, model_type=config["model_type"])
-        (folder / f"{CONFIG_MODULE}.py").write_text(text)
+        _write_config_class(name, config, folder)
     tiny.write(folder)
+
+
+def add_config_class(base: Path, folder: Path) -> None:
+    """Copy a model, with a config class of its own: many are published before transformers has one."""
+    shutil.copytree(base, folder)
+    config = json.loads((folder / "config.json").read_bytes())
+    name = f"{config['architectures'][0].partition('For')[0]}Config"
+    (folder / "config.json").write_text(
+        to_text(config | {"auto_map": {"AutoConfig": f"{CONFIG_MODULE}.{name}"}})
+    )
+    _write_config_class(name, config, folder)
+
+
+def _write_config_class(name: str, config: Config, folder: Path) -> None:
+    (folder / f"{CONFIG_MODULE}.py").write_text(
+        _CONFIG_CLASS.format(name=name, model_type=config["model_type"])
+    )
 
 
 def _shapes(config: Config) -> Shapes:

@@ -35,6 +35,7 @@ _KINDS: dict[str, Mapping[str, Mapping[str, str]]] = {
     "companion": COMPANIONS,
     "head": HEADS,
     "tokenizer": {"tokenizer": {}},
+    "remote": {"remote": {}},
 }
 _ALSO_CALLED = {
     "bnb": "bitsandbytes",
@@ -57,6 +58,7 @@ class Spelling:
     companion: Option | None = None
     head: Option | None = None
     tokenizer: Option | None = None
+    remote: Option | None = None
 
     @property
     def is_file(self) -> bool:

@@ -147,6 +147,9 @@ class _Wish:
                 ]
                 derive = functools.partial(_derive, model.path, spelling, origin, self.devices)
                 model = self.entry(model.path.name, inputs, derive)
+            if spelling.remote:
+                add = functools.partial(shrinking.add_config_class, model.path)
+                model = self.entry(model.path.name, [model.revision, "remote", _digest("shrinking")], add)
         except ValueError as error:
             raise SetupError(f"The model {self.source} cannot be made: {error}.") from None
         return dataclasses.replace(

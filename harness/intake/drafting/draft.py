@@ -1,58 +1,192 @@
 """Put a draft together, and save it."""
 
 import itertools
-import json
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness import locations
-from harness.environment.models import shrinking, tiny
 from harness.errors import UsageError
 from harness.files import remove_tree
-from harness.intake.drafting.commands import ChosenCommands, Emulation, Localiser, matching, select_commands
+from harness.intake.drafting import examples
+from harness.intake.drafting.commands import ChosenCommands, select_commands
+from harness.intake.drafting.emulation import Emulation
 from harness.intake.drafting.layout import Layout, Variant
+from harness.intake.drafting.localising import Localiser
 from harness.intake.drafting.processes import Processes, ids_by_port, name_servers
 from harness.intake.drafting.releases import choose_target
 from harness.intake.drafting.request_steps import choose_requests, context_for, request_steps
-from harness.intake.drafting.script_step import script_step
+from harness.intake.drafting.script_step import further_models, script_flags, script_step
+from harness.intake.drafting.spelling import Speller
+from harness.intake.drafting.stand_ins import StandIn, Wants, choose_stand_in, task_of
 from harness.intake.drafting.steps import (
     VARIANTS,
     DraftStep,
     Note,
     Notes,
-    first_step,
+    first_steps,
     implied_variables,
-    last_step,
     quote,
     unset_variables,
 )
+from harness.intake.drafting.symptom_table import symptom_table, unseen
+from harness.intake.finding.command import Command
 from harness.intake.finding.findings import Findings
 from harness.intake.finding.requests import Request
-from harness.intake.finding.setup import family_of
-from harness.intake.knowledge import Family, Knowledge
+from harness.intake.knowledge import Knowledge
 from harness.intake.lookups import Lookups
 from harness.loading import load_scenario
 from harness.scenario.catalog import FILE_NAME
-from harness.scenario.checks import plain_part
 from harness.scenario.versions import Target
 
-# The model of each variant.
-
-_CONFIG = "config.json"
-_EMULATED = ("emulated",)
+_MOST_EMULATED_GUESS = 8
+_FOR_SOUND = ("librosa", "scipy", "soundfile")
+_LEAST_MEMORY_GB = 10
 
 
 @dataclass(frozen=True)
-class TinyModel:
-    source: str
-    flags: Mapping[str, str] = field(default_factory=dict)
-    files: Mapping[str, str] = field(default_factory=dict)
+class Draft:
+    title: str
+    engine: str | None
+    target: Target | None
+    """None unless every release is known."""
+    device_count: int | None
+    notes: Sequence[Note]
+    files: Mapping[str, str | bytes]
+    layout: Layout | None = None
+    model: str | None = None
+
+    @property
+    def missing(self) -> list[str]:
+        return list(dict.fromkeys(note.topic for note in self.notes if note.missing))
+
+    def proven(self, variant: str) -> str:
+        """The scenario's text once the variant has reproduced the bug, which shows that no gap hides it."""
+        assert self.layout is not None
+        variants = {**self.layout.variants, variant: replace(self.layout.variants[variant], gaps=())}
+        return replace(self.layout, variants=variants).text()
 
 
-def reported_model(findings: Findings, notes: Notes) -> str:
+def make_draft(findings: Findings, lookups: Lookups, knowledge: Knowledge) -> Draft:
+    notes = Notes()
+    target = choose_target(findings, lookups, knowledge.pairings, notes, knowledge.dependencies)
+    kinds = _kinds(findings, notes)
+    selection = select_commands(findings, knowledge, notes)
+    localiser = Localiser(findings, knowledge, notes, ids_by_port(name_servers(selection)))
+    named = examples.models_of(selection, localiser, target, lookups.shelf)
+    if named and named[0] != findings.hub_id and not (selection.offline and selection.offline.model):
+        findings = localiser.findings = replace(findings, model=named[0], hub_id=named[0])
+        lookups = lookups.about(named[0])
+    start = _start(selection, knowledge)
+    task = task_of(start, findings)
+    stand_in = choose_stand_in(findings, _wants(start, task, selection, knowledge), lookups, knowledge, notes)
+    task = "transcription" if stand_in.model_type == "whisper" else task
+    requests = []
+    if selection.servers:
+        requests = choose_requests(findings, start, task, notes, has_client=bool(selection.clients))
+    emulation = Emulation.of(
+        findings, target, kinds[1], stand_in, context_for(requests), localiser.lacking, knowledge, notes
+    )
+    processes = Processes(localiser, emulation, Speller(knowledge.respellings, target), notes)
+
+    steps = _steps(selection, requests, processes)
+    count, counts = _device_counts(findings, selection, steps, notes)
+    symptom = symptom_table(findings, steps, notes)
+    success = [*(check for step in steps for check in step.success), *unseen(findings, steps)]
+    unset = [dict.fromkeys(unset_variables(steps, index), "") for index in (0, 1)]
+    if unset[0]:
+        notes.miss(
+            "variable", f"The report gives no value for {', '.join(unset[0])}. Set each under `env`.", ()
+        )
+    steps = [*first_steps(steps, localiser.files), *steps]
+
+    implied = implied_variables(findings, target, notes)
+    # Nothing limits the cache of a script that is not ours, and it would fill the whole device.
+    is_unsized = (
+        emulation.profile and selection.offline and not (selection.offline.program or selection.script)
+    )
+    sizes = {"profile": emulation.profile, "memory_gb": _LEAST_MEMORY_GB if is_unsized else None}
+    keys: list[dict[str, object]] = [
+        {
+            "hardware": {"kind": kinds[0], "count": counts[0]},
+            "model": _reported_model(findings, notes),
+            "models": {role: model.source for role, model in localiser.models.items()},
+            "hub": {name: name for name in named[1:]},
+            "environment": _given({"env": implied | unset[0]}),
+        },
+        {
+            "hardware": {"kind": kinds[1], "count": counts[1], "emulated": True, **_given(sizes)},
+            "model": stand_in.source,
+            "models": {role: stand_in.companion(model.suffix) for role, model in localiser.models.items()},
+            "hub": _hub(named or [findings.hub_id] * bool(selection.script or selection.offline), stand_in),
+            "environment": _given({"env": implied | emulation.env | unset[1]}),
+        },
+    ]
+    pairs = {name: pair for step in steps for name, pair in step.vars.items()}
+    variants = {
+        name: Variant(
+            _given(keys[index]), {var: pair[index] for var, pair in pairs.items()}, notes.gaps(name)
+        )
+        for index, name in enumerate(VARIANTS)
+    }
+    said = findings.symptom and ": ".join(
+        filter(None, [findings.symptom.exception, findings.symptom.message])
+    )
+    title = findings.report.title or said or "An imported report"
+    has_sound = any("/audio/" in request.path or "sound()" in str(request.body) for request in requests)
+    layout = Layout(
+        title,
+        findings.report.url,
+        target,
+        variants,
+        steps,
+        symptom,
+        success or ["false"],
+        notes,
+        _FOR_SOUND * has_sound,
+    )
+    files = {name: text for step in steps for name, text in step.files.items()}
+    return Draft(
+        title=title,
+        engine=findings.engine,
+        target=target if target.pins and not target.follows_latest else None,
+        device_count=count,
+        notes=notes.all,
+        files={**files, **stand_in.files, FILE_NAME: layout.text()},
+        layout=layout,
+        model=findings.hub_id or findings.model,
+    )
+
+
+def _given(keys: Mapping[str, object]) -> dict[str, object]:
+    return {key: value for key, value in keys.items() if value}
+
+
+def _start(selection: ChosenCommands, knowledge: Knowledge) -> Command:
+    """The command that starts the engine. A script's arguments count as its flags."""
+    if selection.script:
+        return Command(("python",), tuple(script_flags(selection.script, knowledge.flags)), None)
+    return next(iter(selection.servers), selection.offline or Command(("python",), (), None))
+
+
+def _wants(start: Command, task: str | None, selection: ChosenCommands, knowledge: Knowledge) -> Wants:
+    roles = {knowledge.flags.models.get(flag.name) for flag in start.flags}
+    is_in_json = "model" in (start.value("--speculative-config") or "")
+    return Wants(
+        quantisation=start.value("--quantization"),
+        head=task if task in ("embed", "score", "classify") else None,
+        trusts_code=start.has("--trust-remote-code") and start.value("--trust-remote-code") != "False",
+        has_companions=bool(
+            roles & {"draft", "adapter"}
+            or is_in_json
+            or (selection.script and any(further_models(selection.script)))
+        ),
+    )
+
+
+def _reported_model(findings: Findings, notes: Notes) -> str:
     """Never the report's own path: a stranger must not choose which folder a cell is given."""
     name, hub_id = findings.model, findings.hub_id
     if hub_id is None:
@@ -65,139 +199,23 @@ def reported_model(findings: Findings, notes: Notes) -> str:
     return hub_id or "./model"
 
 
-def tiny_model(findings: Findings, lookups: Lookups, families: Sequence[Family], notes: Notes) -> TinyModel:
-    problem = lookups.hub_problem
-    if lookups.config is not None:
-        try:
-            return _from_config(lookups.config, findings, notes)
-        except ValueError as error:
-            problem = str(error)
-    family = family_of(findings.hub_id or "", families)
-    wanted = family.model_type.replace("_", "-") if family else ""
-    name = wanted if wanted in tiny.NAMES else "deepseek-v2" if wanted.startswith("deepseek") else "llama"
-    why = f"The model's config could not be shrunk: {problem}. " if findings.hub_id else ""
-    if name == wanted:
-        notes.say("model", f"{why}The built-in tiny:{name} has the same architecture.")
-    else:
-        advice = f"If that matters, put the model's {_CONFIG} here and use tiny:./{_CONFIG}."
-        notes.say("model", f"{why}tiny:{name} may have another architecture. {advice}", _EMULATED)
-    return TinyModel(f"tiny:{name}", {"--trust-remote-code": ""} if name == "deepseek-v2" else {})
+def _hub(names: Sequence[str | None], stand_in: StandIn) -> dict[str, str]:
+    """A script may ask for a model by its Hub id. The first name is that of the main model."""
+    own = stand_in.base.removeprefix("tiny:")
+    return {name: stand_in.source for name in names if name and name != own}
 
 
-def _from_config(original: object, findings: Findings, notes: Notes) -> TinyModel:
-    config = shrinking.shrink(original)
-    if isinstance(original, dict) and (key := shrinking.quantisation(original)):
-        notes.say("model", f"The tiny model is not quantised: it lacks {quote(key)}.", _EMULATED)
-    notes.say("model", f"{_CONFIG} is the config of {findings.hub_id}, shrunk to two small layers.")
-    flags = {"--trust-remote-code": ""} if shrinking.remote_class(config) else {}
-    if not shrinking.has_weights(config):
-        flags["--load-format"] = "dummy"
-        frames = findings.symptom.frames if findings.symptom else ()
-        if any("load" in frame.function and "weight" in frame.function for frame in frames):
-            notes.say("model", "The bug is in loading weights, and this tiny model has none.", _EMULATED)
-    return TinyModel(f"tiny:./{_CONFIG}", flags, {_CONFIG: shrinking.to_text(config)})
-
-
-# Put a draft together.
-
-_MOST_EMULATED_GUESS = 8
-
-
-@dataclass(frozen=True)
-class Draft:
-    title: str
-    engine: str | None
-    target: Target | None
-    """None unless every release is known."""
-    device_count: int | None
-    notes: Sequence[Note]
-    files: Mapping[str, str]
-
-    @property
-    def missing(self) -> list[str]:
-        return list(dict.fromkeys(note.topic for note in self.notes if note.missing))
-
-
-def make_draft(findings: Findings, lookups: Lookups, knowledge: Knowledge) -> Draft:
-    notes = Notes()
-    target = choose_target(findings, lookups, knowledge.pairings, notes)
-    kind, emulated_kind = _kinds(findings, notes)
-    model = reported_model(findings, notes)
-    tiny = tiny_model(findings, lookups, knowledge.families, notes)
-    selection = select_commands(findings, knowledge, notes)
-    requests = (
-        choose_requests(findings, notes, has_client=bool(selection.clients)) if selection.servers else []
-    )
-    adaptations, launches = matching(knowledge, target, emulated_kind)
-    emulation = Emulation(adaptations, launches, tiny.flags, context_for(requests), notes)
-    localiser = Localiser(findings, knowledge, notes, ids_by_port(name_servers(selection)))
-
-    steps = _steps(selection, requests, Processes(localiser, emulation, notes), knowledge)
-    count, counts = _device_counts(findings, selection, steps, notes)
-    symptom = _symptom(findings, notes)
-    success = [*(check for step in steps for check in step.success), *_unseen(symptom, steps)]
-    variables = unset_variables(steps, notes)
-    unfinished = [bool(notes.leave_unfinished(name)) for name in VARIANTS]
-    steps = [*first_step(localiser.files, variables), *steps, *[last_step()] * any(unfinished)]
-
-    implied = implied_variables(findings, target, notes)
-    variant_keys: list[dict[str, object]] = [
-        {
-            "hardware": {"kind": kind, "count": counts[0]},
-            "model": model,
-            "models": localiser.models,
-            "environment": {"env": implied} if implied else {},
-        },
-        {
-            "hardware": {"kind": emulated_kind, "count": counts[1], "emulated": True},
-            "model": tiny.source,
-            "models": dict.fromkeys(localiser.models, tiny.source),
-            "environment": {"env": implied | emulation.env} if implied or emulation.env else {},
-        },
-    ]
-    pairs = {name: pair for step in steps for name, pair in step.vars.items()}
-    pairs |= {"unfinished": (unfinished[0], unfinished[1])} if any(unfinished) else {}
-    variants = {
-        name: Variant(
-            {key: value for key, value in variant_keys[index].items() if value},
-            {var: pair[index] for var, pair in pairs.items()},
-        )
-        for index, name in enumerate(VARIANTS)
-    }
-    title = findings.report.title or (": ".join(list(symptom.values())[:2]) or "An imported report")
-    url = findings.report.url
-    layout = Layout(title, url, target, variables, variants, steps, symptom, success or ["false"], notes)
-    files = {name: text for step in steps for name, text in step.files.items()}
-    return Draft(
-        title=title,
-        engine=findings.engine,
-        target=target if target.pins and not target.follows_latest else None,
-        device_count=count,
-        notes=notes.all,
-        files={**files, **tiny.files, FILE_NAME: layout.text()},
-    )
-
-
-def _steps(
-    selection: ChosenCommands, requests: list[Request], processes: Processes, knowledge: Knowledge
-) -> list[DraftStep]:
+def _steps(selection: ChosenCommands, requests: list[Request], processes: Processes) -> list[DraftStep]:
     if selection.script:
-        return [
-            script_step(
-                selection.script, selection.offline, processes.emulation, knowledge.flags, processes.notes
-            )
-        ]
+        return [script_step(selection.script, selection.offline, processes)]
     if selection.offline:
         return [processes.offline(selection.offline)]
-    servers = name_servers(selection)
-    names = ("benchmark", "benchmark_2")
+    servers, symptom = name_servers(selection), processes.localiser.findings.symptom
+    clients = zip(("benchmark", "benchmark_2"), selection.clients, strict=False)
     return [
         *processes.servers(servers),
-        *(
-            processes.client(name, client, servers)
-            for name, client in zip(names, selection.clients, strict=False)
-        ),
-        *request_steps(requests, servers, processes.notes),
+        *(processes.client(name, client, servers) for name, client in clients),
+        *request_steps(requests, servers, symptom.said if symptom else "", processes.notes),
     ]
 
 
@@ -233,38 +251,6 @@ def _device_counts(
     return needed[0], (needed[0], needed[1])
 
 
-def _symptom(findings: Findings, notes: Notes) -> dict[str, str]:
-    found = findings.symptom
-    if found is None:
-        text = "The report has no traceback of a cause. Add a [symptom] table with `log` or `when`."
-        notes.miss("symptom", text)
-        return {}
-    if findings.mixes_posts:
-        notes.say(
-            "symptom", "The error and the command are from different posts. Check that they are one bug."
-        )
-    if found.function is None:
-        notes.miss(
-            "symptom", "The report has the exception but no frame. Add `function` once you see it.", ()
-        )
-    keys = {
-        "exception": found.exception,
-        "message": plain_part(found.message or ""),
-        "function": found.function,
-        "log": found.log,
-    }
-    return {key: value for key, value in keys.items() if value}
-
-
-def _unseen(symptom: Mapping[str, str], steps: Sequence[DraftStep]) -> list[str]:
-    """A release that renamed the function, and swallows the error, must not pass."""
-    if len(symptom.get("message", "")) < 12 or not symptom["message"].isascii():
-        return []
-    text = symptom["message"]
-    literal = f"'{text}'" if not set(text) & set("'\\\t") else json.dumps(text)
-    return [f"{literal} not in {step.id}.log" for step in steps if step.has_log]
-
-
 # Put a draft into a new folder. Nothing that exists is ever written to.
 
 _WORDS_IN_NAME = 6
@@ -288,7 +274,7 @@ def save_draft(draft: Draft, parent: Path) -> Path:
         break
     try:
         for name, text in draft.files.items():  # The scenario comes last, so a half-written folder is none.
-            (folder / name).write_text(text, encoding="utf-8")
+            (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
         load_scenario(folder)
     except BaseException:
         remove_tree(folder)

@@ -87,6 +87,7 @@ def _string(text: str) -> str:
 
 
 WARNING = "The commands come from a stranger's report. Read them, and any script, before you run them."
+_ABOUT_GAPS = "Any verdict but `reproduced` is `error` until you have seen to these, and have removed them."
 _LONGEST_INLINE_TABLE = 110
 
 
@@ -94,6 +95,7 @@ _LONGEST_INLINE_TABLE = 110
 class Variant:
     keys: Mapping[str, object]
     vars: Mapping[str, object]
+    gaps: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -101,20 +103,20 @@ class Layout:
     title: str
     url: str | None
     target: Target
-    variables: Sequence[str]
     variants: Mapping[str, Variant]
     steps: Sequence[DraftStep]
-    symptom: Mapping[str, str]
+    symptom: Mapping[str, object]
     success: Sequence[str]
     notes: Notes
+    add: Sequence[str] = ()
 
     def text(self) -> str:
-        head = {"format": 1, "title": self.title, **({"url": self.url} if self.url else {})}
+        head = {"format": 1, "title": self.title, **({"url": self.url} if self.url else {}), "draft": True}
         blocks = [
             [*comment(["A draft by `repro import`. Search for MISSING.", WARNING]), *pairs(head)],
             [*comment(self.notes.about("engine", "version")), "[versions]", *pairs(self._versions())],
-            self._table("environment.env", dict.fromkeys(self.variables, ""), self.notes.about("variable")),
-            comment(self.notes.about("hardware", "model")),
+            self._table("environment", {"confined": True, **({"add": self.add} if self.add else {})}),
+            comment(self.notes.about("hardware", "model", "variable")),
             *(block for name in self.variants for block in self._variant(name)),
             comment(self.notes.about("command", "file", "request")),
             *(block for step in self.steps for block in self._step(step)),
@@ -132,11 +134,12 @@ class Layout:
         return {"reported": target, **({"affected": [target]} if is_known else {})}
 
     def _variant(self, name: str) -> list[list[str]]:
-        variant, gaps = self.variants[name], self.notes.leave_unfinished(name)
-        lines = self._table(f"variants.{name}.vars", variant.vars)
-        if gaps:
-            lines[-1] += f" # until you have seen to: {', '.join(gaps)}"
-        return [self._table(f"variants.{name}", variant.keys), lines]
+        variant = self.variants[name]
+        gaps = [*comment([_ABOUT_GAPS]), *pairs({"gaps": list(variant.gaps)})] if variant.gaps else []
+        return [
+            self._table(f"variants.{name}", variant.keys) + gaps,
+            self._table(f"variants.{name}.vars", variant.vars),
+        ]
 
     @staticmethod
     def _step(step: DraftStep) -> list[list[str]]:

@@ -2,12 +2,16 @@
 
 import json
 import random
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from harness.intake import marks
-from harness.intake.drafting.commands import ChosenCommands, Emulation, Localiser, with_flags
+from harness.intake.drafting.commands import ChosenCommands
+from harness.intake.drafting.emulation import Emulation, with_flags
+from harness.intake.drafting.localising import Localiser
+from harness.intake.drafting.spelling import Speller
 from harness.intake.drafting.steps import VARIANTS, DraftStep, Notes, quote
 from harness.intake.finding import setup
 from harness.intake.finding.command import Command, Flag
@@ -33,8 +37,9 @@ def ids_by_port(servers: Mapping[str, Command]) -> dict[int, str]:
 
 
 def served_name(server: Command) -> str:
-    name = server.value("--served-model-name")
-    return name if name and not marks.variables_in(name) else _SERVED_NAME
+    """The name by which the reporter's requests would ask for the model."""
+    name = server.value("--served-model-name") or server.model or ""
+    return name if re.fullmatch(r"[^\s\ue000-\ue003-][^\ue000-\ue003]*", name) else _SERVED_NAME
 
 
 def step_env(command: Command) -> dict[str, object]:
@@ -50,7 +55,12 @@ def step_env(command: Command) -> dict[str, object]:
 class Processes:
     localiser: Localiser
     emulation: Emulation
+    speller: Speller
     notes: Notes
+
+    @property
+    def sizes(self) -> str:
+        return " " + marks.template(f"device_flags('{self.emulation.engine}')")
 
     def servers(self, named: Mapping[str, Command]) -> list[DraftStep]:
         reported = [self._listening(server) for server in named.values()]
@@ -71,7 +81,8 @@ class Processes:
             elif len(named) > 1:
                 step.keys["devices"], step.vars[f"{name}_devices"] = marks.template(f"{name}_devices"), share
             var = f"{name}_flags" if len(named) > 1 else "flags"
-            step.keys |= {**step_env(real), "serve": step.command(real.head, real.flags, tiny.flags, var)}
+            command = self.speller.command(step, real.head, (real.flags, tiny.flags), var)
+            step.keys |= {**step_env(real), "serve": command + self.sizes * (real.role == "server")}
             steps.append(step)
         return steps
 
@@ -79,7 +90,7 @@ class Processes:
         wanted = {"--port": marks.template("port")}
         if server.role == "server" and server.program and server.program.takes_served_name:
             has_name = served_name(server) == server.value("--served-model-name")
-            wanted |= {} if has_name else {"--served-model-name": _SERVED_NAME}
+            wanted |= {} if has_name else {"--served-model-name": served_name(server)}
         flags = self.localiser.flags(server)
         if server.role == "server" and server.model is None:
             model = marks.template("model")
@@ -113,10 +124,12 @@ class Processes:
                 "file", f"The benchmark would download ShareGPT. {_CONVERSATIONS} stands in for it."
             )
         reported = with_flags(command.flags, wanted)
-        emulated = self.emulation.adapt(reported) if command.role == "offline" else reported
+        adapt = self.emulation.adapt if command.role == "offline" else self.emulation.runnable
+        emulated = adapt(reported)
         emulated = with_flags(emulated, program.emulated if program else {})
         var = "flags" if command.role == "offline" else f"{name}_flags"
-        step.keys["run"] = step.command(command.head, reported, emulated, var)
+        words = self.speller.command(step, command.head, (reported, emulated), var)
+        step.keys["run"] = words + self.sizes * (command.role == "offline")
         step.devices = (
             setup.devices_needed(command),
             setup.devices_needed(replace(command, flags=tuple(emulated))),

@@ -1,5 +1,6 @@
 """Choose a release for each build that a report names."""
 
+import bisect
 import datetime
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,14 +9,21 @@ from dataclasses import dataclass
 from packaging.version import Version
 
 from harness.environment.recipes import Pairing, Pairings
+from harness.intake.drafting.dependencies import pin_dependency
+from harness.intake.drafting.frames import Frames
 from harness.intake.drafting.steps import VARIANTS, Notes, quote
 from harness.intake.finding.findings import Findings
 from harness.intake.finding.setup import Build
 from harness.intake.lookups import Lookups, Published
 from harness.scenario.versions import Pin, Target
 
+_NEIGHBOURS = 4
+_MOST_BEFORE_THE_DAY = 30
 
-def choose_target(findings: Findings, lookups: Lookups, pairings: Pairings, notes: Notes) -> Target:
+
+def choose_target(
+    findings: Findings, lookups: Lookups, pairings: Pairings, notes: Notes, dependencies: Sequence[str] = ()
+) -> Target:
     """A package whose release cannot be told is pinned to `latest`."""
     if findings.engine is None:
         notes.miss("engine", "The report names none of vLLM, SGLang and vllm-ascend. Set versions.reported.")
@@ -26,12 +34,22 @@ def choose_target(findings: Findings, lookups: Lookups, pairings: Pairings, note
         name: _Package(build, lookups.releases.get(name, ())) for name, build in findings.builds.items()
     }
     day = _report_day(findings, list(packages.values()))
+    by_frames = {
+        name: version
+        for name, package in packages.items()
+        if (version := _by_frames(Frames.of(name, findings.symptom, lookups.shelf), package, day, notes))
+    }
+    packages |= {name: _Package(Build("", by_frames[name]), packages[name].releases) for name in by_frames}
     chosen = {name: package.exact or package.nearest(day) for name, package in packages.items()}
     for pairing in pairings.all:
         if {pairing.leader, pairing.follower} <= packages.keys():
             chosen |= _pair(pairing, packages, chosen, day)
     for name, package in packages.items():
-        _explain(name, package, chosen[name], notes)
+        if name not in by_frames:
+            _explain(name, package, chosen[name], notes)
+    released = [when for name in chosen if (when := packages[name].day_of(chosen[name]))]
+    if released and all(chosen.values()):
+        chosen |= pin_dependency(findings, chosen, (max(released), day), lookups.shelf, dependencies, notes)
     return Target(tuple(Pin(name, version) for name, version in chosen.items()))
 
 
@@ -69,6 +87,41 @@ class _Package:
             return (same[-1:] or before or after)[0].version
         around = [*before, *(item for item in after if item.day == after[0].day)]
         return _nearest_in_time(around, day) or around[0].version
+
+
+def _by_frames(frames: Frames, package: _Package, day: datetime.date | None, notes: Notes) -> Version | None:
+    """The release that the traceback fits, if the report does not name a release that it could be from."""
+    name, stated, usual = frames.package, package.exact, package.exact or package.nearest(day)
+    if stated and all(fit.is_exact for fit in frames.fits([stated]).values()):
+        return None
+    offered = [item.version for item in package.offered]
+    if package.stated and usual:
+        place = bisect.bisect_left(offered, usual)
+        offered = [*{usual, *offered[max(0, place - _NEIGHBOURS) : place + _NEIGHBOURS + 1]}]
+    elif day:  # A build from main is like the next release.
+        place = sum(item.day is None or item.day <= day for item in package.offered)
+        offered = offered[max(0, place - _MOST_BEFORE_THE_DAY) : place + 2]
+    if not (fits := frames.fits(offered)):
+        return None
+    days = {version: package.day_of(version) for version in fits}
+    waited = {version: abs((day - when).days) if day and when else 0 for version, when in days.items()}
+    best = max(fits, key=lambda version: (fits[version], version == usual, -waited[version], version))
+    fit = fits[best]
+    if fit.is_exact and stated in fits and not fits[stated].lacks_code:
+        notes.say("version", f"The report names {name} {stated}, but its frames fit the source of {best}.", VARIANTS)
+        return None
+    if fit.is_exact:
+        said = f"is {quote(package.build.said)}" if package.build else "has no version"
+        notes.say(
+            "version", f"The report's {name} {said}. Its frames fit the source of {best}, so that is used."
+        )
+        return best
+    text = f"The report's frames fit no release of {name} among the {len(fits)} that were compared."
+    if stated or fit.lacks_code or not (fit.exact or usual):
+        notes.say("version", f"{text} It may be from a changed copy, or from a commit between releases.")
+        return None
+    notes.say("version", f"{text} {best} is nearest, with {fit.exact} of {fit.frames} frames at their lines.")
+    return best
 
 
 def _nearest_in_time(releases: Sequence[Published], day: datetime.date | None) -> Version | None:

@@ -1,5 +1,6 @@
 """The parts of a draft: notes, steps and variables."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -7,7 +8,6 @@ from typing import Literal
 from packaging.version import Version
 
 from harness.intake import marks
-from harness.intake.finding.command import Flag
 from harness.intake.finding.findings import Findings
 from harness.scenario.versions import Target
 
@@ -17,6 +17,7 @@ Topic = Literal[
     "engine", "version", "hardware", "model", "command", "file", "variable", "request", "symptom", "success"
 ]
 VARIANTS = ("reported", "emulated")
+EMULATED = ("emulated",)
 _LONGEST_QUOTE = 120
 
 
@@ -45,10 +46,14 @@ class Notes:
             self.all.append(note)
 
     def about(self, *topics: Topic) -> list[str]:
-        return ["MISSING: " * note.missing + note.text for note in self.all if note.topic in topics]
+        return [
+            "MISSING: " * note.missing + note.text
+            for note in self.all
+            if note.topic in topics and (note.missing or not note.unfinished)
+        ]
 
-    def leave_unfinished(self, variant: str) -> list[Topic]:
-        return list(dict.fromkeys(note.topic for note in self.all if variant in note.unfinished))
+    def gaps(self, variant: str) -> list[str]:
+        return [note.text for note in self.all if variant in note.unfinished]
 
 
 def quote(text: object) -> str:
@@ -67,7 +72,7 @@ class DraftStep:
     success: list[str] = field(default_factory=list)
     vars: dict[str, tuple[object, object]] = field(default_factory=dict)
     """Each with its reported and its emulated value. Vars are never rendered, so they hold no template."""
-    files: dict[str, str] = field(default_factory=dict)
+    files: dict[str, str | bytes] = field(default_factory=dict)
     devices: tuple[int, int] = (0, 0)
     """How many the reported and the emulated variant need for it."""
 
@@ -79,72 +84,68 @@ class DraftStep:
     def has_log(self) -> bool:
         return bool({"serve", "run"} & set(self.keys)) and "helper" not in self.keys
 
-    def command(
-        self, head: Sequence[str], reported: Sequence[Flag], emulated: Sequence[Flag], var: str
-    ) -> str:
-        """Spell the flags that the variants share, and keep the others in `var`."""
-        shared = [flag for flag in reported if flag in emulated or marks.has_template("".join(flag.words))]
-        words = [*map(marks.shell_word, head), _spell(shared)]
-        own = [
-            _spell(
-                [flag for flag in flags if flag not in shared and not marks.has_template("".join(flag.words))]
-            )
-            for flags in (reported, emulated)
-        ]
-        if any(own):
-            self.vars[var] = (own[0], own[1])
-            words.append(marks.template(var))
-        return " ".join(filter(None, words))
+    def words(self, variant: int) -> str:
+        """Its command, with the variant's vars."""
+        own = (str(pair[variant]) for pair in self.vars.values())
+        return " ".join([str(self.keys.get("serve") or self.keys.get("run") or ""), *own])
 
 
-def _spell(flags: Sequence[Flag]) -> str:
-    return " ".join(marks.shell_word(word) for flag in flags for word in flag.words)
-
-
-# Helper steps that end a cell in `error`, so that a gap in a draft is never taken for a verdict.
+# A helper step that ends a cell in `error` before the engine can be blamed for what the scenario lacks.
 
 _MOST_CHECKS = 40
 
 
-def unset_variables(steps: Sequence[DraftStep], notes: Notes) -> list[str]:
-    texts = [str(step.keys.get(key, "")) for step in steps for key in ("serve", "run")]
-    texts += [
-        value for step in steps for pair in step.vars.values() for value in pair if isinstance(value, str)
-    ]
-    names = list(dict.fromkeys(name for text in texts for name in marks.variables_in(text)))[:_MOST_CHECKS]
-    if names:
-        notes.miss("variable", f"The report gives no value for {', '.join(names)}. Set each under `env`.", ())
-    return names
+def unset_variables(steps: Sequence[DraftStep], variant: int) -> list[str]:
+    names = (name for step in steps for name in marks.variables_in(step.words(variant)))
+    return list(dict.fromkeys(names))[:_MOST_CHECKS]
 
 
-def first_step(files: Sequence[str], variables: Sequence[str]) -> list[DraftStep]:
-    checks = [
-        *(f"ls -d {marks.shell_word(file)}" for file in list(dict.fromkeys(files))[:_MOST_CHECKS]),
-        *(f': "${{{name}:?is not set}}"' for name in variables),
-    ]
+def first_steps(steps: Sequence[DraftStep], files: Sequence[str]) -> list[DraftStep]:
+    """`needs` is for both variants, and `reported_needs` for what only that one uses."""
+    reported, emulated = (_checks(steps, files, variant) for variant in (0, 1))
     comment = "Without these, the engine would be blamed for what the scenario lacks."
-    return [DraftStep({"id": "needs", "helper": True, "run": " && ".join(checks)}, comment)] if checks else []
+    own = " && ".join(check for check in reported if check not in emulated)
+    made = [
+        DraftStep({"id": "needs", "helper": True, "run": " && ".join(emulated)}, comment),
+        DraftStep(
+            {"id": "reported_needs", "if": "as_reported", "helper": True, "run": own},
+            comment * (not emulated),
+            vars={"as_reported": (True, False)},
+        ),
+    ]
+    return [step for step in made if step.keys["run"]]
 
 
-def last_step() -> DraftStep:
-    comment = (
-        "While a variant is unfinished it can reproduce the bug, but it cannot pass: "
-        "the gaps noted in this file may be why the bug did not show."
-    )
-    say = "echo 'The draft is unfinished: see its notes, then set unfinished = false.' >&2; exit 1"
-    return DraftStep({"id": "unfinished_draft", "if": "unfinished", "helper": True, "run": say}, comment)
+def _checks(steps: Sequence[DraftStep], files: Sequence[str], variant: int) -> list[str]:
+    text = " ".join(step.words(variant) for step in steps)
+    used = [word for word in dict.fromkeys(map(marks.shell_word, files)) if word in text]
+    return [
+        *(f"ls -d {word}" for word in used[:_MOST_CHECKS]),
+        *(f': "${{{name}:?is not set}}"' for name in unset_variables(steps, variant)),
+    ]
 
 
 # Variables that a report does not show, but that its traceback proves were set.
 
 _V1_BY_DEFAULT = {"vllm": Version("0.8.0"), "vllm-ascend": Version("0.9.2rc1")}
+_V0_GONE = Version("0.11.0")
+_V0_FILE = re.compile(
+    r"vllm/(?:engine/multiprocessing/engine|worker/(?:worker|\w*model_runner)|core/scheduler)\.py"
+)
 
 
 def implied_variables(findings: Findings, target: Target, notes: Notes) -> dict[str, str]:
     frames = findings.symptom.frames if findings.symptom else ()
     must_ask = any(target.versions.get(name, since) < since for name, since in _V1_BY_DEFAULT.items())
     is_shown = any("VLLM_USE_V1" in command.env for command in findings.commands)
-    if is_shown or not must_ask or not any("vllm/v1/" in frame.file for frame in frames):
+    is_v1 = any("vllm/v1/" in frame.file for frame in frames)
+    is_v0 = not is_v1 and any(_V0_FILE.search(frame.file) for frame in frames)
+    if is_v0 and not (is_shown or must_ask) and target.versions.get("vllm", _V0_GONE) < _V0_GONE:
+        notes.say(
+            "command", "The traceback is from vLLM's V0 engine, so the draft asks for that where it exists."
+        )
+        return {"VLLM_USE_V1": f"{{{{ 1 if installed('vllm>={_V0_GONE}') else 0 }}}}"}
+    if is_shown or not must_ask or not is_v1:
         return {}
     notes.say(
         "command", "The traceback is from vLLM's V1 engine, which this release needs VLLM_USE_V1=1 for."

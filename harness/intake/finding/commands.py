@@ -19,6 +19,8 @@ _START = re.compile(
     rf"""
       (?<![\w.-])(?P<program>
           python[\d.]{{0,6}}{_GAP}(?:-[uBO]{_GAP})?(?:-m{_GAP}(?:vllm|sglang)|[^\s\\]{{1,300}}\.py\b)
+        | (?P<module>-m[ ](?:vllm\.entrypoints|sglang\.launch_server))
+        | (?P<image>[\w./-]{{0,80}}vllm-openai[\w.:-]{{0,80}}+["',]{{0,2}}{_GAP})(?=--[a-z])
         | (?:vllm|sglang){_GAP}(?:serve|services|run-batch)\s
         | (?:docker|podman|nerdctl)[ ](?:container[ ])?run\s
         | curl(?:\.exe)?[ ]
@@ -32,7 +34,14 @@ _START = re.compile(
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL | re.ASCII)
 _FIRST_PROGRAM = re.compile(r"(?:.*/)?(?:python[\d.]*|vllm|sglang|docker|podman|nerdctl|curl(?:\.exe)?)")
 # collect_env lists these as bare assignments, and they did hold for the engine.
-_ENGINE_VARIABLE = re.compile(r"(?:VLLM|SGLANG|SGL)_")
+_ENGINE_VARIABLE = re.compile(r"(?:VLLM|SGLANG|SGL|HCCL|PYTORCH_(?:CUDA|NPU))_|CUDA_LAUNCH_BLOCKING")
+_STORED_COMMAND = re.compile(r"(?:vllm serve|python[\d.]* -m (?:vllm|sglang)\.\S+) ")
+_ARRAY = re.compile(r"^([ \t]*\w{1,40})=\((\s*+-[^()]{1,4000})\)", re.MULTILINE)
+_WHOLE_ARRAY = re.compile(r'"?\$\{(\w{1,40})\[@\]\}"?')
+_LISTED_COMMAND = re.compile(
+    r"""\[\s*+(?:["']vllm["'],\s*+["']serve|(?:["']python[\d.]*["']|sys\.executable),\s*+["']-m["'],\s*+"""
+    r"""["'](?:vllm|sglang))[^\[\]]{1,4000}\]"""
+)
 _BEHIND_HASH = re.compile(r"^[ \t]*#+ *\S\Z", re.MULTILINE)
 _MOST_STARTS = 3000
 _MOST_FOUND = 24
@@ -50,16 +59,41 @@ class Session:
 
 def find_commands(text: str, knowledge: Knowledge) -> Session:
     reader = _Reader(knowledge)
-    lines = text.split("\n")
+    lines = _WHOLE_ARRAY.sub(r"${\1}", _ARRAY.sub(_as_text, text)).split("\n")
     done = 0
     for span, container in find_manifests(lines):
         reader.read("\n".join(lines[done : span.start]))
         done = span.stop if reader.enter(container) else max(done, span.start)
     reader.read("\n".join(lines[done:]))
+    if not reader.session.commands and (listed := _LISTED_COMMAND.search(text)):
+        reader.run(_listed_words(listed[0]))
     if not any(command.program for command in reader.session.commands):
         for words, exports in reader.behind_hash:  # So the # was root's prompt, and not a comment.
             reader.run(words, exports=exports)
     return reader.session
+
+
+def _as_text(array: re.Match[str]) -> str:
+    """A bash array of flags, as a variable that holds them."""
+    words = re.sub(r"""#.*|["']""", "", array[2]).split()
+    return f'{array[1]}="{" ".join(words)}"'
+
+
+def _listed_words(text: str) -> list[str]:
+    """The arguments of `subprocess.Popen([...])`. One that is computed becomes an unknown variable."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            items = getattr(
+                ast.parse(text.replace("sys.executable", "'python'"), mode="eval").body, "elts", ()
+            )
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return []
+    return [
+        marks.unmarked(str(item.value)).replace("\0", "")
+        if isinstance(item, ast.Constant) and isinstance(item.value, str)
+        else marks.variable(f"ARGUMENT_{number}")
+        for number, item in enumerate(items)
+    ]
 
 
 class _Reader:
@@ -77,9 +111,13 @@ class _Reader:
             if not (found := _START.search(text, position)):
                 return
             start = found.start("program") if found["program"] else found.end()
+            start = found.end() if found["image"] else start
             words, end = read_words(text, start, self.variables)
-            if any(map(_FIRST_PROGRAM.fullmatch, words)):
+            if found["module"] or found["image"] or any(map(_FIRST_PROGRAM.fullmatch, words)):
                 words, end = read_command(text, start, self.variables, self.knowledge.flags)
+            # The start of these commands is lost, or is a variable.
+            words = ["python", *words] if found["module"] else words
+            words = Container(found["image"], words).command if found["image"] else words
             position = max(end, start + 1)
             if _BEHIND_HASH.search(text, max(0, found.start() - 40), found.start() + 1):
                 self.behind_hash.append((words, bool(found["export"])))
@@ -99,6 +137,8 @@ class _Reader:
         words = words[first:]
         if not words:
             self.variables |= assigned
+            for value in filter(_STORED_COMMAND.match, assigned.values()):  # To be run as `$cmd`.
+                self.run(read_words(value, 0, {})[0])
             self.exported |= self._portable(
                 {name: value for name, value in assigned.items() if exports or _ENGINE_VARIABLE.match(name)}
             )
@@ -118,7 +158,9 @@ class _Reader:
         inner = _Reader(self.knowledge, in_container=True)
         inner.variables, inner.exported = dict(container.env), self._portable(container.env)
         words = container.command
-        if script := next(_shell_scripts(words), None):
+        if container.script and not _FIRST_PROGRAM.fullmatch("".join(words[:1])) and "&&" in container.script:
+            inner.read(container.script)
+        elif script := next(_shell_scripts(words), None):
             inner.read(script)
         else:
             inner.run(words)

@@ -3,16 +3,18 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from harness.intake import marks
 from harness.intake.finding import setup
+from harness.intake.finding.clues import Clues, find_clues
 from harness.intake.finding.command import Command
 from harness.intake.finding.commands import find_commands, find_logged_command
-from harness.intake.finding.python_code import Script, find_code, find_script
+from harness.intake.finding.python_code import Script, find_code, find_lone_call, find_script
 from harness.intake.finding.requests import Request, find_requests, logged_path
 from harness.intake.finding.setup import Build
+from harness.intake.finding.signs import find_sign
 from harness.intake.finding.symptom import Symptom, find_quoted_exception, find_symptom
 from harness.intake.knowledge import Knowledge
 from harness.intake.reading import Report
@@ -40,6 +42,7 @@ class Findings:
     symptom: Symptom | None
     mixes_posts: bool
     """The symptom and the command are from different posts, and so perhaps from different bugs."""
+    clues: Clues = field(default_factory=Clues)
 
 
 def examine(report: Report, knowledge: Knowledge) -> Findings:
@@ -53,12 +56,24 @@ def examine(report: Report, knowledge: Knowledge) -> Findings:
     scripts = [find_script(pieces) for pieces in code]
     if not any(scripts) and not any(session.commands for session in sessions):
         logged = find_logged_command(report.posts[0], knowledge)
-        sessions[0] = replace(logged, curls=sessions[0].curls) if logged else sessions[0]
+        scripts[0] = find_script(find_lone_call(report.posts[0]))
+        sessions[0] = replace(logged, curls=sessions[0].curls) if logged and not scripts[0] else sessions[0]
     started = [number for number, script in enumerate(scripts) if script or sessions[number].commands] or [0]
     session, script = sessions[started[0]], scripts[started[0]]
-    requests = map(find_requests, report.posts, (each.curls for each in sessions), code)
-    symptoms = (find_symptom(post) or find_quoted_exception(post) for post in report.posts)
-    seen_in, symptom = next((pair for pair in enumerate(symptoms) if pair[1]), (started[0], None))
+    curls = (each.curls for each in sessions)
+    requests = next(filter(None, map(find_requests, report.posts, curls, code)), [])
+
+    by_role = sorted(session.commands, key=lambda command: command.role not in ("server", "offline"))
+    named = [script.model if script else None, *(command.model for command in by_role)]
+    model = next((name for name in named if name and not setup.is_blank(name)), None)
+    model = model or first(lambda post: setup.find_model(post, knowledge.families))
+    volatile = [model] if model and "/" in model else []
+    symptoms = (
+        find_symptom(post, volatile) or find_quoted_exception(post, volatile) for post in report.posts
+    )
+    seen_in, symptom = next((pair for pair in enumerate(symptoms) if pair[1]), (0, None))
+    has_request = any(request.whole and request.body is not None for request in requests)
+    symptom = symptom or find_sign(report.posts[0], volatile, has_request=has_request)
     kind = first(setup.find_kind)
 
     engine = _engine(report, session.commands, script, symptom)
@@ -69,10 +84,6 @@ def examine(report: Report, knowledge: Knowledge) -> Findings:
     if engine and not any(found.values()):
         found[engine] = setup.find_bare_version(report.posts[0])
 
-    by_role = sorted(session.commands, key=lambda command: command.role not in ("server", "offline"))
-    named = [script.model if script else None, *(command.model for command in by_role)]
-    model = next((name for name in named if name and not setup.is_blank(name)), None)
-    model = model or first(lambda post: setup.find_model(post, knowledge.families))
     mounts = {inside: outside for command in session.commands for inside, outside in command.mounts.items()}
     return Findings(
         report=report,
@@ -86,10 +97,11 @@ def examine(report: Report, knowledge: Knowledge) -> Findings:
         commands=session.commands,
         unread_commands=session.unread + sum(not command.whole for command in session.commands),
         script=script,
-        requests=next(filter(None, requests), []),
+        requests=requests,
         logged_path=first(logged_path),
         symptom=symptom,
-        mixes_posts=seen_in != started[0],
+        mixes_posts=symptom is not None and seen_in != started[0],
+        clues=find_clues(report.posts[0], symptom.frames if symptom else (), knowledge.cards),
     )
 
 

@@ -10,14 +10,17 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from harness.intake import marks
+from harness.intake.finding.python_sessions import is_prose, without_prompts
 from harness.intake.reading import FENCE
+from harness.tracebacks.lines import Prefix
 
 _CALL = re.compile(r"\b(?:LLM|Engine|EngineArgs|AsyncEngineArgs|\w{0,12}\.create|(?:requests|httpx)\.post)\(")
 _IMPORT = re.compile(r"\s*+(?:import [\w.]++(?:$|,| as )|from [\w.]++ import )")
-_PROMPT = re.compile(r"^(?:>>>|\.\.\.) ", re.MULTILINE)
+_ENGINE_CALL = re.compile(r"(?<![\w.])(?:(?:vllm\.)?LLM|(?:sgl|sglang)\.Engine)\(")
 _FRAME = re.compile(r'File "[^"]*+", line \d')
 _MOST_LINES = 400
 _LONGEST_SCRIPT = 100_000
+_LONGEST_CALL = 4000
 _MOST_TRIES = 12
 _MOST_BITS = 1000
 _MOST_NODES = 20_000
@@ -38,15 +41,42 @@ class Code:
     def calls(self) -> list[tuple[str, ast.Call]]:
         """Each call with the dotted name of what it calls, in the order of the text."""
         calls = [node for node in ast.walk(self.tree) if isinstance(node, ast.Call)]
-        return [(_dotted(call.func), call) for call in sorted(calls, key=lambda c: (c.lineno, c.col_offset))]
+        return [(dotted(call.func), call) for call in sorted(calls, key=lambda c: (c.lineno, c.col_offset))]
 
     @cached_property
     def _assigned(self) -> dict[str, list[ast.expr]]:
+        """By dotted name. The default of a parameter or of a script's flag counts where nothing else does."""
         assigned: dict[str, list[ast.expr]] = {}
+        defaults: dict[str, list[ast.expr]] = {}
         for node in ast.walk(self.tree):
-            if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
-                assigned.setdefault(node.targets[0].id, []).append(node.value)
-        return assigned
+            match node:
+                case ast.Assign([target, *_], value) | ast.AnnAssign(target, _, ast.expr() as value):
+                    assigned.setdefault(dotted(target), []).append(value)
+                case ast.arguments(args=parameters, defaults=values):
+                    for parameter, value in zip(parameters[::-1], values[::-1], strict=False):
+                        defaults.setdefault(parameter.arg, []).append(value)
+                case ast.Call(ast.Attribute(attr="add_argument"), [*_, ast.Constant(str(flag))], keywords):
+                    name = f"args.{flag.lstrip('-').replace('-', '_')}"
+                    defaults[name] = [keyword.value for keyword in keywords if keyword.arg == "default"]
+        return defaults | assigned
+
+    def definition(self, node: ast.AST | None) -> ast.expr | None:
+        """What a name stands for, if it is assigned once."""
+        found = self._assigned.get(dotted(node), ()) if isinstance(node, ast.Name | ast.Attribute) else ()
+        return found[0] if len(found) == 1 else None
+
+    def keywords(self, call: ast.Call) -> dict[str, ast.expr]:
+        """With those of a `**table` spelled out. One that cannot be is under the name `**`."""
+        found: dict[str, ast.expr] = {}
+        for keyword in call.keywords:
+            match None if keyword.arg else self.definition(keyword.value) or keyword.value:
+                case ast.Dict(keys, values) if all(isinstance(key, ast.Constant) for key in keys):
+                    found |= {str(getattr(key, "value", "")): v for key, v in zip(keys, values, strict=True)}
+                case ast.Call(ast.Name("dict"), [], inner):
+                    found |= {item.arg or "**": item.value for item in inner}
+                case _:
+                    found[keyword.arg or "**"] = keyword.value
+        return {name if name.isidentifier() else "**": node for name, node in found.items()}
 
     def value(self, node: ast.expr) -> object:
         """Give JSON data. Names count if they are assigned once."""
@@ -66,8 +96,8 @@ class Code:
             case ast.UnaryOp(ast.USub(), operand):
                 if isinstance(size := self._value(operand, budget), int | float):
                     return -size
-            case ast.Name(name) if len(self._assigned.get(name, ())) == 1:
-                return self._value(self._assigned[name][0], budget)
+            case ast.Name() | ast.Attribute() if definition := self.definition(node):
+                return self._value(definition, budget)
             case ast.List(items) | ast.Tuple(items):
                 return [self._value(item, budget) for item in items]
             case ast.Dict(keys, items):
@@ -75,12 +105,14 @@ class Code:
                 return {str(self._value(key, budget)): self._value(item, budget) for key, item in pairs}
             case ast.Call(ast.Attribute(ast.Name("json"), "dumps"), [item]):
                 return self._value(item, budget)
+            case ast.Call(function, items, keywords) if is_download(function) and (items or keywords):
+                return self._value([*items, *(keyword.value for keyword in keywords)][0], budget)
         raise NotLiteralError
 
 
 def find_code(text: str) -> list[Code]:
     """The pieces of Python that start an engine or send a request."""
-    lines = (_PROMPT.sub("", text) if ">>> " in text else text).split("\n")
+    lines = without_prompts(text).split("\n")
     found: list[Code] = []
     done = tries = 0
     for number, line in enumerate(lines):
@@ -94,6 +126,26 @@ def find_code(text: str) -> list[Code]:
                 found.append(code)
                 break
     return found
+
+
+def find_lone_call(text: str) -> list[Code]:
+    """A call of an engine that stands in prose, in a traceback, or in code that cannot be read."""
+    for found, _ in zip(_ENGINE_CALL.finditer(text), range(_MOST_TRIES), strict=False):
+        rest = text[found.start() : found.start() + _LONGEST_CALL]
+        margin = text[max(0, found.start() - 200) : found.start()].rpartition("\n")[2]
+        if numbered := re.match(r"[ ->]*\d+ ", margin):  # IPython's listing.
+            rest = re.sub(r"\n[ ->]*\d+ ", "\n", rest)
+        if not numbered and (prefix := re.match(r".*\] ", margin)):
+            lines = rest.split("\n")
+            rest = "\n".join(line[Prefix.of(prefix[0]).end_in(line) or 0 :] for line in lines)
+        for end, _ in zip(re.finditer(r"\)", rest), range(4 * _MOST_TRIES), strict=False):
+            with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+                with warnings.catch_warnings(action="ignore"):
+                    code = Code(call := f"llm = {rest[: end.end()]}\n", ast.parse(call), whole=False)
+                if (script := find_script([code])) and script.arguments:
+                    return [code]
+                break
+    return []
 
 
 def _starts(lines: Sequence[str], number: int, earliest: int) -> list[int]:
@@ -125,7 +177,7 @@ def _longest_code(lines: Sequence[str], start: int, needed: int) -> tuple[Code, 
         except (ValueError, RecursionError, MemoryError):
             return None
         else:
-            prose = next((node for node in tree.body if _is_prose(node)), None)
+            prose = next((node for node in tree.body if is_prose(node)), None)
             if prose is None:
                 return Code(text, tree, whole), stop
             stop = start + prose.lineno - 1
@@ -134,13 +186,11 @@ def _longest_code(lines: Sequence[str], start: int, needed: int) -> tuple[Code, 
     return None
 
 
-def _is_prose(node: ast.stmt) -> bool:
-    """`Output` and `Error: boom` are valid Python too."""
-    is_word = isinstance(node, ast.Expr) and isinstance(node.value, ast.Name | ast.Compare | ast.BoolOp)
-    return is_word or (isinstance(node, ast.AnnAssign) and node.value is None)
+def is_download(function: ast.expr) -> bool:
+    return dotted(function).endswith("snapshot_download")
 
 
-def _dotted(node: ast.expr) -> str:
+def dotted(node: ast.expr) -> str:
     names = []
     while isinstance(node, ast.Attribute):
         names.append(node.attr)
@@ -173,11 +223,11 @@ def find_script(pieces: Sequence[Code]) -> Script | None:
         if not calls or not (calls[0][1].args or calls[0][1].keywords):
             continue
         found, first = calls[0]
-        nodes = {keyword.arg: keyword.value for keyword in first.keywords if keyword.arg}
         arguments = {}
-        for name, node in (nodes | dict(zip(["model"], first.args, strict=False))).items():
+        for name, node in (code.keywords(first) | dict(zip(["model"], first.args, strict=False))).items():
             with suppress(NotLiteralError):
                 arguments[name] = code.value(node)
+        arguments.pop("**", None)
         return Script(
             code, "vllm" if found["vllm"] else "sglang", tuple(call for _, call in calls), arguments
         )

@@ -19,7 +19,7 @@ _API_PATH = re.compile(
 _LOCAL_HOST = re.compile(r"localhost|[\d.]+|\[::1?\]|\ue000\w+\ue001")
 _DATA_FLAG = re.compile(r"(?:-d|--data(?:-raw|-binary|-ascii)?|--json)(?:=|$)|-d(?=[{@])")
 _BODY_START = re.compile(r'\{\s*+"')
-_BODY_KEY = re.compile(r'"(?:messages|prompt|input|text|input_ids)"\s*+:')
+_BODY_KEY = re.compile(r'"(?:messages|prompt|input|text|text_1|documents|input_ids)"\s*+:')
 _LOGGED = re.compile(r'"POST (/[\w./-]{1,80}) HTTP/[\d.]+" (\d)', re.ASCII)
 _CLIENT_PATHS = {
     "chat.completions.create": "/v1/chat/completions",
@@ -28,6 +28,8 @@ _CLIENT_PATHS = {
     "Completion.create": "/v1/completions",
     "embeddings.create": "/v1/embeddings",
     "responses.create": "/v1/responses",
+    "transcriptions.create": "/v1/audio/transcriptions",
+    "translations.create": "/v1/audio/translations",
 }
 _MOST_REQUESTS = 8
 _MOST_BODIES = 200
@@ -61,13 +63,15 @@ def logged_path(text: str) -> str | None:
 
 
 def _from_curl(words: Sequence[str]) -> Request | None:
-    data, address = None, None
+    data, address, form = None, None, dict[str, str]()
     rest = iter(words)
     for word in rest:
         if flag := _DATA_FLAG.match(word):
             data = word[flag.end() :] or next(rest, "")
         elif word in ("-F", "--form"):
-            data = ""
+            key, _, value = next(rest, "").partition("=")
+            form |= {} if value.startswith("@") else {marks.shown(key): marks.shown(value).strip('"')}
+            data = json.dumps(form)
         elif word in ("-H", "--header", "-o", "--output", "-x", "--proxy"):
             next(rest, None)
         elif not word.startswith("-") and len(word) < 500:
@@ -76,6 +80,8 @@ def _from_curl(words: Sequence[str]) -> Request | None:
         return None
     if data is None:
         return Request(address[0], None, address[1])
+    # A blank where a picture or a sound was is filled in later.
+    data = re.sub(r'("url"\s*:\s*)(?:<[^<>\n]{1,80}>|"[^"]{0,40}\ue000\w+\ue001")', r'\1""', data)
     with suppress(ValueError, RecursionError):
         if isinstance(body := json.loads(marks.shown(data), strict=False), dict):
             unset = marks.variables_in(re.sub(r'"model"\s*:\s*"[^"]*"', "", data))
@@ -120,7 +126,7 @@ def _literal_keywords(code: Code, call: ast.Call) -> tuple[dict[str, Any], bool]
         try:
             value = code.value(keyword.value)
         except NotLiteralError:
-            whole &= keyword.arg == "model"
+            whole &= keyword.arg in ("model", "file")
         else:
             values |= {keyword.arg: value} if keyword.arg else value if isinstance(value, dict) else {}
     return values, whole
@@ -135,13 +141,16 @@ def _bare_bodies(text: str) -> Iterator[dict[str, Any]]:
             with suppress(ValueError, RecursionError):
                 body, length = decoder.raw_decode(text[start.start() : start.start() + _LONGEST_BODY])
                 done = start.start() + length
-                asks = {"messages", "prompt"} & set(body) or {"model", "input"} <= set(body)
+                asks = {"messages", "prompt", "text_1", "documents"} & set(body) or {"model", "input"} <= set(
+                    body
+                )
                 if (asks or "sampling_params" in body) and "choices" not in body:
                     yield body
 
 
 def _path_for(body: dict[str, Any]) -> str:
     paths = {"messages": "/v1/chat/completions", "prompt": "/v1/completions", "input": "/v1/embeddings"}
+    paths |= {"text_1": "/v1/score", "documents": "/v1/rerank"}
     return next((path for key, path in paths.items() if key in body), "/generate")
 
 

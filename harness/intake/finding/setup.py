@@ -34,6 +34,7 @@ _PLACES = (
     r"{logged}{version}",
     r"/{name}(?:-openai|-cpu)?:{version}",
     r"(?<![a-z0-9_]){name}(?:\[\w+\])?(?:-|{filler}){version}",
+    r"(?<![a-z0-9]){name}(?:[-_]openai)?[-_.:]?{version}",  # Within the tag of an image of one's own.
 )
 _LOGGED = {"vllm": r"(?:vLLM API server version |LLM engine \()"}
 _UNRELEASED = (

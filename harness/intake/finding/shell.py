@@ -26,7 +26,7 @@ _PIECE = re.compile(
     (?P<gap>[ \t]++ | \\[ \t]*+\n\s*+ | (?<=\s)\\[ \t]++ | (?<=\s)[\^`]\n(?=\s++-))
   | '(?P<single>[^']*+)' | "(?P<double>(?>(?:[^"\\]++|\\.)*))" | \\(?P<escaped>.)
   | {_EXPANSION}
-  | <(?P<blank>[A-Za-z][\w /-]{{0,40}}+)>
+  | <(?P<blank>[A-Za-z][\w /.-]{{0,40}}+)>
   | (?P<plain>\{{\{{[^{{}}\n]{{0,200}}+\}}\}} | \{{"[^\s'$]{{1,2000}}+(?<=\}}) | (?<!\s)\#
       | (?>(?:(?!(?<=\s)\d>)[^\s'"\\$`;&|<>()\#\u3001\u3002\uff08\uff09\uff0c\uff1a\uff1b])+) | \$)
     """,
@@ -141,6 +141,8 @@ def _joint(last: str, following: re.Match[str], width: int, flags: Flags) -> str
 
 _SWITCH = re.compile(r"-[ditP]+|--(?:rm|detach|interactive|tty|privileged|init|read-only|no-healthcheck)")
 _KEY = re.compile(r"( *+(?:- ++)?)(?:command|args|entrypoint):(?: |$)")
+_SIBLING = re.compile(r"( *+)(?:command|args|entrypoint|image|environment|env|volumes|ports):(?: |$)")
+_SGLANG_FLAG = re.compile(r"--(?:model-path|tp(?:-size)?|mem-fraction-static|context-length)(?:=|$)")
 _MOST_MANIFESTS = 12
 _LONGEST_MANIFEST = 20_000
 
@@ -153,15 +155,16 @@ class Container:
     env: Mapping[str, str] = field(default_factory=dict)
     volumes: Sequence[str] = ()
     ports: Sequence[str] = ()
+    script: str = ""
+    """The command as it was written, if that was one text."""
 
     @property
     def command(self) -> list[str]:
         """With the entrypoint of vLLM's image, which is the only one that starts a server by itself."""
         first = "".join(self.words[:1])
         if first.startswith("-"):
-            module = (
-                "sglang.launch_server" if "sglang" in self.image else "vllm.entrypoints.openai.api_server"
-            )
+            is_sglang = "sglang" in self.image or any(map(_SGLANG_FLAG.match, self.words))
+            module = "sglang.launch_server" if is_sglang else "vllm.entrypoints.openai.api_server"
             return ["python", "-m", module, *self.words]
         if first == "serve":
             return ["vllm", *self.words]
@@ -205,6 +208,7 @@ def find_manifests(lines: Sequence[str]) -> Iterator[tuple[range, Container]]:
         if (tries := tries + 1) > _MOST_MANIFESTS:
             return
         indent = len(key[1])
+        lines = _aligned(lines, number, indent)
         span = _mapping_around(lines, number, indent)
         text = "\n".join(lines[each][indent:] for each in span if lines[each].strip() != "...")
         try:
@@ -214,6 +218,15 @@ def find_manifests(lines: Sequence[str]) -> Iterator[tuple[range, Container]]:
         if isinstance(table, dict):
             done = span.stop
             yield span, _from_table(table)
+
+
+def _aligned(lines: Sequence[str], number: int, indent: int) -> list[str]:
+    """Pasting often costs a key one space, or gives it one."""
+    aligned = list(lines)
+    for near in range(max(0, number - 40), min(len(lines), number + 40)):
+        if (key := _SIBLING.match(lines[near])) and abs(len(key[1]) - indent) == 1:
+            aligned[near] = " " * indent + lines[near].lstrip()
+    return aligned
 
 
 def _mapping_around(lines: Sequence[str], number: int, indent: int) -> range:
@@ -248,7 +261,8 @@ def _from_table(table: dict[str, object]) -> Container:
     env = _assignments([*_texts(listed), *map(marks.unmarked, pairs)], {})
     words = [word for key in ("entrypoint", "command", "args") for word in _words(table.get(key), env)]
     image = "".join(_texts([table.get("image")]))
-    return Container(image, words, env, _texts(table.get("volumes")), _texts(table.get("ports")))
+    script = " ".join(_texts([table.get("command")])).replace("\\\n", " ")
+    return Container(image, words, env, _texts(table.get("volumes")), _texts(table.get("ports")), script)
 
 
 def _words(value: object, env: Mapping[str, str]) -> list[str]:
