@@ -40,6 +40,8 @@ def judge_draft(scenario: Scenario, evidence: Evidence, judgement: Judgement) ->
         if gaps:
             return _error(judgement, f"The bug did not show, but a gap in the draft may hide it. {named}")
         if has_symptom and _is_reported(scenario, evidence):
+            if doubts := evidence.plan.doubts:
+                return _error(judgement, f"The bug did not show on the reported release. {' '.join(doubts)}")
             doubt = "But the report is about this release, so the draft may lack what the bug needs."
             return judgement.model_copy(update={"reason": f"{judgement.reason} {doubt}"})
         return judgement

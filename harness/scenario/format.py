@@ -126,6 +126,7 @@ class Variant(Table):
     environment: Environment = Field(default_factory=Environment)
     affected: list[RangeField] | None = None
     gaps: list[Words] = Field(default_factory=list)
+    doubts: list[Words] = Field(default_factory=list)
 
     @field_validator("hardware")
     @classmethod

@@ -65,7 +65,10 @@ class Draft:
     def proven(self, variant: str) -> str:
         """The scenario's text once the variant has reproduced the bug, which shows that no gap hides it."""
         assert self.layout is not None
-        variants = {**self.layout.variants, variant: replace(self.layout.variants[variant], gaps=())}
+        variants = {
+            **self.layout.variants,
+            variant: replace(self.layout.variants[variant], gaps=(), doubts=()),
+        }
         return replace(self.layout, variants=variants).text()
 
 
@@ -127,7 +130,10 @@ def make_draft(findings: Findings, lookups: Lookups, knowledge: Knowledge) -> Dr
     pairs = {name: pair for step in steps for name, pair in step.vars.items()}
     variants = {
         name: Variant(
-            _given(keys[index]), {var: pair[index] for var, pair in pairs.items()}, notes.gaps(name)
+            _given(keys[index]),
+            {var: pair[index] for var, pair in pairs.items()},
+            notes.gaps(name),
+            notes.doubts(name),
         )
         for index, name in enumerate(VARIANTS)
     }

@@ -160,14 +160,14 @@ def _profile(findings: Findings, kind: str, notes: Notes) -> str | None:
         return None
     if card.differs:
         text = f"No profile has the report's card, and the engine takes other paths on the {card.profile}."
-        notes.say("hardware", text, EMULATED)
+        notes.doubt("hardware", text, EMULATED)
     return card.profile
 
 
 def _note_limits(findings: Findings, stand_in: StandIn, knowledge: Knowledge, notes: Notes) -> None:
     if words := findings.clues.not_at_once:
         text = f"The report says {quote(words)}. Such a bug may need more requests or `attempts`."
-        notes.say("request", text, VARIANTS)
+        notes.doubt("request", text, VARIANTS)
     if findings.symptom is None:
         return
     places = [f"{file}:{frame.function}" for frame in findings.symptom.frames if (file := engine_file(frame))]
@@ -175,4 +175,4 @@ def _note_limits(findings: Findings, stand_in: StandIn, knowledge: Knowledge, no
         is_said = limit.said and limit.said.search(findings.symptom.said.partition("\n")[0])
         is_there = limit.frames and any(map(limit.frames.search, places[-3:]))
         if (is_said or is_there) and (stand_in.is_tiny or not limit.model):
-            notes.say("symptom", limit.why, EMULATED)
+            notes.doubt("symptom", limit.why, EMULATED)

@@ -96,6 +96,7 @@ class Variant:
     keys: Mapping[str, object]
     vars: Mapping[str, object]
     gaps: Sequence[str]
+    doubts: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -136,6 +137,7 @@ class Layout:
     def _variant(self, name: str) -> list[list[str]]:
         variant = self.variants[name]
         gaps = [*comment([_ABOUT_GAPS]), *pairs({"gaps": list(variant.gaps)})] if variant.gaps else []
+        gaps += pairs({"doubts": list(variant.doubts)}) if variant.doubts else []
         return [
             self._table(f"variants.{name}", variant.keys) + gaps,
             self._table(f"variants.{name}.vars", variant.vars),

@@ -108,7 +108,9 @@ def _by_frames(frames: Frames, package: _Package, day: datetime.date | None, not
     best = max(fits, key=lambda version: (fits[version], version == usual, -waited[version], version))
     fit = fits[best]
     if fit.is_exact and stated in fits and not fits[stated].lacks_code:
-        notes.say("version", f"The report names {name} {stated}, but its frames fit the source of {best}.", VARIANTS)
+        notes.doubt(
+            "version", f"The report names {name} {stated}, but its frames fit the source of {best}.", VARIANTS
+        )
         return None
     if fit.is_exact:
         said = f"is {quote(package.build.said)}" if package.build else "has no version"

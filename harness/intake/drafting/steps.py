@@ -28,7 +28,9 @@ class Note:
     missing: bool
     """The report does not say it."""
     unfinished: tuple[str, ...]
-    """The variants that could pass although the bug is there."""
+    """The variants that lack something of the report, and so could pass or fail for that reason."""
+    doubtful: tuple[str, ...] = ()
+    """The variants that lack nothing that is known, and still may not show such a bug."""
 
 
 @dataclass
@@ -41,6 +43,9 @@ class Notes:
     def miss(self, topic: Topic, text: str, unfinished: tuple[str, ...] = VARIANTS) -> None:
         self._add(Note(topic, text, True, unfinished))
 
+    def doubt(self, topic: Topic, text: str, variants: tuple[str, ...]) -> None:
+        self._add(Note(topic, text, False, (), variants))
+
     def _add(self, note: Note) -> None:
         if note not in self.all:
             self.all.append(note)
@@ -49,11 +54,14 @@ class Notes:
         return [
             "MISSING: " * note.missing + note.text
             for note in self.all
-            if note.topic in topics and (note.missing or not note.unfinished)
+            if note.topic in topics and (note.missing or not (note.unfinished or note.doubtful))
         ]
 
     def gaps(self, variant: str) -> list[str]:
         return [note.text for note in self.all if variant in note.unfinished]
+
+    def doubts(self, variant: str) -> list[str]:
+        return [note.text for note in self.all if variant in note.doubtful]
 
 
 def quote(text: object) -> str:
