@@ -5,13 +5,27 @@ from typing import Annotated
 import typer
 
 import harness
-from harness.cli import action, bisect, catalog, intake, machine, model, nights, one_cell, report, run, verify
+from harness.cli import (
+    action,
+    bisect,
+    catalog,
+    intake,
+    machine,
+    model,
+    nights,
+    one_cell,
+    reduce,
+    report,
+    run,
+    verify,
+)
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command("run")(run.run)
 app.command("verify")(verify.verify)
 app.command("report")(report.report)
 app.command("bisect")(bisect.bisect)
+app.command("reduce")(reduce.reduce)
 app.command("diff")(report.diff)
 app.command("import")(intake.import_report)
 app.command("list")(catalog.list_scenarios)

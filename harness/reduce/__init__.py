@@ -1,0 +1,1 @@
+"""`repro reduce`: shrink a scenario to what its symptom needs. docs/reduce.md is the manual."""

@@ -1,0 +1,70 @@
+"""Fit a scenario's steps and parallel sizes onto fewer devices."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from harness.reduce.edits import Edit, Put, Splice
+from harness.scenario.catalog import FILE_NAME
+
+_MULTIPLY = re.compile(r"(tensor|pipeline|data)-parallel-size|[tpd]p(-size)?|nproc-per-node")
+_FOLLOW = re.compile(r"data-parallel-size-local|dpl|expert-parallel-size|ep(-size)?")
+
+
+@dataclass(frozen=True)
+class Size:
+    """A parallel size, as one step is given it."""
+
+    name: str
+    value: int
+    edit: Put | Splice
+    """It says where the value stands."""
+    step: int | None
+    """None is every step."""
+    removal: tuple[Edit, ...]
+
+    def set_to(self, value: int) -> Edit:
+        edit = self.edit
+        return replace(edit, value=value) if isinstance(edit, Put) else replace(edit, text=str(value))
+
+
+def is_parallel_size(name: str) -> bool:
+    return bool(_MULTIPLY.fullmatch(_plain(name)) or _FOLLOW.fullmatch(_plain(name)))
+
+
+def _plain(name: str) -> str:
+    return name.lstrip("-").replace("_", "-")
+
+
+def fit_devices(steps: Mapping[int, Mapping[str, Any]], sizes: Sequence[Size], count: int) -> Iterator[Edit]:
+    """`steps` and `sizes` are those that are left. Raises ValueError if a step would have no device."""
+    lists = {at: step["devices"] for at, step in steps.items() if isinstance(step.get("devices"), list)}
+    lists = {at: given for at, given in lists.items() if given and all(type(item) is int for item in given)}
+    used = sorted({index for given in lists.values() for index in given})
+    for at in steps:
+        available = count
+        if at in lists:
+            fitted = [used.index(index) for index in lists[at] if used.index(index) < count]
+            if not (available := len(fitted)):
+                raise ValueError("A step would have no device.")
+            if fitted != lists[at]:
+                yield Put((FILE_NAME, "steps", at, "devices"), fitted)
+        own = [size for size in sizes if size.step in (at, None)]
+        lowered = zip(own, _lowered(own, available), strict=True)
+        yield from (size.set_to(value) for size, value in lowered if value != size.value)
+
+
+def _lowered(sizes: Sequence[Size], devices: int) -> list[int]:
+    """The largest size is divided until their product fits. A size that is given twice counts once."""
+    values = {_plain(size.name): size.value for size in sizes if _MULTIPLY.fullmatch(_plain(size.name))}
+    while math.prod(values.values()) > devices:
+        name = max(values, key=values.__getitem__)
+        values[name] = max(part for part in range(1, values[name]) if values[name] % part == 0)
+    data = next((value for name, value in values.items() if name.startswith("d")), devices)
+    return [
+        min(size.value, values.get(name, data if name.startswith("d") else devices))
+        for size in sizes
+        for name in [_plain(size.name)]
+    ]
