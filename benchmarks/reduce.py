@@ -2,8 +2,8 @@
 
 python benchmarks/reduce.py [--every N]
 
-Every run is a real cell with the toy server of the tests. The scenario also has two variables, two steps, three
-request fields and a device that the bug does not need, and a request and a field that it does.
+Every run is a real cell with the toy server of the tests. The scenario also has two variables, two steps,
+three request fields and a device that the bug does not need, and a request and a field that it does.
 """
 
 import argparse

@@ -90,32 +90,43 @@ class Candidates:
 
     def without(self, removed: Collection[Part]) -> Candidate:
         """Raises ValueError if they leave no scenario that makes sense."""
-        edits = _edits_of(removed)
-        ids = self._scenario.step_ids
-        left = tuple(at for at in range(len(ids)) if Delete((FILE_NAME, "steps", at)) not in edits)
+        edits = self._edits(removed)
+        left = self._steps_left(edits)
         if counts := [part.lowered[1] for part in removed if part.kind == "devices" and part.lowered]:
             steps = {at: self._files[FILE_NAME]["steps"][at] for at in left}
             sizes = [size for size in self._sizes if size.removal[0] not in edits]
             edits += fit_devices(steps, sizes, min(counts))
-        edits += self._success({name for at, name in enumerate(ids) if at not in left})
-        edits += map(Delete, self.no_longer_named(edits))
+        edits += map(Delete, self._no_longer_named(edits))
         return _written(self._files, self._scenario.text, self._without_empty_tables(edits), left)
 
     def is_left(self, part: Part, removed: Collection[Part]) -> bool:
-        edits = _edits_of(removed)
+        edits = self._edits(removed)
         gone = [edit.place for edit in edits if isinstance(edit, Delete)]
         if any(is_within(part.edits[0].place, place) for place in gone):
             return False
         file, *_ = place = part.edits[0].place
         if file != FILE_NAME:
             rest = edited(self._files, edits)[FILE_NAME]
-            return json.dumps(file)[1:-1] in json.dumps(rest, default=str)
-        return "vars" not in place or not any(is_within(place, name) for name in self.no_longer_named(edits))
+            return str(file) in repr(rest)
+        return "vars" not in place or not any(is_within(place, name) for name in self._no_longer_named(edits))
 
     def unnamed_models(self, removed: Collection[Part]) -> list[str]:
-        return [f"models.{at[-1]}" for at in self.no_longer_named(_edits_of(removed)) if at[-2] == "models"]
+        return [
+            f"models.{at[-1]}" for at in self._no_longer_named(self._edits(removed)) if at[-2] == "models"
+        ]
 
-    def no_longer_named(self, edits: list[Edit]) -> list[Place]:
+    def _edits(self, removed: Collection[Part]) -> list[Edit]:
+        """A number's lowest value comes last, and so wins."""
+        ordered = sorted(removed, key=lambda part: part.lowered or (), reverse=True)
+        edits = [edit for part in ordered for edit in part.edits]
+        left = self._steps_left(edits)
+        return [*edits, *self._success({n for at, n in enumerate(self._scenario.step_ids) if at not in left})]
+
+    def _steps_left(self, edits: list[Edit]) -> tuple[int, ...]:
+        steps = range(len(self._scenario.step_ids))
+        return tuple(at for at in steps if Delete((FILE_NAME, "steps", at)) not in edits)
+
+    def _no_longer_named(self, edits: list[Edit]) -> list[Place]:
         return sorted(self._named - self._named_in(edited(self._files, edits)))
 
     def _named_in(self, files: Files) -> set[Place]:
@@ -160,12 +171,6 @@ class Candidates:
             if is_ours and all((*place, key) in deleted for key in value_at(self._files, place)):
                 deleted.add(place)
         return [*edits, *map(Delete, deleted)]
-
-
-def _edits_of(parts: Collection[Part]) -> list[Edit]:
-    """A number's lowest value comes last, and so wins."""
-    ordered = sorted(parts, key=lambda part: part.lowered or (), reverse=True)
-    return [edit for part in ordered for edit in part.edits]
 
 
 def _written(files: Files, text: str, edits: list[Edit], steps: tuple[int, ...]) -> Candidate:

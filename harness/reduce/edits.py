@@ -11,6 +11,7 @@ from typing import Any
 
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
+from tomlkit.items import AoT, InlineTable
 
 Place = tuple[str | int, ...]
 """A file's name, and then the keys and indexes that lead to a value in it."""
@@ -49,6 +50,9 @@ _LEFTOVERS = (
     (rf"\A{_GAP}+(?:\s|\\\n)*", ""),
     (_GAP, ""),
 )
+_KEY = r"""(?:[\w-]+|"[^"\n]*"|'[^'\n]*')"""
+_ENTRY = rf'(?:(?<![\w.-]){_KEY}(?: *\. *{_KEY})* *= *)?"{_GAP}"'
+_MARKED = (rf"(?:^[ \t]*#.*\n)*^[ \t]*{_ENTRY},?[ \t]*(?:#.*)?\n", rf"{_ENTRY} *, *", rf"(?:, *)?{_ENTRY}")
 _WIDTH = 100
 
 
@@ -115,24 +119,37 @@ def _spliced(text: str, splices: Sequence[Splice]) -> str:
 
 def rewrite_toml(text: str, edits: Sequence[Put | Delete], wanted: dict[str, Any]) -> str | None:
     """`edits` are settled, and their places start within the file. None unless it then reads as `wanted`."""
-    # tomlkit counts the comment above a table as part of the table before it, so tables are cut out as text.
-    tables = {place for place, _ in _sections(text)}
-    cut = [e.place for e in edits if isinstance(e, Delete) and any(is_within(t, e.place) for t in tables)]
+    # What tomlkit deletes leaves its comment behind. So it only marks values, and they are cut out as text.
+    cut = [edit.place for edit in edits if isinstance(edit, Delete)]
     with suppress(TOMLKitError, ValueError, LookupError):
         document = tomlkit.parse(text)
         for edit in edits:
             if isinstance(edit, Put):
                 _make(document, Put(edit.place, _written(edit.value)))
-            elif edit.place not in cut:
-                _make(document, edit)
+            else:
+                _mark(value_at(document, edit.place[:-1]), edit.place[-1])
         kept = (
             lines
-            for place, lines in _sections(document.as_string())
+            for place, lines in _sections(document.as_string() + "\n")
             if not any(is_within(place, outer) for outer in cut)
         )
-        if tomllib.loads(result := "".join(kept).rstrip("\n") + "\n") == wanted:
+        result = "".join(kept)
+        for pattern in _MARKED:
+            result = re.sub(pattern, "", result, flags=re.MULTILINE)
+        if tomllib.loads(result := result.rstrip("\n") + "\n") == wanted:
             return result
     return None
+
+
+def _mark(outer: Any, key: str | int) -> None:
+    value = outer[key]
+    if isinstance(value, AoT):
+        return
+    if isinstance(value, dict) and not isinstance(value, InlineTable):
+        for inner in [*value]:
+            _mark(value, inner)
+    else:
+        outer[key] = _GAP
 
 
 def _written(value: object) -> object:

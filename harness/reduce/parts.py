@@ -45,7 +45,7 @@ class Inventory:
         """`reached` are the steps that began in a run. No run can show what the others need."""
         self.files: Files = {FILE_NAME: tomllib.loads(scenario.text)}
         self.held: list[Part] = []
-        """Those that are never tried, because a check depends on them."""
+        """Those on which a check seems to depend. That they are not needed to reproduce is too little."""
         self.sizes: list[Size] = []
         self.notes: list[str] = []
         self._scenario = scenario

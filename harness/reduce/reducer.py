@@ -1,6 +1,7 @@
 """One reduction: confirm the original, search on the affected target, and check on a fixed one."""
 
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 
 from harness.errors import SetupError, UsageError
@@ -16,6 +17,7 @@ from harness.scenario.versions import Target
 
 Removed = frozenset[Part]
 _NAMED_IN_A_TITLE = 4
+_PASSED = "the verdict is passed"
 
 
 class Reducer:
@@ -29,8 +31,9 @@ class Reducer:
         self._trials = trials
         self._progress = progress
         self._start = start
-        self._findings: dict[tuple[Target, frozenset[tuple[str, str]]], Finding] = {}
+        self._findings: dict[object, Finding] = {}
         self._objections: dict[Removed, Finding] = {}
+        self._earlier: dict[Part, Finding] = {}
         first, self._look = self._confirm()
         assert first.evidence
         with trials.opened(start) as scenario:
@@ -38,6 +41,7 @@ class Reducer:
         self.notes += self._inventory.notes
         self._candidates = Candidates(scenario, cell.variant, self._inventory)
         self._groups = self._inventory.groups
+        self._held = Group([part for part in self._inventory.held if not part.lowered])
         self._search = Search(self._groups, self._reproduces, self._candidates.is_left)
 
     def _confirm(self) -> tuple[Run, Appearance]:
@@ -67,8 +71,9 @@ class Reducer:
     def run(self, fixed: Target | None) -> None:
         try:
             self._search.run()
-            if fixed is not None and self._search.removed:
+            if fixed is not None and (self._search.removed or self._inventory.held):
                 self._keep_passing(fixed)
+            self._try_held()
         except OutOfRunsError:
             self.is_out_of_runs = True
 
@@ -78,55 +83,71 @@ class Reducer:
         if (verdict := self._verdict_on(fixed, first.removed).reason) == "passed":
             self.passes_on = fixed
             return
-        # If the runs end here, nothing is known to be safe to remove.
-        self._search = Search(self._groups, self._reproduces, self._candidates.is_left)
-        original = self._verdict_on(fixed, frozenset()).reason
-        if original != "passed":
+        needed = {part for group in self._groups for part in first.left(group)}
+        rest = [Group([p for p in group.parts if p not in needed], group.method) for group in self._groups]
+        wanted = {"passed"}
+        # It starts from the original again, which is all that is safe to write if the runs end here.
+        self._begin(rest, frozenset(), lambda removed: self._ends_well(removed, fixed, frozenset(), wanted))
+        wanted.add(original := self._verdict_on(fixed, frozenset()).reason)
+        if original == "passed":
+            self.passes_on = fixed
+        else:
             self.notes.append(f"The original does not pass on {fixed} either: {original.rstrip('.')}.")
-            if verdict != "reproduced" or original == "reproduced":
-                self._search = first
-                return
-
-        def holds(removed: Removed) -> bool:
-            finding = self._verdict_on(fixed, removed)
-            if finding.reason in ("passed", original):
-                return self._reproduces(removed)
-            self._objections[removed] = replace(finding, reason=f"the verdict on {fixed} is {finding.reason}")
-            return False
-
-        needed = {
-            part: self._objections.get(first.removed | {part})
-            for group in self._groups
-            for part in first.left(group)
-        }
-        rest = [
-            Group([part for part in group.parts if part not in needed], group.method)
-            for group in self._groups
-        ]
-        self._search = Search(rest, holds, self._candidates.is_left)
-        self.passes_on = fixed if original == "passed" else None
-        try:
+        if original == "passed" or verdict == "reproduced" != original:
             self._search.run()
-        finally:
-            self._objections |= {self._search.removed | {part}: why for part, why in needed.items() if why}
+        else:
+            self._search = first
+
+    def _try_held(self) -> None:
+        """What a check seems to depend on may go where a pass shows that it does not.
+
+        With no fixed release, that is a pass on the affected one, without a setting that the symptom needs.
+        """
+        settings = (part for part in self._left() if part.kind in ("flag", "variable"))
+        cures = (part for part in settings if self._why_kept(part).reason == _PASSED)
+        cure = frozenset([] if self.passes_on else itertools.islice(cures, 1))
+        if self.passes_on or cure:
+            target = self.passes_on or self._cell.target
+            self._begin(
+                [self._held],
+                self._search.removed,
+                lambda gone: self._ends_well(gone, target, cure, {"passed"}),
+            )
+            self._search.run()
+
+    def _begin(
+        self, groups: Sequence[Group[Part]], removed: Removed, is_safe: Callable[[Removed], bool]
+    ) -> None:
+        """Begin a further search, in which each candidate must meet one more condition."""
+        self._earlier = {part: self._why_kept(part) for part in self._left()}
+        self._search = Search(
+            groups, lambda gone: is_safe(gone) and self._reproduces(gone), self._candidates.is_left, removed
+        )
+
+    def _ends_well(self, removed: Removed, target: Target, cure: Removed, verdicts: Collection[str]) -> bool:
+        finding = self._verdict_on(target, removed | cure)
+        if finding.reason not in verdicts:
+            reason = "`success` cannot hold" if cure else f"the verdict on {target} is {finding.reason}"
+            self._objections[removed] = replace(finding, reason=reason)
+        return finding.reason in verdicts
 
     def _reproduces(self, removed: Removed) -> bool:
-        def objection(run: Run, candidate: Candidate) -> str | None:
-            if run.judgement.verdict != "reproduced" or not run.evidence:
-                return f"the verdict is {run.judgement.verdict}"
-            look = appearance(run.scenario, candidate.steps, run.judgement, run.evidence)
-            if differs := difference(self._look, look, self._cell.scenario.step_ids):
-                self._progress.note(f"That does not count: {differs}.")
-            return differs and f"the symptom holds, but {differs}"
-
-        finding = self._ask(removed, self._cell.target, self._cell.attempts_wanted, objection)
+        finding = self._ask(removed, self._cell.target, self._cell.attempts_wanted, self._why_not_the_bug)
         if finding.answer != "yes":
             self._objections[removed] = finding
         return finding.answer == "yes"
 
+    def _why_not_the_bug(self, run: Run, candidate: Candidate) -> str | None:
+        if run.judgement.verdict != "reproduced" or not run.evidence:
+            return f"the verdict is {run.judgement.verdict}"
+        look = appearance(run.scenario, candidate.steps, run.judgement, run.evidence)
+        if differs := difference(self._look, look, self._cell.scenario.step_ids):
+            self._progress.note(f"That does not count: {differs}.")
+        return differs and f"the symptom holds, but {differs}"
+
     def _verdict_on(self, target: Target, removed: Removed) -> Finding:
         """Its `reason` is the verdict."""
-        return self._ask(removed, target, 1, lambda run, _: run.judgement.verdict)
+        return self._ask(removed, target, 1, _verdict)
 
     def _ask(
         self,
@@ -139,7 +160,7 @@ class Reducer:
             candidate = self._candidates.without(removed)
         except ValueError as error:
             return Finding("no", str(error))
-        key = target, frozenset(candidate.texts.items())
+        key = objection, target, frozenset(candidate.texts.items())
         if key not in self._findings:
             title = self._title(removed, target)
             try:
@@ -182,10 +203,11 @@ class Reducer:
 
     @property
     def kept(self) -> list[Item]:
-        held = (part for part in self._inventory.held if self._candidates.is_left(part, self._search.removed))
+        removed = self._search.removed
+        held = self._search.left(Group(self._inventory.held))
         return [
             *(_kept(part, self._why_kept(part)) for part in self._left()),
-            *(_kept(part, None) for part in held),
+            *(_kept(part, self._objections.get(removed | {part})) for part in held),
         ]
 
     @property
@@ -198,10 +220,12 @@ class Reducer:
             yield from left[:1] if group.method == "ladder" else left
 
     def _why_kept(self, part: Part) -> Finding:
-        return self._objections.get(self._search.removed | {part}, Finding("unknown", ""))
+        return self._objections.get(self._search.removed | {part}) or self._earlier.get(
+            part, Finding("unknown", "")
+        )
 
     def _items(self, parts: Removed) -> Iterator[Item]:
-        for group in self._groups:
+        for group in (*self._groups, self._held):
             own: Sequence[Part] = [part for part in group.parts if part in parts]
             for part in own[-1:] if group.method == "ladder" else own:
                 yield Item(
@@ -209,10 +233,14 @@ class Reducer:
                 )
 
 
+def _verdict(run: Run, candidate: Candidate) -> str:
+    return run.judgement.verdict
+
+
 def _kept(part: Part, finding: Finding | None) -> Item:
     trial = f"with {part.lowered[1]}" if part.lowered else "without it"
     if finding is None:
-        reason = "a check depends on it"
+        reason = "a check seems to depend on it"
     elif finding.answer == "no":
         reason = f"{trial}, {finding.reason.rstrip('.')}"
     else:

@@ -18,7 +18,7 @@ class Group(Generic[T]):
 class Search(Generic[T]):
     """`removed` is always a set for which `holds` was true, so the search may be stopped at any moment.
 
-    `holds` is asked once for each set, and is taken to be true for the empty one. `is_left` says whether a
+    `holds` is asked once for each set, and is taken to be true for the first one. `is_left` says whether a
     part is still there once others are removed: a field goes with its request.
     """
 
@@ -27,8 +27,9 @@ class Search(Generic[T]):
         groups: Sequence[Group[T]],
         holds: Callable[[frozenset[T]], bool],
         is_left: Callable[[T, frozenset[T]], bool] = lambda part, removed: True,
+        removed: frozenset[T] = frozenset(),
     ) -> None:
-        self.removed: frozenset[T] = frozenset()
+        self.removed = removed
         self._groups = groups
         self._holds = holds
         self._is_left = is_left
@@ -75,7 +76,7 @@ class Search(Generic[T]):
         """Each needed part costs one test of all that remain, and one binary search."""
         needed = spare = 0
         while parts:
-            if len(parts) <= 2 or needed > spare + 2:  # Where most are needed, single tests are cheaper.
+            if needed > spare + 2:  # Where most are needed, single tests are cheaper.
                 taken, gone = 1, int(self._remove(parts[:1]))
             else:
                 gone = self._descend(parts)

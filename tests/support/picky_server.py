@@ -1,4 +1,4 @@
-"""server.py with a bug that needs certain flags, variables or fields: `python picky_server.py PORT [FLAG]...`.
+"""server.py with a bug that needs some flags, variables or fields: `python picky_server.py PORT [FLAG]...`.
 
 needs.json, beside it, lists under `bug` what the bug needs. With the package `engine` at a release that says
 FIXED, there is no bug, and a request is refused unless it has what `healthy` lists.
