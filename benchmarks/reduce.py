@@ -1,6 +1,6 @@
 """How many runs `repro reduce` needs to find two flags of 15, for each of the 105 pairs.
 
-python benchmarks/reduce.py [--every N]
+python benchmarks/reduce.py [--every N] [--workers N]
 
 Every run is a real cell with the toy server of the tests. The scenario also has two variables, two steps,
 three request fields and a device that the bug does not need, and a request and a field that it does.
@@ -12,6 +12,7 @@ import json
 import shutil
 import statistics
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from harness.api import load_scenario
@@ -76,10 +77,13 @@ def count_runs(pair: tuple[str, str]) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--every", type=int, default=1, metavar="N", help="take every Nth pair only")
-    runs = []
-    for pair in [*itertools.combinations(NAMES, 2)][:: parser.parse_args().every]:
-        runs.append(count_runs(pair))
-        print(*pair, runs[-1], flush=True)
+    parser.add_argument("--workers", type=int, default=4, metavar="N", help="reduce so many pairs at a time")
+    arguments = parser.parse_args()
+    pairs, runs = [*itertools.combinations(NAMES, 2)][:: arguments.every], []
+    with ProcessPoolExecutor(arguments.workers) as pool:
+        for pair, count in zip(pairs, pool.map(count_runs, pairs), strict=True):
+            runs.append(count)
+            print(*pair, count, flush=True)
     print(
         f"{len(runs)} pairs, all found: {min(runs)} to {max(runs)} runs, median {statistics.median(runs):g}"
     )

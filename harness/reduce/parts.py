@@ -212,8 +212,8 @@ class Inventory:
             return  # Token ids and the like are one value.
         for key, item in data.items() if isinstance(data, dict) else enumerate(data):
             name = f"{path}[{key}]" if isinstance(key, int) else f"{path}.{key}".removeprefix(".")
-            goes_alone = len(data) > 1 if isinstance(key, int) else not (depth and key in _STRUCTURE)
-            if goes_alone:
+            # What is alone in a list or an inner table goes with that.
+            if not depth or (len(data) > 1 and key not in _STRUCTURE):
                 names = [key, *(item if isinstance(item, dict) else ())]
                 is_held = any(checks.depend_on_field(self._scenario.document, where, str(n)) for n in names)
                 part = Part("field", name, where, (Delete((*place, key)),))
