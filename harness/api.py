@@ -17,6 +17,8 @@ from harness import loading
 from harness.errors import ReproError as ReproError
 from harness.errors import SetupError as SetupError
 from harness.errors import UsageError as UsageError
+from harness.intake import importing
+from harness.intake.importing import ImportedReport as ImportedReport
 from harness.judge.verdicts import Verdict as Verdict
 from harness.progress import Progress as Progress
 from harness.results.model import Result, StoredResult
@@ -30,6 +32,8 @@ from harness.scenario.format import Scenario as Scenario
 from harness.scenario.versions import Target
 
 if TYPE_CHECKING:
+    from harness.intake.matching import Match
+    from harness.reduce.outcome import Reduction
     from harness.run.cell import Cell
     from harness.run.schedule import Finishing
     from harness.run.selection import Selection
@@ -50,27 +54,6 @@ class CellResult(Result):
     @classmethod
     def of(cls, stored: StoredResult) -> Self:
         return cls.model_construct(**dict(stored.result), folder=stored.folder, reused=stored.reused)
-
-
-@dataclass(frozen=True)
-class ImportedReport:
-    """What was found in a report, and where its scenario is."""
-
-    path: Path
-    title: str
-    engine: str | None
-    target: str | None
-    model: str | None
-    device: str | None
-    device_count: int | None
-    commands: list[str]
-    requests: list[str]
-    symptom: dict[str, str | None]
-    missing: list[str]
-    """The topics that the report leaves open."""
-    notes: list[str]
-    gaps: list[str]
-    """Those of the notes that are about what is missing."""
 
 
 def load_scenarios(*selectors: Location | Scenario, progress: Progress | None = None) -> list[Scenario]:
@@ -268,34 +251,53 @@ def find_culprit(
     return search
 
 
-def import_report(source: Location, *, out: Location = "scenarios") -> ImportedReport:
+def import_report(
+    source: Location, *, out: Location = "scenarios", progress: Progress | None = None
+) -> ImportedReport:
     """Draft a scenario from a bug report, in a new folder within `out`. Nothing from the report is run."""
-    from harness.environment.index.releases import Index
-    from harness.environment.index.settings import IndexSettings
-    from harness.intake.drafting.draft import make_draft, save_draft
-    from harness.intake.finding.findings import examine
-    from harness.intake.knowledge import load_knowledge
-    from harness.intake.lookups import look_up
-    from harness.intake.marks import shown
-    from harness.intake.reading import read_report
+    return importing.draft_report(os.fspath(source), Path(out), progress or Progress())[0]
 
-    knowledge = load_knowledge()
-    findings = examine(read_report(os.fspath(source)), knowledge)
-    draft = make_draft(findings, look_up(findings, Index(IndexSettings.discover())), knowledge)
-    return ImportedReport(
-        path=save_draft(draft, Path(out)),
-        title=draft.title,
-        engine=findings.engine,
-        target=None if draft.target is None else str(draft.target),
-        model=draft.model,
-        device=None if findings.kind == "other" else findings.kind,
-        device_count=draft.device_count,
-        commands=[shown(str(command)) for command in findings.commands],
-        requests=[request.path for request in findings.requests],
-        symptom={key: getattr(findings.symptom, key, None) for key in ("exception", "message", "function")},
-        missing=draft.missing,
-        notes=[note.text for note in draft.notes],
-        gaps=[note.text for note in draft.notes if note.missing],
+
+def match_report(source: Location, *scenarios: Location, progress: Progress | None = None) -> "list[Match]":
+    """The scenarios whose bug a log or a report shows, the best first. By default, all are compared."""
+    from harness.intake.matching import find_matches
+
+    folders = catalog.find_folders([os.fspath(item) for item in scenarios])
+    return find_matches(importing.read_findings(os.fspath(source)), folders, progress or Progress())
+
+
+def reduce_scenario(
+    scenario: Location | Scenario,
+    *,
+    out: Location = "scenarios",
+    at: str | None = None,
+    fixed: str | None = None,
+    attempts: int | None = None,
+    max_runs: int = 200,
+    variant: str | None = None,
+    hardware: Literal["cuda", "ascend"] | None = None,
+    as_of: datetime.date | str | None = None,
+    backend: Literal["venv", "docker"] | None = None,
+    image: Literal["built", "official"] | None = None,
+    base_image: str | None = None,
+    confine: bool = False,
+    results: Location = _RESULTS,
+    progress: Progress | None = None,
+) -> "Reduction":
+    """Shrink a scenario as `repro reduce` does."""
+    from harness.reduce import reduction
+    from harness.run.selection import Selection
+
+    selection = Selection((), False, variant, hardware, as_day(as_of), attempts, backend, image, base_image)
+    return reduction.reduce_scenario(
+        load_scenario(scenario, progress=progress),
+        out=out,
+        at=at,
+        fixed=fixed,
+        selection=replace(selection, confine=confine),
+        max_runs=max_runs,
+        results=results,
+        progress=progress,
     )
 
 

@@ -44,28 +44,31 @@ def reduce(
     base_image: options.BaseImage = None,
     results: options.Results = options.DEFAULT_RESULTS,
     as_json: options.AsJson = False,
+    confine: options.Confine = False,
 ) -> None:
     """Shrink a scenario to the flags, variables, steps, request fields and devices that its symptom needs."""
     from dataclasses import asdict
 
     from harness import api
     from harness.redaction import Redactor
-    from harness.reduce.reduction import reduce_scenario
-    from harness.run.selection import Selection
     from harness.terminal import TerminalProgress, make_console, plain, print_json
 
-    progress = TerminalProgress()
-    found = reduce_scenario(
-        api.load_scenario(selector, progress=progress),
+    found = api.reduce_scenario(
+        selector,
         out=out,
         at=at,
         fixed=fixed,
-        selection=Selection(
-            (), False, variant, hardware, api.as_day(as_of), attempts, backend, image, base_image
-        ),
+        attempts=attempts,
         max_runs=max_runs,
+        variant=variant,
+        hardware=hardware,
+        as_of=as_of,
+        backend=backend,
+        image=image,
+        base_image=base_image,
+        confine=confine,
         results=results,
-        progress=progress,
+        progress=TerminalProgress(),
     )
     make_console(stderr=as_json).print(plain(f"\n{found.summary}"))
     if as_json:
