@@ -53,8 +53,8 @@ def _is_model(path: Path) -> bool:
     return path.suffix == ".gguf" and path.is_file()
 
 
-def blame_confinement(judgement: Judgement, symptom: Symptom) -> Judgement:
-    """A failure that would not have come about outside the confinement says nothing of the engine."""
+def blame_confinement(judgement: Judgement, symptom: Symptom, given: Collection[Path] = ()) -> Judgement:
+    """A failure that the confinement caused says nothing of the engine. The cell saw the folders `given`."""
     if judgement.verdict not in ("other-failure", "reproduced"):
         return judgement
     text = f"{judgement.reason}\n{judgement.sighting.text if judgement.sighting else ''}"
@@ -62,7 +62,7 @@ def blame_confinement(judgement: Judgement, symptom: Symptom) -> Judgement:
     sought = f"{symptom.message or ''} {symptom.log.pattern if symptom.log else ''}"
     if _READ_ONLY in text and not (is_symptom and "read-only" in sought.lower()):
         cause = "wrote outside its own folders"
-    elif path := _hidden_path(text, or_its_folder=not is_symptom):
+    elif path := _hidden_path(text, given, or_its_folder=not is_symptom):
         cause = f"looked for {path}, which it cannot see"
     else:
         return judgement
@@ -70,9 +70,9 @@ def blame_confinement(judgement: Judgement, symptom: Symptom) -> Judgement:
     return judgement.model_copy(update={"verdict": "error", "reason": reason})
 
 
-def _hidden_path(text: str, *, or_its_folder: bool) -> Path | None:
+def _hidden_path(text: str, given: Collection[Path], *, or_its_folder: bool) -> Path | None:
     """A path that the step missed, and the host has. A file that is to be written needs only its folder."""
-    seen = [*system_paths(), locations.cache(), locations.PACKAGE, Path("/proc"), Path("/dev")]
+    seen = [*given, *system_paths(), locations.cache(), locations.PACKAGE, Path("/proc"), Path("/dev")]
     lines = (line for line in text.splitlines() if _ABSENT.search(line))
     for path in (Path(found) for line in lines for found in _PATH.findall(line)):
         needed = path.parent if or_its_folder and str(path.parent) not in ("/", "/tmp") else path

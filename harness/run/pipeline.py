@@ -252,7 +252,8 @@ class _Run:
         if judgement.verdict == "passed":
             judgement = judgement.model_copy(update={"reason": plans[-1].qualify(judgement.reason)})
         if record.cell.confined:
-            judgement = blame_confinement(judgement, record.cell.scenario.document.symptom)
+            symptom = record.cell.scenario.document.symptom
+            judgement = blame_confinement(judgement, symptom, ready.materials.folders)
         failure = judgement.reason + (judgement.sighting.text if judgement.sighting else "")
         doubts = (model.doubt(failure) for model in ready.materials.models.values())
         if judgement.verdict in ("other-failure", "error") and (doubt := next(filter(None, doubts), None)):

@@ -226,6 +226,20 @@ def test_a_shell_a_held_cell_and_the_debugger_are_confined_too(shared):
         assert ("(Pdb)" in out) == bool(first)
 
 
+def test_bisect_and_verify_confine_each_of_their_cells(shared):
+    shared.index.publish("engine==2.0", "2024-02-01")
+    is_new = 'python -c \'import engine; print("BUG" * (engine.VERSION == "2.0"))\''
+    folder = shared.scenario(
+        "932-search", script_scenario(f"test ! -e {shared.root}/home && {is_new}", ENGINE)
+    )
+
+    search = shared.repro("bisect", folder, "--good", "engine==1.0", "--bad", "engine==2.0", "--confine")
+    check = shared.repro("verify", folder, "--before", "engine==2.0", "--after", "engine==1.0", "--confine")
+
+    assert (search.code, check.code) == (0, 0)
+    assert "--confine" in search.out
+
+
 def test_nothing_runs_where_the_kernel_refuses(project):
     project.refuse_namespaces()
     mark = project.root / "ran"

@@ -69,12 +69,14 @@ def test_a_lock_keeps_its_name(target, vouched):
         ("reproduced", "No such file or directory: 'TMP/absent'", None, "reproduced"),
         ("other-failure", "No such file or directory: 'TMP/absent'", None, "error"),
         ("other-failure", "No such file or directory: '/usr/bin/absent'", None, "other-failure"),
+        ("other-failure", "No such file or directory: 'TMP/model/absent'", None, "other-failure"),
         ("other-failure", "/v1/models not found", None, "other-failure"),
     ],
 )
 def test_the_engine_is_not_blamed_for_the_confinement(tmp_path, verdict, said, message, wanted):
     judgement = Judgement(verdict=verdict, reason=said.replace("TMP", str(tmp_path)))
-    assert blame_confinement(judgement, Symptom(message=message)).verdict == wanted
+    (model := tmp_path / "model").mkdir()
+    assert blame_confinement(judgement, Symptom(message=message), [model]).verdict == wanted
 
 
 def test_a_folder_is_seen_through_its_links_and_without_its_neighbours(tmp_path):
