@@ -37,6 +37,7 @@ _PROBABLY_NEEDED = re.compile(r"(--)?(model([-_]path)?|served[-_]model[-_]name)|
 _STRUCTURE = ("role", "content", "type", "function", "name", "url", "image_url", "text")
 """Without these, what holds them means nothing. So they go with it."""
 _LONE_NAME = re.compile(r"\{\{ *(?:vars\.)?(\w+) *\}\}")
+_HAS_SETTINGS = re.compile(r"(?<!\S)--?[A-Za-z]|^\w+=\S+ ")
 _DEEPEST = 6
 
 
@@ -166,7 +167,7 @@ class Inventory:
             return
         for word in reading.words:
             if (variable := self._variable(word)) and isinstance(text := value_at(self.files, variable), str):
-                if len(text.split()) > 1 or holds_flags(text):
+                if _HAS_SETTINGS.search(text):
                     self._add_shell(variable, f"vars.{variable[-1]}", number, only_flags=holds_flags(text))
             elif word.endswith(".sh") and (script := self._open(word)):
                 self._add_shell((script,), script, number)
