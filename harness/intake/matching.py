@@ -68,7 +68,7 @@ def find_matches(findings: Findings, folders: Iterable[Path], progress: Progress
             continue
         if found:
             match = _describe(scenario, findings, *found)
-            flags = {word for word in re.findall(r"--[a-z][\w-]+", scenario.text)}
+            flags = set(re.findall(r"--[a-z][\w-]+", scenario.text))
             rank = (
                 get_args(Basis).index(match.basis),
                 match.release_is_affected is False,
