@@ -3,7 +3,7 @@
 import math
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -139,11 +139,17 @@ class Launcher:
     """For one rendering of one step."""
 
     def __init__(
-        self, launches: Mapping[str, Launch], names: Mapping[str, object], *, marking: bool = False
+        self,
+        launches: Mapping[str, Launch],
+        names: Mapping[str, object],
+        packages: Collection[str] = (),
+        *,
+        marking: bool = False,
     ) -> None:
         """`names` are what the step's templates see."""
         self._launches = launches
         self._names = names
+        self._packages = packages
         self._marking = marking
         self._marked: list[Launch] = []
         self._settled: list[str] = []
@@ -155,6 +161,9 @@ class Launcher:
         return f"{launch.command} {path} --port {self._names['port']} {self._flags(launch)}".rstrip()
 
     def device_flags(self, engine: str) -> str:
+        """An engine that no recipe knows has none."""
+        if engine not in self._launches and engine in self._packages:
+            return ""
         return self._flags(self._find("device_flags", engine))
 
     def settle(self, command: str, variables: Mapping[str, str], folder: Path) -> None:

@@ -87,7 +87,7 @@ class _Planner:
         self.ports: dict[str, int] = {}
         self.servers: list[str] = []  # Those that run at the step being rendered.
         self.number = 0  # Of the step being rendered.
-        self.launcher = Launcher(facts.launches, self.data)
+        self.launcher = Launcher(facts.launches, self.data, facts.packages)
         self.scripts: set[str] = set()  # The shell scripts that the steps are known to run.
         self.unseen: list[str] = []
 
@@ -209,7 +209,7 @@ class _Planner:
                 and all(type(index) is int and 0 <= index < count for index in devices)
             ):
                 raise ValueError(f"must be a list of indexes from 0 to {count - 1}, not {devices!r}.")
-        self.launcher = Launcher(self.facts.launches, self.data, marking=True)
+        self.launcher = Launcher(self.facts.launches, self.data, self.facts.packages, marking=True)
         marked = self.command_and_variables(step)
         with self.key("serve" if isinstance(step, ServeStep) else "run"):
             self.launcher.settle(*marked, self.scenario.folder)

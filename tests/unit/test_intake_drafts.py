@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from packaging.version import Version
 
 from harness.errors import UsageError
 from harness.intake.drafting.draft import make_draft, save_draft
@@ -29,7 +30,9 @@ CRASH = (
 
 
 def facts():
-    return Facts(installed=lambda _: True, source=lambda name: f"/{name}", model="/m", models={"draft": "/d"})
+    models = {"draft": "/d", "adapter": "/a", "second": "/s", "tokenizer": "/t"}
+    packages = dict.fromkeys(("vllm", "sglang"), Version("1"))
+    return Facts(lambda _: True, lambda name: f"/{name}", "/m", models, packages)
 
 
 def draft(text):
@@ -43,6 +46,10 @@ def scenario(text):
 
 def steps(text, variant="reported"):
     return {step.id: step for step in make_plan(scenario(text), variant, facts()).steps}
+
+
+def gaps(text, variant="emulated"):
+    return " ".join(make_plan(scenario(text), variant, facts()).gaps)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +79,7 @@ def steps(text, variant="reported"):
             "sglang==0.4.6.post2",
             "meta-llama/Llama-3.1-8B-Instruct",
             "5 CUDA",
-            "needs prefill decode",
+            "reported_needs prefill decode",
             None,
         ),
     ],
@@ -88,22 +95,21 @@ def test_a_sample_gives_its_scenario(name, target, model, devices, ids, function
     assert not any(secret in made.text for secret in ("hf_abc", "s3cr3t", "0123456789abc", "REDACTED"))
 
 
-def test_the_emulated_variant_keeps_the_flags_that_it_can():
-    text = f"{SERVER} -tp 8 --max-model-len=90000 --enable-lora -q awq --host 10.0.0.1"
+def test_the_emulated_variant_keeps_the_reporters_flags_model_and_card():
+    text = f"{SERVER} -tp 8 --max-model-len=9000 --enable-lora -q awq --kv-cache-dtype fp8 --host 10.0.0.1"
     reported, emulated = (steps(text, name)["server"].command for name in ("reported", "emulated"))
-    assert reported == (
-        "vllm serve /m --enable-lora --port 8000 --served-model-name m -tp 8 --max-model-len=90000 -q awq"
-    )
-    assert all(flag in emulated for flag in ("--enable-lora", "-tp 2", "--max-model-len 64"))
-    assert "awq" not in emulated
+    kept = ("--max-model-len=9000", "--enable-lora", "-q awq", "--kv-cache-dtype fp8", "name meta-llama/Llama")
+    assert all(flag in reported and flag in emulated for flag in kept)
+    assert "-tp 8" in reported and "-tp 2" in emulated and "10.0.0.1" not in reported
+    variant = scenario(text.replace("A100", "H100")).variants["emulated"]
+    assert (variant.model, variant.hardware.profile) == ("tiny:meta-llama/Llama-3.1-8B+awq", "h100")
 
 
-def test_the_recipes_size_an_emulated_engine_and_what_the_emulator_supports_stays():
-    text = f"{SERVER} --max-num-seqs 256 --kv-cache-dtype fp8 --cpu-offload-gb 8"
-    new, old = (steps(text.replace("0.9.1", at), "emulated")["server"].command for at in ("0.9.1", "0.4.0"))
-    for flag in ("--max-num-seqs 8", "--num-gpu-blocks-override 128", "--kv-cache-dtype fp8", "offload-gb 8"):
-        assert flag in new
-    assert "--num-gpu-blocks-override" not in old
+def test_a_size_that_the_error_names_is_not_capped():
+    text = f"{SERVER} --max-num-seqs 300"
+    named = text + CRASH.replace("'lost_weight'", "max_num_seqs exceeds the slots")
+    assert "--max-num-seqs 16" in steps(text + CRASH, "emulated")["server"].command
+    assert "--max-num-seqs 300" in steps(named, "emulated")["server"].command
 
 
 def test_the_plugin_brings_the_vllm_that_it_is_paired_with():
@@ -129,15 +135,14 @@ def test_the_emulated_variant_keeps_graphs_compilation_and_bfloat16(server, feat
 
 
 def test_a_server_does_not_wait_for_other_machines():
-    made = steps("python -m sglang.launch_server --tp 16 --nnodes 2 --node-rank $R --dist-init-addr box:5")
-    assert made["server"].command.endswith(
-        "launch_server --model /m --port 8000 --served-model-name m --tp 16"
-    )
-    assert "unfinished_draft" in made
+    text = "python -m sglang.launch_server --tp 16 --nnodes 2 --node-rank $R --dist-init-addr box:5"
+    made = steps(text)
+    assert made["server"].command.strip().endswith("--model /m --port 8000 --served-model-name m --tp 16")
+    assert "several machines" in gaps(text)
 
 
 def test_a_whole_report_can_pass_in_both_variants():
-    assert "unfinished" not in scenario(SERVER + REQUEST + CRASH).text
+    assert [gaps(SERVER + REQUEST + CRASH, name) for name in ("reported", "emulated")] == ["", ""]
 
 
 @pytest.mark.parametrize(
@@ -149,19 +154,21 @@ def test_a_whole_report_can_pass_in_both_variants():
         (SERVER + "\nvllm serve a/b --seed 1" + REQUEST + CRASH, ["reported", "emulated"]),
         (SERVER.replace("0.9.1", "") + REQUEST + CRASH, ["reported", "emulated"]),
         ("vllm 0.9.1\npython examples/a.py" + CRASH, ["reported", "emulated"]),
-        (SERVER + " --quantization fp8" + REQUEST + CRASH, ["emulated"]),
+        (SERVER + " --quantization aqlm" + REQUEST + CRASH, ["emulated"]),
         (SERVER.replace("meta-llama/Llama-3.1-8B", "a/b") + REQUEST + CRASH, ["emulated"]),
     ],
     ids=["request", "symptom", "proxy", "alternative", "version", "success", "quantised", "architecture"],
 )
 def test_a_gap_that_could_hide_the_bug_keeps_a_variant_from_passing(text, variants):
-    assert [name for name in ("reported", "emulated") if "unfinished_draft" in steps(text, name)] == variants
+    assert [name for name in ("reported", "emulated") if gaps(text, name)] == variants
 
 
 def test_files_and_variables_that_the_report_lacks_are_checked_first():
-    made = steps(f"{SERVER} --chat-template /home/u/t.jinja --seed $SEED --speculative-model a/b")
-    assert made["needs"].helper
-    assert made["needs"].command == 'ls -d t.jinja && : "${SEED:?is not set}"'
+    text = f"{SERVER} --chat-template /home/u/t.jinja --seed $SEED --speculative-model a/b"
+    made = steps(text)
+    assert "SEED" not in steps(text, "emulated")["server"].command and "--seed" in gaps(text)
+    assert made["reported_needs"].helper
+    assert made["reported_needs"].command == 'ls -d t.jinja && : "${SEED:?is not set}"'
     assert '--chat-template t.jinja --seed "${SEED}" --speculative-model /d' in made["server"].command
 
 
@@ -188,7 +195,7 @@ def test_a_script_changes_only_around_the_engines_calls():
     assert 'variant.engine(LLM)(NAME, max_model_len=8192, quantization="fp8")  # größer' in code
     assert ast.unparse(ast.parse(code).body[-2].iter).startswith("variant.answer(llm.generate(")
     given = json.loads(steps(SAMPLES["script.txt"], "emulated")["script"].env["VARIANT"])
-    assert (given["model"], given["drop"], given["set"]["max_num_seqs"]) == ("/m", ["quantization"], 8)
+    assert (given["model"], given["drop"]) == ("/m", [])
     assert "enforce_eager" not in given["set"]
 
 
@@ -230,7 +237,7 @@ JSON = st.recursive(
 @settings(max_examples=60)
 @given(TEXT, JSON)
 def test_a_reports_words_arrive_unchanged(word, value):
-    body = {"model": "m", "prompt": value}
+    body = {"model": "meta-llama/Llama-3.1-8B", "prompt": value}
     text = f"{SERVER} --chat-template-x {shlex.quote(f'a{word}z')} --dtype x\n{json.dumps(body)}"
     made = steps(text)
     assert shlex.split(made["server"].command)[4] == f"a{word}z"
@@ -270,7 +277,7 @@ def test_a_draft_is_valid_whatever_the_report_says(name, edits):
     "text", ["Hello.", "{}", "```", "vllm", "python x.py", "sglang serve a/b --tp 99999"]
 )
 def test_a_report_with_next_to_nothing_still_gives_a_draft_that_cannot_pass(text):
-    assert "unfinished_draft" in steps(text, "emulated")
+    assert gaps(text)
 
 
 PARTS = [

@@ -34,6 +34,9 @@ class ChosenCommands:
 
 def select_commands(findings: Findings, knowledge: Knowledge, notes: Notes) -> ChosenCommands:
     commands, script = findings.commands, findings.script
+    for control in [command for command in commands if _is_control(command, commands)]:
+        notes.say("command", f"Left out, as the report says that it works: {quote(control)}.")
+        commands = [command for command in commands if command is not control]
     files = [frame.file for frame in findings.symptom.frames] if findings.symptom else []
     servers = _together([command for command in commands if command.role == "server"])
     offline = [command for command in commands if command.role in ("offline", None)]
@@ -82,6 +85,11 @@ def _on_one_machine(server: Command, notes: Notes) -> Command:
         return server
     notes.say("command", "The report spans several machines. Here, one has all the devices.", VARIANTS)
     return replace(server, flags=tuple(flag for flag in server.flags if flag.name not in _AMONG_MACHINES))
+
+
+def _is_control(command: Command, commands: Sequence[Command]) -> bool:
+    rivals = (other for other in commands if (other.role, other.port) == (command.role, command.port))
+    return command.works and any(not other.works and not _is_mention(other, command) for other in rivals)
 
 
 def _is_mention(command: Command, used: Command) -> bool:

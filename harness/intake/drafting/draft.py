@@ -216,6 +216,8 @@ def _steps(selection: ChosenCommands, requests: list[Request], processes: Proces
         return [script_step(selection.script, selection.offline, processes)]
     if selection.offline:
         return [processes.offline(selection.offline)]
+    if not selection.servers:
+        return [DraftStep({"id": "engine", "helper": True, "run": "false"}, "Start the engine here instead.")]
     servers, symptom = name_servers(selection), processes.localiser.findings.symptom
     clients = zip(("benchmark", "benchmark_2"), selection.clients, strict=False)
     return [

@@ -8,6 +8,7 @@ from __future__ import annotations
 import inspect
 import json
 import os
+import re
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -64,8 +65,8 @@ def end() -> None:
 
 def _sizes() -> dict[str, Any]:
     """The flags that make an emulated cell small, as arguments. Before the `--` stand the script's own."""
-    words = os.environ.get("SIZES", "").rpartition("-- ")[2].split()
-    return {flag[2:].replace("-", "_"): json.loads(value) for flag, value in zip(words[::2], words[1::2])}  # noqa: B905
+    flags = re.findall(r"--([\w-]+) ?([^\s-]*)", os.environ.get("SIZES", "").rpartition("-- ")[2])
+    return {name.replace("-", "_"): json.loads(value or "true") for name, value in flags}
 
 
 def _is_kept(name: str) -> bool:

@@ -43,6 +43,8 @@ class Command:
     outer_port: int | None = None
     whole: bool = True
     """False if more flags followed the point at which it seemed to end."""
+    works: bool = field(default=False, compare=False)
+    """The reporter says so, and shows it for comparison."""
 
     @property
     def role(self) -> Role | None:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from harness.intake import marks
 from harness.intake.finding.command import LONGEST_ARGUMENTS, Command, make_command
 from harness.intake.finding.python_code import Code, NotLiteralError
+from harness.intake.finding.setup import says_it_works
 from harness.intake.finding.shell import Container, find_manifests, from_docker_run, read_command, read_words
 from harness.intake.knowledge import Knowledge
 from harness.intake.reading import MASK, SECRET_NAME
@@ -73,6 +74,17 @@ def find_commands(text: str, knowledge: Knowledge) -> Session:
     return reader.session
 
 
+def _is_said_to_work(text: str, start: int, end: int) -> bool:
+    """By the sentence that leads up to a command, and the rest of its last line."""
+    lines = text[max(0, start - 300) : start].split("\n")
+    leading = next(
+        (line for line in reversed(lines) if re.search(r"\w\w \w|#.*\w|\w:$|[^\0-\x7f]", line)), ""
+    )
+    sentence = re.split(r"\. |\bbut\b|\bwhile\b", leading)[-1]
+    rest = text[end : end + 100].partition("\n")[0]
+    return says_it_works(f"{sentence} {rest}")
+
+
 def _as_text(array: re.Match[str]) -> str:
     """A bash array of flags, as a variable that holds them."""
     words = re.sub(r"""#.*|["']""", "", array[2]).split()
@@ -115,6 +127,9 @@ class _Reader:
             words, end = read_words(text, start, self.variables)
             if found["module"] or found["image"] or any(map(_FIRST_PROGRAM.fullmatch, words)):
                 words, end = read_command(text, start, self.variables, self.knowledge.flags)
+            quote = text[start - 1 : start]
+            if quote in ("'", '"') and (close := text.find(quote, start, end)) > 0 and "\n" in "".join(words):
+                words, end = read_command(text[:close], start, self.variables, self.knowledge.flags)
             # The start of these commands is lost, or is a variable.
             words = ["python", *words] if found["module"] else words
             words = Container(found["image"], words).command if found["image"] else words
@@ -127,6 +142,8 @@ class _Reader:
             # In prose a quote may close around a command. After a flag or an equals sign, one opens.
             if len(self.session.commands) > before and re.match(r"""[ =]['"]\S""", text[end - 1 : end + 2]):
                 self.session.unread += 1
+            if len(self.session.commands) > before and _is_said_to_work(text, found.start(), end):
+                self.session.commands[-1] = replace(self.session.commands[-1], works=True)
 
     def run(self, words: list[str], *, exports: bool = False) -> None:
         first = next(

@@ -63,7 +63,7 @@ def examine(report: Report, knowledge: Knowledge) -> Findings:
     curls = (each.curls for each in sessions)
     requests = next(filter(None, map(find_requests, report.posts, curls, code)), [])
 
-    by_role = sorted(session.commands, key=lambda command: command.role not in ("server", "offline"))
+    by_role = sorted(session.commands, key=lambda item: (item.role not in ("server", "offline"), item.works))
     named = [script.model if script else None, *(command.model for command in by_role)]
     model = next((name for name in named if name and not setup.is_blank(name)), None)
     model = model or first(lambda post: setup.find_model(post, knowledge.families))
@@ -111,7 +111,11 @@ def _engine(
     """SGLang imports vLLM and lists its version, and either's benchmark may load the other's server."""
     files = [frame.file for frame in symptom.frames] if symptom else []
     mentions = Counter(re.findall(r"vllm|sglang", report.text.lower()))
+    started = {command.engine for command in commands if command.role != "client"} | {
+        script and script.engine
+    }
     clues = [
+        "sglang" if started & {"sglang", "vllm"} == {"sglang"} else None,
         *(name for name in ("sglang", "vllm") for file in files if re.search(rf"(?:^|/){name}[/_]", file)),
         *(command.engine for command in commands if command.role != "client"),
         script.engine if script else None,

@@ -87,7 +87,7 @@ def _versions(pattern: str, text: str) -> Iterator[Build]:
     for found, _ in zip(mentions, range(_MOST_MENTIONS), strict=False):
         before = _CLAUSE_END.split(text[max(0, found.start() - 60) : found.start()])[-1]
         clause = f"{before} {_CLAUSE_END.split(text[found.end() : found.end() + 60])[0]}"
-        if _WORKS.search(clause) and not _FAILS.search(clause):
+        if says_it_works(clause):
             continue  # The release that the reporter compares with.
         said = found["version"].rstrip(".")
         with suppress(InvalidVersion):
@@ -96,6 +96,10 @@ def _versions(pattern: str, text: str) -> Iterator[Build]:
             yield Build(
                 said, None if version.is_devrelease and version.release in ((0, 1), (0, 0, 0)) else version
             )
+
+
+def says_it_works(words: str) -> bool:
+    return bool(_WORKS.search(words)) and not _FAILS.search(words)
 
 
 def find_log_day(text: str) -> tuple[int | None, int, int] | None:

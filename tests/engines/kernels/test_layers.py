@@ -81,6 +81,19 @@ class Penalties(reference.KernelTest):
         self.assert_close(logits, [[2 / 2, -2 * 2, 3], [1, -1, -4 * 1.5]])
 
 
+class Steps(reference.KernelTest):
+    def test_each_sequence_moves_on_by_one_token(self):
+        tokens, positions, slots = torch.full((3, 3), 99).unbind()
+        lengths = torch.tensor([3, 4, 1], dtype=torch.int32)
+        tables = torch.tensor([[5, 6], [7, 2], [0, 0]], dtype=torch.int32)
+        sampled = torch.tensor([[11], [12]])
+        ops.advance_step_flashattn(3, 2, 4, tokens, sampled, positions, lengths, slots, tables)
+        self.assertEqual(
+            [item.tolist() for item in (tokens, positions, lengths, slots)],
+            [[11, 12, 0], [3, 4, 0], [4, 5, 1], [5 * 4 + 3, 2 * 4, -1]],
+        )
+
+
 class Rotary(reference.KernelTest):
     def test_sgl_kernel_stores_the_turned_keys_and_the_values(self):
         query, key, value = torch.tensor([[[1.0, 2]], [[3, 4]], [[5, 6]]])

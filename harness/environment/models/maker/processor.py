@@ -32,7 +32,7 @@ _TEXT = "Tell me why the dog will walk over the sea"
 
 def write(config: Any, folder: Path, settings: Config) -> dict[str, Any]:
     """Give an input that uses every tower. `settings` are those of families.toml."""
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, config=config)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, config=config, trust_remote_code=False)
     towers = {
         key: getattr(getattr(config, "thinker_config", config), f"{key}_config", None)
         for key in ("vision", "audio")
@@ -70,7 +70,11 @@ def write(config: Any, folder: Path, settings: Config) -> dict[str, Any]:
             kept = {key: value for key, value in data.items() if key not in parts}
             (folder / "processor_config.json").write_text(json.dumps(kept, indent=1) + "\n")
     (folder / "chat_template.jinja").write_text(tokenizer.chat_template)
-    return _input(transformers.AutoProcessor.from_pretrained(folder, config=config), tokenizer, towers)
+    return _input(
+        transformers.AutoProcessor.from_pretrained(folder, config=config, trust_remote_code=False),
+        tokenizer,
+        towers,
+    )
 
 
 def _part(name: str, model_type: str, tower: Any, settings: Config) -> Any:

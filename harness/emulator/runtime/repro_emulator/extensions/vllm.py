@@ -27,6 +27,7 @@ from .kernels import (
     rotary,
     scaled,
     sparse_attention,
+    steps,
 )
 
 _CORE: schemas.Kernels = {
@@ -49,6 +50,8 @@ _CORE: schemas.Kernels = {
     "rotary_embedding": rotary.rotary_embedding,
     "paged_attention_v1": paged_attention.paged_attention_v1,
     "paged_attention_v2": paged_attention.paged_attention_v2,
+    "advance_step": steps.advance_step,
+    "advance_step_flashattn": steps.advance_step,
     "apply_repetition_penalties_": penalties.apply_repetition_penalties,
     "moe_align_block_size": moe.moe_align_block_size,
     "fused_kimi_k3_mla_decode_q_concat_kv_cache_insert": cache.join_query_and_cache_mla,
