@@ -6,39 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import REPOSITORY
 from tests.support.loopback import LoopbackServer
 from tests.support.server import MESSAGE
-
-CONFIG = {
-    "architectures": ["LlamaForCausalLM"],
-    "model_type": "llama",
-    "hidden_size": 512,
-    "intermediate_size": 2048,
-    "num_attention_heads": 8,
-    "num_hidden_layers": 30,
-}
-REPORT = f"""\
-Chat fails
-
-vllm 0.9.1 on an A100:
-
-    python -m vllm.entrypoints.openai.api_server --model some/model
-
-    curl localhost:8000/v1/chat/completions -d '{{"messages": [{{"role": "user", "content": "Hi"}}]}}'
-
-Traceback (most recent call last):
-  File "/env/site-packages/vllm/serving.py", line 1, in create_chat_completion
-AttributeError: {MESSAGE}
-"""
-
-
-def publish_engine(project, version, fault):
-    """tests/support/server.py, under vLLM's name."""
-    start = f"import sys\nsys.argv[1:] = [sys.argv[sys.argv.index('--port') + 1], {fault!r}]\n"
-    server = start + (REPOSITORY / "tests/support/server.py").read_text()
-    files = {"vllm/__init__.py": "", "vllm/entrypoints/openai/api_server.py": server}
-    project.index.publish(f"vllm=={version}", files=files)
+from tests.support.toy_vllm import CONFIG, REPORT, publish_engine
 
 
 @pytest.fixture(scope="module")

@@ -3,53 +3,17 @@
 import ast
 import json
 import shlex
-import tempfile
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from packaging.version import Version
 
 from harness.errors import UsageError
-from harness.intake.drafting.draft import make_draft, save_draft
-from harness.intake.finding.findings import examine
-from harness.intake.knowledge import load_knowledge
-from harness.intake.lookups import Lookups
-from harness.intake.reading import parse_report
-from harness.loading import load_scenario
-from harness.scenario.planning import Facts, make_plan
+from harness.intake.drafting.draft import save_draft
 from tests.support import REPOSITORY
+from tests.support.drafts import CRASH, REQUEST, SERVER, draft, gaps, scenario, steps
 
 SAMPLES = {path.name: path.read_text() for path in (REPOSITORY / "tests/data/reports").iterdir()}
-SERVER = "vllm 0.9.1 on an A100\nvllm serve meta-llama/Llama-3.1-8B"
-REQUEST = """\ncurl localhost:8000/v1/completions -d '{"prompt": "Hi"}'"""
-CRASH = (
-    "\nTraceback (most recent call last):\n  File \"/x/vllm/a.py\", line 1, in pick\nKeyError: 'lost_weight'"
-)
-
-
-def facts():
-    models = {"draft": "/d", "adapter": "/a", "second": "/s", "tokenizer": "/t"}
-    packages = dict.fromkeys(("vllm", "sglang"), Version("1"))
-    return Facts(lambda _: True, lambda name: f"/{name}", "/m", models, packages)
-
-
-def draft(text):
-    return make_draft(examine(parse_report(text), load_knowledge()), Lookups(), load_knowledge())
-
-
-def scenario(text):
-    with tempfile.TemporaryDirectory() as parent:
-        return load_scenario(save_draft(draft(text), Path(parent)))
-
-
-def steps(text, variant="reported"):
-    return {step.id: step for step in make_plan(scenario(text), variant, facts()).steps}
-
-
-def gaps(text, variant="emulated"):
-    return " ".join(make_plan(scenario(text), variant, facts()).gaps)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +62,13 @@ def test_a_sample_gives_its_scenario(name, target, model, devices, ids, function
 def test_the_emulated_variant_keeps_the_reporters_flags_model_and_card():
     text = f"{SERVER} -tp 8 --max-model-len=9000 --enable-lora -q awq --kv-cache-dtype fp8 --host 10.0.0.1"
     reported, emulated = (steps(text, name)["server"].command for name in ("reported", "emulated"))
-    kept = ("--max-model-len=9000", "--enable-lora", "-q awq", "--kv-cache-dtype fp8", "name meta-llama/Llama")
+    kept = (
+        "--max-model-len=9000",
+        "--enable-lora",
+        "-q awq",
+        "--kv-cache-dtype fp8",
+        "name meta-llama/Llama",
+    )
     assert all(flag in reported and flag in emulated for flag in kept)
     assert "-tp 8" in reported and "-tp 2" in emulated and "10.0.0.1" not in reported
     variant = scenario(text.replace("A100", "H100")).variants["emulated"]

@@ -86,5 +86,7 @@ def test_a_config_that_cannot_be_shrunk_is_refused_by_its_cause(tmp_path, config
 )
 def test_a_draft_uses_the_config_where_it_can(config, model, dummy):
     findings = examine(parse_report("vllm serve a/b"), load_knowledge())
-    text = make_draft(findings, Lookups(config=config, has_transformers=False), load_knowledge()).files["scenario.toml"]
+    text = make_draft(findings, Lookups(config=config, has_transformers=False), load_knowledge()).files[
+        "scenario.toml"
+    ]
     assert (f'model = "{model}"' in text, "--load-format dummy" in text) == (True, dummy)
