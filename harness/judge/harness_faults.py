@@ -39,7 +39,7 @@ _INSTALLED_PATH = re.compile(r"/site-packages/([^\s'\"]+)")
 # What Python, PyTorch and the loader say when an engine reaches past the emulator for a real device.
 _NO_DEVICE = re.compile(
     r"EmulatorPlaceholder"
-    r"|Error in dlopen or dlsym"
+    r"|Error in dlopen (or dlsym|for library libnv)"
     r"|undefined symbol: _*(cu|nv|nccl)"
     r"|\blib(cu(da|blas|dnn|fft|file|pti|rand|solver|sparse)\w*|nccl|nv[\w-]+|ascend\w*|hccl|atb)"
     r"\.so[.\d]*: cannot open shared object file"

@@ -127,6 +127,7 @@ def test_only_what_an_emulated_cell_withholds_is_missed_at_our_cost(tmp_path, ex
     [
         "object of type 'EmulatorPlaceholder' has no len()",
         "Error in dlopen or dlsym: no such symbol",
+        "Error in dlopen for library libnvrtc.so.12",
         "No CUDA GPUs are available",
         "To serve at least one request with the model's max seq len (1024), (0.02 GiB KV cache is needed",
         "Loaded weights leave no GPU memory for the KV cache under --mem-fraction-static=-1.472.",

@@ -108,6 +108,11 @@ class Vocabulary:
     def write(self, folder: Path) -> None:
         for name, content in (("tokenizer.json", self.tokenizer), ("tokenizer_config.json", self.settings)):
             (folder / name).write_text(json.dumps(content, ensure_ascii=False) + "\n", encoding="utf-8")
+        if self.settings.get("tokenizer_class") == "WhisperTokenizer":  # Its processor loads the slow one.
+            model = self.tokenizer["model"]
+            merges = (pair if isinstance(pair, str) else " ".join(pair) for pair in model["merges"])
+            (folder / "vocab.json").write_text(json.dumps(model["vocab"]) + "\n")
+            (folder / "merges.txt").write_text("\n".join(["#version: 0.2", *merges, ""]), encoding="utf-8")
 
     @property
     def added(self) -> dict[str, int]:

@@ -66,7 +66,7 @@ def end() -> None:
 def _sizes() -> dict[str, Any]:
     """The flags that make an emulated cell small, as arguments. Before the `--` stand the script's own."""
     flags = re.findall(r"--([\w-]+) ?([^\s-]*)", os.environ.get("SIZES", "").rpartition("-- ")[2])
-    return {name.replace("-", "_"): json.loads(value or "true") for name, value in flags}
+    return {name.replace("-", "_"): int(text) if text.isdecimal() else text or True for name, text in flags}
 
 
 def _is_kept(name: str) -> bool:

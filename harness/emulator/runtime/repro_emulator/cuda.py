@@ -60,6 +60,7 @@ REPLACED = {
     "sgl_kernel.*": "..extensions.sgl_kernel:fill_part",
     **{pattern: "..missing:hollow" for name in ONLY_BESIDE for pattern in (name, f"{name}.*")},
     "deep_gemm": "..extensions.sgl_kernel:fill_deep_gemm",
+    **dict.fromkeys(("flashinfer.norm", "flashinfer.activation"), "..extensions.sgl_kernel:fill_part"),
     "flashinfer.fused_moe": "..extensions.sgl_kernel:fill_routing",
     "sgl_fa3": "..extensions.sgl_kernel:fill_attention",
     "mooncake": "..missing:hollow",

@@ -88,4 +88,6 @@ def patch(module: ModuleType) -> None:
     journal.stand_in("the CUDA runtime and driver (host memory)")
     for soname in libraries.OPENED_BY_NAME:
         libraries.load(soname)
+    # TorchScript would compile its fused kernels with NVRTC. Unfused, it calls the same operators one by one.
+    torch._C._jit_override_can_fuse_on_gpu(False)
     operators.install(Cuda())
