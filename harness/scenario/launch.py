@@ -227,9 +227,7 @@ def _read_config(folder: Path, name: str | None) -> Flags:
     import yaml  # It is slow to import.
 
     with suppress(OSError, ValueError, yaml.YAMLError):
-        if (folder / name).is_file() and isinstance(
-            keys := yaml.safe_load((folder / name).read_bytes()), dict
-        ):
+        if (file := folder / name).is_file() and isinstance(keys := yaml.safe_load(file.read_bytes()), dict):
             return {f"--{key}".replace("_", "-"): str(value) for key, value in keys.items()}
     return {}
 

@@ -1,6 +1,7 @@
 """However a report shows its command and its error, the draft has them."""
 
 import ast
+import json
 import re
 
 import pytest
@@ -154,3 +155,29 @@ def test_prose_that_describes_no_failure_gives_no_symptom(told):
 def test_a_crash_at_start_up_needs_no_request():
     assert gaps(SERVER + CRASH.replace("pick", "load_model")) == ""
     assert "request" in gaps(SERVER + CRASH)
+
+
+@pytest.mark.parametrize(
+    ("told", "fields"),
+    [
+        (CRASH.replace("pick", "completion_stream_generator"), {"stream": True}),
+        (CRASH.replace("pick", "gather_logprobs"), {"logprobs": 2}),
+        (
+            f"\nINFO params: SamplingParams(n=3, top_p=1.0, top_k=-1, seed=7, stop=[]){CRASH}",
+            {"n": 3, "seed": 7},
+        ),
+    ],
+)
+def test_a_missing_request_is_guessed_from_the_servers_side(told, fields):
+    body = json.loads(steps(SERVER + told)["completion_2"].payload)
+    assert body.items() >= fields.items() and not {"top_p", "top_k"} & body.keys()
+    assert "request" in gaps(SERVER + told)
+    assert "completion_2" not in steps(SERVER + CRASH)
+
+
+def test_a_request_keeps_its_shape_where_a_script_computes_a_part():
+    part = "{'type': 'image_url', 'image_url': {'url': f'data:image/png;base64,{read()}'}}"
+    text = f"{SERVER}\n```\nclient.chat.completions.create(messages=[{{'role': 'user', 'content': [{part}]}}])\n```"
+    (message,) = json.loads(steps(text)["chat"].payload)["messages"]
+    assert message["content"][0]["image_url"]["url"].startswith("data:image/")
+    assert "Part of the body" in gaps(text)

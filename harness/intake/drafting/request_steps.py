@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from harness.intake import marks
+from harness.intake.drafting.guesses import guess_fields
 from harness.intake.drafting.localising import adapter_names
 from harness.intake.drafting.processes import ids_by_port, served_name
 from harness.intake.drafting.steps import VARIANTS, DraftStep, Notes, quote
@@ -95,7 +96,15 @@ def choose_requests(
     adapters = [
         {"lora_path" if findings.engine == "sglang" else "model": name} for name in adapter_names(server)
     ]
-    return [*requests, Request(path, body), *(Request(path, body | named) for named in adapters[:1])]
+    requests += [Request(path, body), *(Request(path, body | named) for named in adapters[:1])]
+    if at_start_up or not (path.endswith("/completions") or (findings.engine == "sglang" and not task)):
+        return requests
+    fields, is_chat = guess_fields(findings, server, is_chat="/chat/" in path)
+    if fields:
+        notes.say("request", f"A further request has {', '.join(fields)}, which the report points to.")
+        end = "/chat/completions" if is_chat else "/completions"
+        requests.append(Request(f"/v1{end}", _with_our_media(_KINDS[end][2] | fields)))
+    return requests
 
 
 def _plain_path(findings: Findings, server: Command, task: str | None) -> str:

@@ -11,7 +11,7 @@ _FLAG = re.compile(r"--?[A-Za-z][\w.-]*(?:=.*)?", re.DOTALL | re.ASCII)
 _PYTHON = re.compile(r"python[\d.]*")
 _OWN_MODULE = re.compile(r"(vllm|sglang)(?:_\w+)?(?:\.\w+)+", re.ASCII)
 _SCRIPT = re.compile(r"[\w./~+-]*\w\.py")
-_NO_TRIGGER = re.compile(r"collect[-_]env|check_env|\bsetup\.py|use_existing_torch")
+_NO_TRIGGER = re.compile(r"collect[-_]env|check_env|\bsetup\.py|use_existing_torch|-packages/")
 _NOT_PROSE = re.compile(r"[/\d_=\ue000]|\w[-.]\w")
 _MOST_WORDS = 400
 LONGEST_ARGUMENTS = 8000

@@ -31,6 +31,8 @@ _CLIENT_PATHS = {
     "transcriptions.create": "/v1/audio/transcriptions",
     "translations.create": "/v1/audio/translations",
 }
+_TEXTS = ("content", "text", "prompt", "input", "url", "image_data")
+_STAND_IN = "A road by the sea"
 _MOST_REQUESTS = 8
 _MOST_BODIES = 200
 _LONGEST_BODY = 1_000_000
@@ -114,7 +116,7 @@ def _from_code(code: Code) -> Iterator[Request]:
             yield Request(path, values | (extra if isinstance(extra, dict) else {}), port, whole)
         elif isinstance(body := values.get("json", values.get("data")), dict):
             named = re.search(r"""(/v\d/[\w/]{1,80}|/generate)["']""", code.text, re.ASCII)
-            yield Request(named[1] if named else _path_for(body), body, port)
+            yield Request(named[1] if named else _path_for(body), body, port, whole)
 
 
 def _literal_keywords(code: Code, call: ast.Call) -> tuple[dict[str, Any], bool]:
@@ -126,10 +128,33 @@ def _literal_keywords(code: Code, call: ast.Call) -> tuple[dict[str, Any], bool]
         try:
             value = code.value(keyword.value)
         except NotLiteralError:
-            whole &= keyword.arg in ("model", "file")
+            whole &= keyword.arg in ("model", "file", "url", "headers")
+            if keyword.arg in ("messages", "json") and (outline := _outline(code, keyword.value)):
+                values[keyword.arg] = outline
         else:
             values |= {keyword.arg: value} if keyword.arg else value if isinstance(value, dict) else {}
     return values, whole
+
+
+def _outline(code: Code, node: ast.expr, budget: Iterator[int] | None = None) -> Any:
+    """A table or a list, with a stand-in for each text that the script computes, such as a picture's data."""
+    budget = budget or iter(range(_MOST_BODIES))
+    if next(budget, None) is None:
+        return None
+    with suppress(NotLiteralError):
+        return code.value(node)
+    match code.definition(node) or node:
+        case ast.List(items):
+            return [item for each in items if (item := _outline(code, each, budget)) is not None]
+        case ast.Dict(keys, items):
+            pairs = zip((getattr(key, "value", None) for key in keys), items, strict=True)
+            known = {key: _outline(code, item, budget) for key, item in pairs if isinstance(key, str)}
+            return {
+                key: _STAND_IN if value is None else value
+                for key, value in known.items()
+                if value is not None or key in _TEXTS
+            }
+    return None
 
 
 def _bare_bodies(text: str) -> Iterator[dict[str, Any]]:

@@ -59,7 +59,7 @@ REPLACED = {
     "sgl_kernel.flash_attn": "..extensions.sgl_kernel:fill_attention",
     "sgl_kernel.*": "..extensions.sgl_kernel:fill_part",
     **{pattern: "..missing:hollow" for name in ONLY_BESIDE for pattern in (name, f"{name}.*")},
-    "deep_gemm": "..extensions.sgl_kernel:fill_deep_gemm",
+    **dict.fromkeys(("deep_gemm", "deep_gemm.jit.compiler"), "..extensions.sgl_kernel:fill_deep_gemm"),
     **dict.fromkeys(("flashinfer.norm", "flashinfer.activation"), "..extensions.sgl_kernel:fill_part"),
     "flashinfer.fused_moe": "..extensions.sgl_kernel:fill_routing",
     "sgl_fa3": "..extensions.sgl_kernel:fill_attention",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import shutil
 from importlib import import_module
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -62,8 +63,8 @@ def fill_utils(module: ModuleType) -> None:
 
 
 def fill_deep_gemm(module: ModuleType) -> None:
-    """On an H100, SGLang sets this for any model. It only lets launches overlap."""
-    provide(module, {"set_pdl": lambda is_on: None})
+    """On an H100, SGLang calls these for any model. One lets launches overlap, and one looks for nvcc."""
+    provide(module, {"set_pdl": lambda is_on: None, "get_nvcc_compiler": lambda: shutil.which("nvcc")})
     hollow(module)
 
 
