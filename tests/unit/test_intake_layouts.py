@@ -177,7 +177,8 @@ def test_a_missing_request_is_guessed_from_the_servers_side(told, fields):
 
 def test_a_request_keeps_its_shape_where_a_script_computes_a_part():
     part = "{'type': 'image_url', 'image_url': {'url': f'data:image/png;base64,{read()}'}}"
-    text = f"{SERVER}\n```\nclient.chat.completions.create(messages=[{{'role': 'user', 'content': [{part}]}}])\n```"
+    call = f"client.chat.completions.create(messages=[{{'role': 'user', 'content': [{part}]}}])"
+    text = f"{SERVER}\n```\n{call}\n```"
     (message,) = json.loads(steps(text)["chat"].payload)["messages"]
     assert message["content"][0]["image_url"]["url"].startswith("data:image/")
     assert "Part of the body" in gaps(text)

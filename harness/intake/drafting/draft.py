@@ -22,6 +22,7 @@ from harness.intake.drafting.script_step import further_models, script_flags, sc
 from harness.intake.drafting.spelling import Speller
 from harness.intake.drafting.stand_ins import StandIn, Wants, choose_stand_in, task_of
 from harness.intake.drafting.steps import (
+    EMULATED,
     VARIANTS,
     DraftStep,
     Note,
@@ -223,7 +224,7 @@ def _steps(selection: ChosenCommands, requests: list[Request], processes: Proces
     return [
         *processes.servers(servers),
         *(processes.client(name, client, servers) for name, client in clients),
-        *request_steps(requests, servers, symptom.said if symptom else "", processes.notes),
+        *request_steps(requests, servers, symptom, processes.notes),
     ]
 
 
@@ -255,7 +256,7 @@ def _device_counts(
         return None, (seen, min(seen, _MOST_EMULATED_GUESS))
     if needed[0] != needed[1]:
         text = f"The emulated variant has {needed[1]} devices for the report's {needed[0]}."
-        notes.say("hardware", text)
+        notes.doubt("hardware", text, EMULATED)
     return needed[0], (needed[0], needed[1])
 
 

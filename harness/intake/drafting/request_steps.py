@@ -16,10 +16,13 @@ from harness.intake.drafting.steps import VARIANTS, DraftStep, Notes, quote
 from harness.intake.finding.command import Command
 from harness.intake.finding.findings import Findings
 from harness.intake.finding.requests import Request
+from harness.intake.finding.symptom import Symptom
 from harness.scenario import media
 
 _EMULATED_TOKENS = 8
 _SECONDS_FOR_A_LATE_CRASH = 10
+_SECONDS_FOR_A_TIMER = 40  # An idle SGLang writes its metrics every 30 s.
+_ON_A_TIMER = re.compile(r"idle|check_memory|heartbeat|log_\w*stats")
 _LONGEST_INLINE = 4000
 _PROMPT = "The road to the sea"
 _MESSAGE = "STEP.json.choices[0].message"
@@ -139,10 +142,12 @@ def context_for(requests: Sequence[Request]) -> int:
 
 
 def request_steps(
-    requests: Sequence[Request], servers: Mapping[str, Command], said: str, notes: Notes
+    requests: Sequence[Request], servers: Mapping[str, Command], symptom: Symptom | None, notes: Notes
 ) -> list[DraftStep]:
-    """`said` is the report's error. If it is about the number of tokens, that is left as it is."""
-    is_cut = not re.search("|".join(_LIMITS) + "|maximum context", said)
+    """If the error is about the number of tokens, that is left as it is."""
+    is_cut = not (symptom and re.search("|".join(_LIMITS) + "|maximum context", symptom.said))
+    is_on_a_timer = symptom and any(_ON_A_TIMER.search(frame.function) for frame in symptom.frames)
+    seconds = _SECONDS_FOR_A_TIMER if is_on_a_timer else _SECONDS_FOR_A_LATE_CRASH
     steps, seen = [], Counter[str]()
     for request in requests:
         kind = _kind(request.path)
@@ -158,7 +163,7 @@ def request_steps(
         return steps
     comment = "A server may answer and crash a moment later, while /health still says 200."
     again = _step("again", posted[-1][1], servers, notes, is_cut, posted[-1][0].id)
-    return [*steps, DraftStep({"id": "idle", "wait": _SECONDS_FOR_A_LATE_CRASH}, comment), again]
+    return [*steps, DraftStep({"id": "idle", "wait": seconds}, comment), again]
 
 
 def _kind(path: str) -> tuple[str, str, dict[str, Any]] | None:
