@@ -93,6 +93,7 @@ class Adaptation(tomlfile.Table):
     """Values with which a flag of `drop` stays."""
     at_most: dict[str, int] = Field(default_factory=dict)
     env: dict[str, str] = Field(default_factory=dict)
+    profile: str | None = None
     may_hide_bug: bool = False
     """Whether a pass means little once this has changed something that the report asked for."""
 

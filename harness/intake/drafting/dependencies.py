@@ -13,7 +13,8 @@ from harness.environment.index.excerpts import METADATA
 from harness.intake.drafting.steps import VARIANTS, Notes
 from harness.intake.finding.clues import find_dependency
 from harness.intake.finding.findings import Findings
-from harness.intake.lookups import Published, Shelf
+from harness.intake.lookups import Lookups, Published, Shelf
+from harness.scenario.versions import Pin, Target
 
 _PACKAGE = re.compile(r"-packages/(\w+)/")
 _ABOUT_TRANSFORMERS = re.compile(r"(?:Config|Processor|Tokenizer\w*)' (?:object )?has no attribute")
@@ -32,7 +33,7 @@ def pin_dependency(
         return {}
     releases = [item for item in shelf.releases(name) if not item.yanked]
     stated = find_dependency(findings.report.posts[0], name)
-    version = stated or _newest(releases, days[1])
+    version = _released(stated) if stated else _newest(releases, days[1])
     if version is None or version == _newest(releases, days[0]):
         return {}
     if all(item.version != version for item in releases):
@@ -47,6 +48,40 @@ def pin_dependency(
     whose = "as the report has it" if stated else "the newest on the report's day"
     notes.say("version", f"The error arose in {name}, so the target has its release {version}, {whose}.")
     return {name: version}
+
+
+def pin_transformers(
+    findings: Findings, target: Target, model_type: str | None, lookups: Lookups, notes: Notes
+) -> Target:
+    """For a model that is newer than the engine's release, reporters install a newer transformers."""
+    name, shelf = "transformers", lookups.shelf
+    stated = find_dependency(findings.report.posts[0], name)
+    if not (stated and model_type) or name in target.names:
+        return target
+    days = (
+        item.day
+        for engine, version in target.versions.items()
+        for item in lookups.releases.get(engine, ())
+        if item.version == version and item.day
+    )
+    usual, version = _newest(shelf.releases(name), max(days, default=None)), _released(stated)
+    if usual is None or version <= usual:
+        return target
+    file = f"{name}/models/{model_type}/__init__.py"
+    is_new = shelf.read(name, usual, [file]) == {} and shelf.read(name, version, [file])
+    if not is_new or any(
+        _refusal(shelf.read(*engine, [METADATA]), name, version) for engine in target.versions.items()
+    ):
+        return target
+    notes.say(
+        "version", f"{name} {usual} lacks {model_type}, so the target has {version}, as the report does."
+    )
+    return Target((*target.pins, Pin(name, version)))
+
+
+def _released(version: Version) -> Version:
+    """A build from main is named after the release that follows it."""
+    return Version(version.base_version) if version.is_devrelease else version
 
 
 def _suspect(findings: Findings, allowed: Sequence[str]) -> str | None:

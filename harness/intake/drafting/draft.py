@@ -12,6 +12,7 @@ from harness.errors import UsageError
 from harness.files import remove_tree
 from harness.intake.drafting import examples
 from harness.intake.drafting.commands import ChosenCommands, select_commands
+from harness.intake.drafting.dependencies import pin_transformers
 from harness.intake.drafting.emulation import Emulation
 from harness.intake.drafting.layout import Layout, Variant
 from harness.intake.drafting.localising import Localiser
@@ -86,6 +87,7 @@ def make_draft(findings: Findings, lookups: Lookups, knowledge: Knowledge) -> Dr
     start = _start(selection, knowledge)
     task = task_of(start, findings)
     stand_in = choose_stand_in(findings, _wants(start, task, selection, knowledge), lookups, knowledge, notes)
+    target = pin_transformers(findings, target, stand_in.model_type, lookups, notes)
     task = "transcription" if stand_in.model_type == "whisper" else task
     requests = []
     if selection.servers:

@@ -55,15 +55,17 @@ class Emulation:
     ) -> Self:
         versions = {pin.name: pin.version or _NEWEST for pin in target.pins}
         models = (None, "tiny" if stand_in.is_tiny else None, None if stand_in.model_type else "other")
+        profile = _profile(findings, kind, notes)
         fitting = [
             item
             for item in knowledge.adaptations
             if item.kind in (None, kind) and item.model in models and any_matches(item.when, versions)
+            if item.profile in (None, profile)
             if not item.types or item.types.fullmatch(stand_in.model_type or "")
         ]
         env = {name: value for item in fitting for name, value in item.env.items()}
         _note_limits(findings, stand_in, knowledge, notes)
-        return cls(findings, fitting, stand_in, _profile(findings, kind, notes), tokens, lacking, notes, env)
+        return cls(findings, fitting, stand_in, profile, tokens, lacking, notes, env)
 
     @property
     def engine(self) -> str:

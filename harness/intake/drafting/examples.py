@@ -46,7 +46,7 @@ def models_of(selection: ChosenCommands, localiser: Localiser, target: Target, s
     names = [name for name in near if isinstance(name, str) and _HUB_ID.fullmatch(name)]
     script = find_script([code])
     main = [findings.hub_id] * bool(command.model or findings.hub_id in names)
-    main += [*(name for name in names if name in findings.report.text), script and script.model]
+    main += [*(name for name in names if name in findings.report.text), script.model if script else None]
     names = list(dict.fromkeys(name for name in (*main, *names) if name and _HUB_ID.fullmatch(name)))
     if command.model and findings.hub_id is None:
         return []

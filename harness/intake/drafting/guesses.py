@@ -14,13 +14,14 @@ _TOOL = {"type": "function", "function": {"name": "weather", "description": "Wea
 _PICTURE = [{"type": "image_url", "image_url": {"url": ""}}, {"type": "text", "text": "What is this?"}]
 _FORMAT = {"response_format": {"type": "json_schema", "json_schema": {"name": "place", "schema": _SCHEMA}}}
 _STREAM = {"stream": True}
+_PENALTIES = {"repetition_penalty": 1.2, "frequency_penalty": 0.5, "presence_penalty": 0.5}
 # By the words of the traceback or the title: what to add to a chat, and to a completion. None if it cannot.
 _FEATURES: tuple[tuple[str, dict[str, Any], dict[str, Any] | None], ...] = (
     (r"stream_generator|generate_stream|_streaming|\bstream(?:ing)?\b", _STREAM, _STREAM),
     (r"tool|function[_ ]call", {"tools": [_TOOL]}, None),
     (r"guided|grammar|outlines|structured[_ ]output|json[_ ]schema", _FORMAT, _FORMAT),
     (r"logprob", {"logprobs": True, "top_logprobs": 2}, {"logprobs": 2, "echo": True}),
-    (r"penalt", *[{"repetition_penalty": 1.2, "frequency_penalty": 0.5, "presence_penalty": 0.5}] * 2),
+    (r"penalt", _PENALTIES, _PENALTIES),
     (r"image|vision|visual", {"messages": [{"role": "user", "content": _PICTURE}]}, None),
 )
 _LOGGED = re.compile(r"\bSamplingParams\((n=\d[^\n]{0,1500})")

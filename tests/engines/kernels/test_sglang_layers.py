@@ -81,6 +81,15 @@ class Scaled(reference.KernelTest):
             quantise(torch.tensor([896.0, 8]), codes, torch.tensor([4.0]))
             self.assertEqual(codes.float().tolist(), expected)
 
+    def test_groups_and_blocks_have_their_scales(self):
+        values = torch.cat([torch.full((1, 128), 448.0), torch.full((1, 128), -896.0)], dim=1)
+        codes, scales = torch.zeros(1, 256, dtype=FP8), torch.zeros(1, 2)
+        sgl_kernel.sgl_per_token_group_quant_fp8(values, codes, scales, 128, 1e-10, -448.0, 448.0)
+        self.assertEqual((codes.float()[0, ::128].tolist(), scales.tolist()), ([448, -448], [[1, 2]]))
+        weight, blocks = torch.ones(256, 192).to(FP8), torch.tensor([[1.0, 3], [1, 1]])
+        out = sgl_kernel.fp8_blockwise_scaled_mm(codes, weight, scales, blocks, torch.float32)
+        self.assertEqual(out[0, 127:129].tolist(), [128 * (448 - 896), 128 * (3 * 448 - 896)])
+
     def test_products(self):
         a, b, bias = torch.randint(-4, 5, (3, 4)), torch.randint(-4, 5, (4, 2)), torch.randn(2)
         rows, columns = torch.rand(3, 1), torch.rand(2)

@@ -24,6 +24,7 @@ __all__ = [
     "causal_conv1d_fwd",
     "causal_conv1d_update",
     "concat_mla_k",
+    "fp8_blockwise_scaled_mm",
     "fp8_scaled_mm",
     "fused_add_rmsnorm",
     "gelu_and_mul",
@@ -36,6 +37,7 @@ __all__ = [
     "moe_sum_reduce",
     "reconstruct_indices_from_tree_mask",
     "rmsnorm",
+    "sgl_per_token_group_quant_fp8",
     "sgl_per_token_quant_fp8",
     "silu_and_mul",
     "topk_softmax",
@@ -175,3 +177,29 @@ def fp8_scaled_mm(
 
 
 int8_scaled_mm = fp8_scaled_mm
+
+
+def sgl_per_token_group_quant_fp8(
+    input: Tensor,
+    output_q: Tensor,
+    output_s: Tensor,
+    group_size: int,
+    eps: float,
+    fp8_min: float,
+    fp8_max: float,
+    scale_ue8m0: bool = False,
+    enable_v2: bool | None = None,
+) -> None:
+    """The last only chooses between two kernels."""
+    refuse("sgl_per_token_group_quant_fp8", packed_scales=scale_ue8m0)
+    scaled.per_token_group_fp8_quant(input, output_q, output_s, group_size, eps, fp8_min, fp8_max)
+
+
+def fp8_blockwise_scaled_mm(
+    mat_a: Tensor, mat_b: Tensor, scales_a: Tensor, scales_b: Tensor, out_dtype: torch.dtype
+) -> Tensor:
+    """A scale is for 128 values of a row of `mat_a`, or for 128 by 128 of `mat_b`."""
+    inner, columns = (torch.arange(size) // 128 for size in mat_b.shape)
+    return ((mat_a.float() * scales_a[:, inner]) @ (mat_b.float() * scales_b[inner][:, columns])).to(
+        out_dtype
+    )
