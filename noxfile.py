@@ -24,7 +24,7 @@ EMULATOR_CELLS = (
     ["tests/engines/conformance", "tests/engines/kernels", "tests/engines/triton", "--at", "vllm==0.7.2"],
     ["tests/engines/ascend_kernels"],
 )
-NIGHTS = Path("reports/nights")
+TONIGHT, NIGHTS = Path("reports/tonight"), Path("reports/nights")
 
 
 def install(session: nox.Session, *extras: str) -> None:
@@ -142,15 +142,11 @@ def benchmark(session: nox.Session) -> None:
     session.run("python", "-m", f"benchmarks.{name}", *arguments)
 
 
-def run_catalog(session: nox.Session, success_codes: list[int]) -> None:
-    install(session)
-    session.run("repro", "run", "--matrix", *session.posargs, success_codes=success_codes)
-
-
 @nox.session
 def catalog(session: nox.Session) -> None:
     """Every shipped scenario on each release that it lists. It takes hours; a surprise fails it."""
-    run_catalog(session, success_codes=[0])
+    install(session)
+    session.run("repro", "run", "--matrix", *session.posargs)
 
 
 @nox.session
@@ -176,9 +172,12 @@ def operators(session: nox.Session) -> None:
 
 @nox.session
 def nightly(session: nox.Session) -> None:
-    """One runner's part of the catalog, as in: nox -s nightly -- --hardware cuda"""
-    # A surprise does not fail the job night after night. `changes` reports it, on the night that it appears.
-    run_catalog(session, success_codes=[0, 1])
+    """One runner's night, into reports/tonight, as in: nox -s nightly -- --hardware cuda --budget 2h"""
+    install(session)
+    # News does not fail this job. `changes` reports it, for all the runners together.
+    session.run(
+        "repro", "night", "--results", TONIGHT, "--history", NIGHTS, *session.posargs, success_codes=[0, 1]
+    )
 
 
 @nox.session(python=False)
@@ -191,13 +190,13 @@ def await_runners(session: nox.Session) -> None:
 def publish(session: nox.Session) -> None:
     """File reports/tonight among the earlier nights, and build reports/site from them all."""
     install(session)
-    session.run("repro", "nights", "add", "reports/tonight", NIGHTS)
+    session.run("repro", "nights", "add", TONIGHT, NIGHTS)
     session.run("repro", "report", NIGHTS, "--out", "reports/site")
 
 
 @nox.session
 def changes(session: nox.Session) -> None:
-    """After `publish`: sum up what changed since the night before, and tonight's matrix. News fails it."""
+    """After `publish`: sum up the night of every runner, and tonight's matrix. News fails it."""
     install(session)
     session.run("repro", "nights", "changes", NIGHTS, "--site-url", os.environ.get("SITE_URL", ""))
 

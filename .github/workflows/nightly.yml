@@ -9,6 +9,10 @@ on:
 permissions:
   contents: read
 
+# For each runner. The rest of a job's 240 minutes is for setting up and uploading.
+env:
+  BUDGET: ${{ vars.REPRO_NIGHT_BUDGET || '210m' }}
+
 # Last night's job may still be queued for a runner that never came.
 concurrency:
   group: nightly
@@ -30,12 +34,19 @@ jobs:
         with:
           persist-credentials: false
       - uses: ./.github/actions/set-up
-      - run: nox -s nightly -- --shard ${{ matrix.part }}/${{ strategy.job-total }}
+      - uses: actions/cache/restore@v4
+        with:
+          path: reports/nights
+          key: nights-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: nights-
+      - run: nox -s nightly -- --budget "$BUDGET" --shard ${{ matrix.part }}/${{ strategy.job-total }}
       - if: always()
         uses: actions/upload-artifact@v4
         with:
           name: results-emulated-${{ matrix.part }}
-          path: reports/cells
+          path: |
+            reports/tonight
+            !reports/tonight/site
           overwrite: true
           retention-days: 14
 
@@ -62,14 +73,21 @@ jobs:
         with:
           persist-credentials: false
       - uses: ./.github/actions/set-up
-      - run: nox -s nightly -- --hardware cuda -n 4
+      - uses: actions/cache/restore@v4
+        with:
+          path: reports/nights
+          key: nights-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: nights-
+      - run: nox -s nightly -- --budget "$BUDGET" --hardware cuda -n 4
         env:
           HF_TOKEN: ${{ secrets.HF_TOKEN }}
       - if: always()
         uses: actions/upload-artifact@v4
         with:
           name: results-cuda
-          path: reports/cells
+          path: |
+            reports/tonight
+            !reports/tonight/site
           overwrite: true
           retention-days: 14
 
@@ -83,14 +101,21 @@ jobs:
         with:
           persist-credentials: false
       - uses: ./.github/actions/set-up
-      - run: nox -s nightly -- --hardware ascend -n 4
+      - uses: actions/cache/restore@v4
+        with:
+          path: reports/nights
+          key: nights-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: nights-
+      - run: nox -s nightly -- --budget "$BUDGET" --hardware ascend -n 4
         env:
           HF_TOKEN: ${{ secrets.HF_TOKEN }}
       - if: always()
         uses: actions/upload-artifact@v4
         with:
           name: results-ascend
-          path: reports/cells
+          path: |
+            reports/tonight
+            !reports/tonight/site
           overwrite: true
           retention-days: 14
 

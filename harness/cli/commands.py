@@ -12,6 +12,7 @@ from harness.cli import (
     intake,
     machine,
     model,
+    night,
     nights,
     one_cell,
     reduce,
@@ -41,6 +42,7 @@ app.command("gc")(machine.gc)
 app.command("shell")(one_cell.shell)
 app.command("export")(one_cell.export)
 app.command("action")(action.action)
+app.command("night")(night.night)
 app.add_typer(nights.app, name="nights")
 
 

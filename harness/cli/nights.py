@@ -19,11 +19,16 @@ def add(
     tonight: Annotated[Path, typer.Argument(metavar="RESULTS", help="Tonight's results. They are moved.")],
     nights: Nights,
 ) -> None:
-    """File tonight's results among the earlier nights, and drop all but the last 14."""
-    from harness.report.history import add_night
+    """File tonight's results among the earlier nights, and drop all but the last 14.
+
+    A result that no later night has replaced is kept.
+    """
+    from harness.night.archive import keep_standing
+    from harness.report.history import KEPT, add_night, list_nights
 
     if nights.resolve().is_relative_to(tonight.resolve()):
         raise UsageError(f"{nights} lies within {tonight}, which is to be moved. Name another folder.")
+    keep_standing(nights, dropped=list_nights(nights)[: 1 - KEPT])
     add_night(tonight, nights)
 
 
@@ -37,6 +42,7 @@ def changes(
 
 
 def tell_changes(nights: Path, site_url: str | None = None) -> ExitCode:
+    from harness.night.archive import sum_up
     from harness.report import diff_formats
     from harness.report.diff import compare
     from harness.report.history import list_nights
@@ -44,10 +50,12 @@ def tell_changes(nights: Path, site_url: str | None = None) -> ExitCode:
 
     if not (kept := list_nights(nights)):
         raise UsageError(f"{nights} holds no night. Run `repro nights add` first.")
-    comparison = compare(read_results(kept[-2:-1]).own, read_results(kept[-1:]).own)
-    tell(diff_formats.FORMATS["markdown"](comparison))
+    if (summary := sum_up(kept)) is None:  # Plain runs, which have every cell each night.
+        comparison = compare(read_results(kept[-2:-1]).own, read_results(kept[-1:]).own)
+        summary = diff_formats.FORMATS["markdown"](comparison), comparison.exit_code
+    tell(summary[0])
     tell_matrix(kept[-1], site_url)
-    return comparison.exit_code
+    return summary[1]
 
 
 def tell_matrix(results: Path, site_url: str | None = None) -> None:

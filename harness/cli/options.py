@@ -38,7 +38,7 @@ At = Annotated[
     typer.Option(
         "--at",
         metavar="TARGET",
-        help="Use this target, such as 'vllm==0.8.1', or each release in a range. May be repeated.",
+        help="Use this target, such as 'vllm==0.8.1' or 'latest', or each release in a range. Repeatable.",
     ),
 ]
 VariantName = Annotated[str | None, typer.Option("--variant", metavar="NAME", help="Use this variant only.")]

@@ -10,6 +10,7 @@ from harness.results.model import StoredResult
 from harness.results.reading import read_results
 from harness.results.writing import ResultStore
 from harness.run.cell import Cell
+from harness.run.latest import with_own_engine
 from harness.run.pipeline import run_cell, store_error
 from harness.run.resume import EarlierResults
 from harness.run.schedule import LookAhead
@@ -28,7 +29,7 @@ class Running:
         """Every variant at every target. Nothing about this machine has a say, so that xdist's agree."""
         option = self._config.getoption
         kind = option("repro_hardware")
-        return [
+        cells = [
             Cell(
                 scenario,
                 name,
@@ -43,6 +44,7 @@ class Running:
             if kind is None or (variant.hardware.needs_devices and variant.hardware.kind == kind)
             for target in self._at or scenario.document.versions.targets
         ]
+        return [with_own_engine(cell, self._services) for cell in cells] if self._at else cells
 
     def run(self, cell: Cell, coming: Iterable[Cell]) -> StoredResult:
         """Raises UsageError where `repro run` would refuse the cell."""

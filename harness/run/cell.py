@@ -41,6 +41,8 @@ class Cell:
     attendance: "Attendance | None" = None
     confine: bool = False
     """The user asks for confinement, whatever the scenario says."""
+    last_verdict: Verdict | None = None
+    """What the cell gave before. Another verdict is confirmed, as a surprise is."""
 
     @property
     def confined(self) -> bool:

@@ -71,7 +71,8 @@ class CellRecord:
     def needs_confirming(self) -> bool:
         if self.cell.attempts_wanted > 1 or not self.cell.confirms or not self.attempts:
             return False
-        return is_surprise(self.attempts[0].verdict, self.expected())
+        verdict = self.attempts[0].verdict
+        return is_surprise(verdict, self.expected()) or is_surprise(verdict, self.cell.last_verdict)
 
     def result_after(self, error: BaseException) -> Result:
         """Attempts that finished before the error are kept."""

@@ -3,7 +3,7 @@
 import queue
 import re
 import threading
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -43,15 +43,23 @@ def run_cells(
     *,
     workers: int = 1,
     earlier: EarlierResults | None = None,
+    may_start: Callable[[int], bool] = lambda _: True,
 ) -> Finishing:
-    return _Schedule(cells, services, store, earlier or EarlierResults()).run(workers)
+    """`may_start` gets a cell's index when its turn comes. A cell that it refuses gives no result."""
+    return _Schedule(cells, services, store, earlier or EarlierResults(), may_start).run(workers)
 
 
 class _Schedule:
     def __init__(
-        self, cells: Sequence[Cell], services: Services, store: ResultStore, earlier: EarlierResults
+        self,
+        cells: Sequence[Cell],
+        services: Services,
+        store: ResultStore,
+        earlier: EarlierResults,
+        may_start: Callable[[int], bool],
     ) -> None:
         self._cells = cells
+        self._may_start = may_start
         self._services = services
         self._store = store
         self._earlier = earlier
@@ -60,7 +68,10 @@ class _Schedule:
         self._lock = threading.Lock()
         self._unfinished: dict[int, StoredResult] = {}
         """What is stored so far of the cells that are in a later attempt."""
-        self._finished: queue.SimpleQueue[tuple[int, StoredResult] | BaseException] = queue.SimpleQueue()
+        self._finished: queue.SimpleQueue[tuple[int, StoredResult] | BaseException | None] = (
+            queue.SimpleQueue()
+        )
+        """None stands for a cell that was refused."""
 
     def run(self, workers: int) -> Finishing:
         threads = [
@@ -73,8 +84,9 @@ class _Schedule:
                 finished = self._finished.get()
                 if isinstance(finished, BaseException):
                     raise finished
-                self._unfinished.pop(finished[0], None)
-                yield finished
+                if finished:
+                    self._unfinished.pop(finished[0], None)
+                    yield finished
         except BaseException as error:
             self._services.clock.cancel()
             deadline = self._services.clock.now() + _CLEAN_UP_PATIENCE
@@ -87,7 +99,7 @@ class _Schedule:
     def _stored_meanwhile(self) -> dict[int, StoredResult]:
         stored = dict(self._unfinished)
         while not self._finished.empty():
-            if not isinstance(finished := self._finished.get(), BaseException):
+            if isinstance(finished := self._finished.get(), tuple):
                 stored[finished[0]] = finished[1]
         return stored
 
@@ -97,6 +109,9 @@ class _Schedule:
                 number, index = taken
                 cell = self._cells[index]
                 self._services.clock.check()
+                if not self._may_start(index):
+                    self._finished.put(None)
+                    continue
                 look_ahead = partial(self._look_ahead, cell)
                 with self._services.progress.cell(
                     f"{number}/{len(self._cells)}", f"{cell}, on {cell.hardware}"

@@ -19,11 +19,12 @@ from harness.judge.verdicts import ABOUT_THE_ENGINE, Verdict
 from harness.run.attendance import Attendance
 from harness.run.cell import Cell
 from harness.run.changes import changes_for, check_names
+from harness.run.latest import with_own_engine
 from harness.run.patching import lay_patch
 from harness.run.services import Services
 from harness.scenario.checks import check_confinable
 from harness.scenario.format import Scenario
-from harness.scenario.versions import Range, Target, split_requirements
+from harness.scenario.versions import OWN_ENGINE, Range, Target, split_requirements
 
 # Expand a range in `--at` into the releases on the index.
 
@@ -36,7 +37,12 @@ def expand_target(text: str, index: Index) -> list[Target]:
         words = split_requirements(text)
         if not words:
             raise ValueError("the target is empty. Write it as name==version.")
-        return [Target.of_words(pins) for pins in itertools.product(*(_pins(word, index) for word in words))]
+        own = [OWN_ENGINE] * ("latest" in words)
+        choices = (_pins(word, index) for word in words if word != "latest")
+        targets = [Target.of_words(pins) for pins in itertools.product(*choices)]
+        if own and targets[0].unreleased:
+            raise ValueError("a bare `latest` cannot go with a commit. Write it as name==latest.")
+        return [target.with_pins(*own) for target in targets]
     except (ValueError, UsageError) as error:
         raise UsageError(f"--at: {error}") from None
 
@@ -107,13 +113,13 @@ class Selection:
 def select_cells(scenarios: Sequence[Scenario], selection: Selection, services: Services) -> list[Cell]:
     blanks = blank_cells(scenarios, selection, services)
     listed = [
-        replace(blank, target=target)
+        with_own_engine(replace(blank, target=target), services)
         for blank in blanks
         for target in dict.fromkeys(_targets(blank.scenario, selection))
     ]
     cells: dict[tuple[object, ...], Cell] = {}
     for cell in take_shard(listed, *selection.shard):
-        from_file = cell.target not in selection.at
+        from_file = cell.target in cell.scenario.document.versions.targets and cell.target not in selection.at
         if selection.diff:
             cell = lay_patch(check_releases(cell, services, from_file=from_file), selection.diff, services)
         else:

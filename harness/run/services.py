@@ -136,13 +136,16 @@ class Services:
             pin if pin.version or pin.origin else replace(pin, version=self.index.latest(pin.name).version)
             for pin in cell.target.pins
         )
-        target = Target(tuple(pins))
+        return replace(cell, target=self.paired(Target(tuple(pins))), as_of=cell.environment.as_of or today())
+
+    def paired(self, target: Target) -> Target:
+        """Add the release that goes with each of the target's, unless it names one."""
         followers = (
             pairing.follower_of(target.versions[pairing.leader])
             for pairing in self.pairings.all
             if pairing.leader in target.versions and pairing.follower not in target.names
         )
-        return replace(cell, target=target.with_pins(*followers), as_of=cell.environment.as_of or today())
+        return target.with_pins(*followers)
 
     def _with_followers(self, cell: Cell) -> Cell:
         pin = cell.target.unreleased

@@ -141,7 +141,11 @@ class Pin:
         extras = f"[{','.join(self.extras)}]" if self.extras else ""
         if self.origin:
             return f"{self.name}{extras}@{self.origin}".removeprefix("@")
-        return f"{self.name}{extras}=={self.version or 'latest'}"
+        return f"{self.name}{extras}=={self.version or 'latest'}".removeprefix("==")
+
+
+OWN_ENGINE = Pin("", None)
+"""A bare `latest`, until the scenario is known."""
 
 
 @dataclass(frozen=True)

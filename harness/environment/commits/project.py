@@ -4,8 +4,9 @@ import datetime
 import posixpath
 import re
 import tomllib
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -131,18 +132,22 @@ class BuildRule(tomlfile.Table):
 
 class _File(tomlfile.Table):
     format: Literal[1]
-    builds: list[BuildRule]
+    builds: list[BuildRule] = Field(default_factory=list)
+    repositories: dict[str, str] = Field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class BuildRules:
     all: tuple[BuildRule, ...] = ()
+    repositories: Mapping[str, str] = field(default_factory=dict)
+    """By package, where its commits are."""
 
     @classmethod
     def load(cls, images: Path) -> Self:
         """A folder of the user's own that has no such file takes the shipped one."""
         file = (images if (images / _FILE_NAME).is_file() else locations.shipped_images()) / _FILE_NAME
-        return cls(tuple(tomlfile.parse(tomlfile.read_text(file), _File, file).builds))
+        parsed = tomlfile.parse(tomlfile.read_text(file), _File, file)
+        return cls(tuple(parsed.builds), parsed.repositories)
 
     def find(self, package: str, device: Device) -> BuildRule:
         fitting = (

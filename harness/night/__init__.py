@@ -1,0 +1,1 @@
+"""One night: choose cells for a time budget, run them, bisect the regressions, and sum up."""

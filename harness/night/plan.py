@@ -1,0 +1,185 @@
+"""Which cells are due tonight, and why."""
+
+import datetime
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
+from pathlib import Path
+
+from harness import emulator
+from harness.errors import ReproError
+from harness.night.history import History, has_verdict, is_steady
+from harness.night.record import Due, Role
+from harness.night.targets import Targets, cannot_apply
+from harness.results.model import Result, StoredResult
+from harness.run.cell import Cell
+from harness.run.materials import snapshot_cell
+from harness.run.resume import inputs_digest
+from harness.run.services import Services
+from harness.scenario.snapshot import snapshot_digest
+
+
+@dataclass(eq=False)
+class Task:
+    """A cell of the matrix, and what the night knows of it."""
+
+    cell: Cell
+    role: Role
+    since: datetime.datetime
+    """Results from this time on are news."""
+    due: Due | None = None
+    last_run: datetime.datetime | None = None
+    overran: bool = False
+    """Whether it has used up most of an earlier night, with no result."""
+    result: StoredResult | None = None
+    """Tonight's, or that of a night which was stopped before it could tell."""
+
+    @property
+    def moves(self) -> bool:
+        return self.role in ("latest", "tip")
+
+
+@dataclass
+class Plan:
+    tasks: list[Task] = field(default_factory=list)
+    skipped: list[Task] = field(default_factory=list)
+    """One for each scenario that cannot run here."""
+    notes: list[str] = field(default_factory=list)
+
+
+def line_of(task: Task, history: History) -> list[StoredResult]:
+    """The results that count as this cell's, as `latest` or the tip moves on. The closest is last."""
+    if not task.moves:
+        return history.same(task.cell)
+    line = history.leading_to(task.cell)
+    return [stored for stored in line if stored.result.as_of or not task.cell.as_of]
+
+
+@dataclass(frozen=True)
+class Planner:
+    services: Services
+    history: History
+    targets: Targets
+    results: Path
+    started: datetime.datetime
+    budget: float
+    recheck_after: datetime.timedelta
+
+    def plan(self, blanks: Sequence[Cell]) -> Plan:
+        plan = Plan()
+        for blank in blanks:
+            if blank.ruled_out or self.services.machine.why_not_held(blank.hardware):
+                reported = replace(blank, target=blank.scenario.document.versions.targets[0])
+                plan.skipped.append(Task(reported, "listed", self.started))
+            else:
+                plan.tasks += self._row(blank)
+        plan.notes += self.targets.notes
+        return plan
+
+    def _row(self, blank: Cell) -> list[Task]:
+        since = self.history.untold_since(blank) or self.started
+        tasks = [Task(cell, role, since) for role, cell in self.targets.row(blank)]
+        overran = {
+            entry.target
+            for record in self.history.records
+            for entry in record.left_out
+            if (entry.scenario, entry.why) == (blank.scenario.id, "cut") and entry.seconds > self.budget / 2
+        }
+        followed = {stored.result.target for stored in self.history.of(blank) if _is_at_a_day(stored.result)}
+        # A release that was once `latest` has its place in the matrix already.
+        tasks = [
+            task
+            for task in tasks
+            if task.role not in ("boundary", "between")
+            or str(task.cell.target) not in followed
+            or self.history.same(task.cell)
+        ]
+        with ExitStack() as stack:
+            inputs = _Inputs(blank, self.services, self.results, stack)
+            for task in tasks:
+                self._settle(task, inputs, tasks[0])
+                task.overran = str(task.cell.target) in overran
+        return tasks
+
+    def _settle(self, task: Task, inputs: "_Inputs", latest: Task) -> None:
+        line, same = line_of(task, self.history), self.history.same(task.cell)
+        task.last_run = max((stored.result.started for stored in line), default=None)
+        if same and same[-1].result.started >= task.since:
+            task.result = same[-1]
+        if task.moves:
+            task.due = self._moving_due(task, line, inputs)
+        elif not same:
+            task.due = "new-release" if self._came_out_since(task, latest) else "never-run"
+        else:
+            task.due = self._flaw(task.cell, same[-1].result, inputs)
+            is_old = self.started - same[-1].result.started >= self.recheck_after
+            if not task.due and not task.result and is_old and has_verdict(same[-1].result):
+                task.due = "old"
+
+    def _moving_due(self, task: Task, line: Sequence[StoredResult], inputs: "_Inputs") -> Due | None:
+        cell = task.cell
+        if task.result:
+            return self._flaw(cell, task.result.result, inputs)
+        seen = [item.result for item in line if item.result.target == str(cell.target)]
+        seen = [result for result in seen if result.verdict != "error"]
+        if not seen and task.role == "latest":
+            return "new-release" if cell.target.pins else "never-run"
+        if seen and seen[-1].verdict == "not-applicable" and cannot_apply(cell):
+            return None
+        return "unconfirmed" if seen and seen[-1].unfinished else "nightly"
+
+    def _came_out_since(self, task: Task, latest: Task) -> bool:
+        """Whether `latest` has stepped over it since the last night."""
+        if task.role == "listed" or latest.due != "new-release":
+            return False
+        earlier = [item for item in line_of(latest, self.history) if has_verdict(item.result)]
+        return bool(earlier) and earlier[-1] in self.history.leading_to(task.cell)
+
+    def _flaw(self, cell: Cell, result: Result, inputs: "_Inputs") -> Due | None:
+        """Why a stored result does not do, if it does not."""
+        if result.verdict == "error":
+            return "error"
+        if inputs.differ(cell, result):
+            return "changed"
+        is_alone = result.surprise and len(result.attempts) == 1
+        return "unconfirmed" if has_verdict(result) and (is_alone or not is_steady(result, cell)) else None
+
+
+def _is_at_a_day(result: Result) -> bool:
+    return result.as_of is not None and has_verdict(result)
+
+
+class _Inputs:
+    """Compares as `--resume` does, but pulls no image and looks at a scenario's files only once."""
+
+    def __init__(self, blank: Cell, services: Services, results: Path, stack: ExitStack) -> None:
+        self._services = services
+        self._take_snapshot = partial(snapshot_cell, blank, services, results, stack)
+
+    @cached_property
+    def _snapshot(self) -> tuple[Path, str]:
+        return (snapshot := self._take_snapshot()), snapshot_digest(snapshot)
+
+    def differ(self, cell: Cell, result: Result) -> bool:
+        try:
+            return self._differ(cell, result)
+        except (ReproError, OSError):  # The cell will tell what is wrong.
+            return True
+
+    def _differ(self, cell: Cell, result: Result) -> bool:
+        snapshot, digest = self._snapshot
+        if result.scenario_digest != digest:
+            return True
+        if not has_verdict(result):
+            return False
+        if result.confined != cell.confined or (result.emulated and result.emulator != _emulator_digest()):
+            return True
+        if result.image and result.image.name == result.image.base:  # An official one, which has no lock.
+            return False
+        lock = self._services.lock(cell)
+        inputs = inputs_digest(cell, lock, self._services.recipes, snapshot)
+        return (result.lock and result.lock.digest, result.inputs_digest) != (lock.digest, inputs)
+
+
+_emulator_digest = cache(emulator.digest)

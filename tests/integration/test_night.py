@@ -1,0 +1,247 @@
+"""`repro night` and `--at latest`, over several nights of a toy engine."""
+
+import datetime
+import json
+import signal
+
+import pytest
+
+from harness.environment.resolver import today
+from tests.support.devices import no_devices
+from tests.support.project import eventually
+from tests.support.repositories import BUG, HEALTHY, Repository, behaving, engine_files, engine_scenario
+from tests.support.scenarios import script_scenario, table
+
+DAY = datetime.timedelta(days=1)
+
+
+def release(project, version, code=HEALTHY, day="2024-01-01", **more):
+    project.index.publish(f"engine=={version}", str(day), files={"engine.py": code}, **more)
+
+
+def bug(project, name="900-bug", *parts, **versions):
+    text = engine_scenario(table("versions", **{"reported": "engine==1.0", **versions}), *parts)
+    return project.scenario(name, text)
+
+
+def night(project, *arguments):
+    return project.repro("night", "scenarios", "--json", *arguments)
+
+
+def cells(outcome, key="cells"):
+    return [(cell["target"], cell["due"]) for cell in outcome.json[key]]
+
+
+def go_back(project, days):
+    """Make all that is stored so many days older."""
+    for file in project.results.glob("cells/*/result.json"):
+        result = json.loads(file.read_text())
+        result["started"] = (datetime.datetime.fromisoformat(result["started"]) - days * DAY).isoformat()
+        if result["as_of"]:
+            result["as_of"] = result["lock"]["as_of"] = str(today() - days * DAY)
+        file.write_text(json.dumps(result))
+    for lock in project.cache.glob("locks/*.txt"):
+        lock.unlink()
+
+
+def test_latest_is_each_scenarios_own_engine_with_what_goes_with_it(project):
+    for pin in ("engine==1.0", "engine==2.0", "engine==3.0", "plugin==1.0", "plugin==2.0", "plugin==3.0rc1"):
+        project.index.publish(pin, "2024-03-01")
+    for pin in ("helper==1", "helper==2", "needed==1", "needed==2", "tool==1"):
+        project.index.publish(pin)
+    project.index.publish("tool==2", requires=["needed>=2"])
+    pairing = table("[pairings]", leader="plugin", follower="engine", same_number=True)
+    (project.images / "pairings.toml").write_text(f"format = 1\n{pairing}")
+    versions = {
+        "1-engine": {"reported": "engine==1.0"},
+        "2-plugin": {"reported": "engine==1.0 plugin==1.0"},
+        "3-candidate": {"reported": "engine==3.0 plugin==3.0rc1"},
+        "4-others": {"reported": "tool==1 helper==1 needed==1", "matrix": ["tool==2 helper==1 needed==1"]},
+        "5-gone": {"reported": "engine==1.0", "applies": ["engine<2"]},
+        "6-nothing": {},
+    }
+    for name, keys in versions.items():
+        own_day = table("environment", as_of="2024-02-01")
+        project.scenario(name, script_scenario("true", table("versions", **keys), own_day))
+
+    outcome = project.run("scenarios", "--at", "latest")
+
+    assert [(cell["target"], cell["verdict"]) for cell in outcome.cells] == [
+        ("engine==3.0", "passed"),
+        ("engine==2.0 plugin==2.0", "passed"),
+        ("engine==3.0 plugin==3.0rc1", "passed"),
+        ("helper==1 tool==2", "passed"),
+        ("engine==3.0", "not-applicable"),
+        ("", "passed"),
+    ]
+    assert outcome.cells[0].result["as_of"] == outcome.cells[0].result["started"][:10]
+
+
+def test_nights_fill_the_matrix_and_bisect_what_a_new_release_brings_back(project):
+    for version, code in {"1.0": BUG, "1.1": BUG, "1.2": HEALTHY, "1.3": HEALTHY, "1.4": HEALTHY}.items():
+        release(project, version, code)
+    folder = bug(project, affected=["engine<1.2"])
+
+    plan = night(project, "--plan")
+    assert [(cell["target"], cell["role"]) for cell in plan.json["cells"]] == [
+        ("engine==1.4", "latest"),
+        ("engine==1.0", "listed"),
+        ("engine==1.2", "boundary"),
+        ("engine==1.1", "boundary"),
+        ("engine==1.3", "between"),
+    ]
+    assert not project.results.exists() and not project.environments
+
+    first = night(project, "--max-cells", "2")
+    assert (first.code, cells(first)) == (0, [("engine==1.4", "new-release"), ("engine==1.0", "never-run")])
+    assert len(first.json["left_out"]) == 3 and "Beyond --max-cells: ` engine==1.3 `" in first.err
+
+    second = night(project)
+    assert [due for _, due in cells(second)] == ["never-run", "never-run", "nightly", "never-run"]
+    assert (second.code, second.json["up_to_date"], second.json["news"]) == (0, 1, [])
+
+    for version, code in {"1.5": HEALTHY, "1.6": BUG, "1.7": BUG}.items():
+        release(project, version, code)
+    third = night(project, "--no-fill")
+    (found,) = third.json["news"]
+    assert (third.code, cells(third)) == (1, [("engine==1.7", "new-release")])
+    assert (found["kind"], found["before_target"], found["confirmed"]) == ("regression", "engine==1.4", True)
+    assert [(item["before"], item["after"]) for item in found["culprits"]] == [("engine==1.5", "engine==1.6")]
+    assert "The night: 1 regression" in third.err and "**Culprit: ` engine==1.6 `**" in third.err
+
+    fourth = night(project)
+    assert (fourth.code, cells(fourth), fourth.json["news"]) == (0, [("engine==1.7", "nightly")], [])
+    assert fourth.json["lasting"][0]["culprits"] == found["culprits"]
+    assert len(list(project.results.glob("searches/*"))) == 1
+
+    go_back(project, 8)
+    assert cells(night(project, "--plan"))[:3] == [
+        ("engine==1.7", "nightly"),
+        ("engine==1.0", "old"),
+        ("engine==1.2", "old"),
+    ]
+    (folder / "notes.txt").write_text("An edit.")
+    assert ("engine==1.0", "changed") in cells(night(project, "--plan"))
+
+
+def test_a_regression_on_the_same_release_is_put_down_to_its_dependency(project):
+    project.index.publish("dep==1", files={"dep.py": HEALTHY})
+    release(project, "1.0", "import dep\n", requires=["dep"])
+    bug(project)
+    assert night(project).code == 0
+    go_back(project, 1)
+    project.index.publish("dep==2", f"{today()}T00:00:00", files={"dep.py": BUG})
+
+    outcome = night(project)
+
+    (found,) = outcome.json["news"]
+    assert (outcome.code, found["differences"]) == (1, ["dep 1 -> 2"])
+    assert [culprit["after"] for culprit in found["culprits"]] == ["dep==2"]
+    assert cells(outcome) == [("engine==1.0", "nightly")]
+
+
+def test_a_regression_on_the_tip_is_bisected_by_a_later_night_and_named_for_its_release(project):
+    release(project, "1.0")
+    bug(project)
+    repository = Repository(project.root / "engine")
+    repository.commit("Begin", engine_files())
+    repository.git("tag", "v1.0")
+    culprit = repository.commit("Break <it> @all", behaving(BUG))
+    tip = repository.commit("Go on")
+    repo = "--repo", f"engine={repository.folder}"
+
+    first = night(project, *repo, "--no-bisect")
+    (found,) = first.json["news"]
+    assert (first.code, found["role"], found["culprits"]) == (1, "tip", []) and tip in found["target"]
+    attempts = json.loads((project.folder / found["path"] / "result.json").read_text())["attempts"]
+    assert [attempt["verdict"] for attempt in attempts] == ["reproduced"] * 2
+
+    second = night(project, *repo)
+    assert (second.code, second.json["lasting"][0]["culprits"][0]["after"]) == (0, culprit)
+    assert f"**Culprit: ` {culprit[:12]} `** ` Break <it> @all `" in second.err
+
+    repository.git("tag", "v1.1")
+    release(project, "1.1", BUG)
+    (found,) = night(project, *repo, "--max-cells", "1").json["news"]
+    assert [item["after"] for item in found["culprits"]] == ["engine==1.1", culprit]
+
+
+def test_a_failure_that_does_not_repeat_is_not_bisected(project):
+    mark = project.root / "mark"
+    release(project, "1.0")
+    release(
+        project,
+        "1.1",
+        f"import os\nprint('healthy' if os.path.exists('{mark}') else 'BUG')\nopen('{mark}', 'w')",
+    )
+    bug(project)
+
+    outcome = night(project)
+
+    assert [(item["confirmed"], item["culprits"]) for item in outcome.json["news"]] == [(False, [])]
+    assert "The night: 1 not confirmed" in outcome.err and not (project.results / "searches").exists()
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
+def test_the_next_night_tells_the_news_of_one_that_was_stopped(project, stop):
+    waiting = project.root / "waiting"
+    release(project, "1.0", f"import time\nopen('{waiting}', 'w')\ntime.sleep(9999)")
+    release(project, "1.1", BUG)
+    bug(project)
+    process = project.start("night", "scenarios", "--no-bisect")
+    eventually(waiting.exists)
+    process.send_signal(stop)
+    stopped = project.finish(process)
+    if stop == signal.SIGTERM:
+        assert stopped.code == 130 and "1 regression" in stopped.out and "did not finish" in stopped.out
+
+    plan = night(project, "--plan")
+
+    assert cells(plan) == [("engine==1.0", "never-run")]
+    assert [(item["kind"], item["target"]) for item in plan.json["news"]] == [("regression", "engine==1.1")]
+
+
+def test_the_budget_ends_a_cell_that_would_never_end(project):
+    project.scenario("900-endless", script_scenario("sleep 9999"))
+
+    outcome = night(project, "--budget", "1s")
+
+    assert (outcome.code, outcome.json["status"], outcome.json["cells"]) == (3, "finished", [])
+    assert len(outcome.json["left_out"]) == 1 and "No cell gave a verdict" in outcome.err
+
+
+def test_a_runner_that_skips_all_is_told_each_night_and_so_is_one_that_stays_away(project):
+    no_devices(project)
+    release(project, "1.0")
+    variants = (
+        table("variants.device", hardware={"kind": "cuda"}),
+        table("variants.plain", hardware={"kind": "cpu"}),
+    )
+    bug(project, "900-bug", *variants)
+
+    def publish(*runners):
+        for name, *arguments in runners:
+            outcome = night(project, "--results", f"tonight/{name}", "--history", "nights", *arguments)
+            assert (outcome.code, outcome.json["skipped_all"]) == (
+                (3, True) if name == "cuda" else (0, False)
+            )
+        assert project.repro("nights", "add", "tonight", "nights").code == 0
+        return project.repro("nights", "changes", "nights")
+
+    both = publish(["hosted"], ["cuda", "--hardware", "cuda"])
+    assert both.code == 3 and both.out.startswith("## The night: 1 runner skipped all its cells")
+    assert "It needs 1" in both.out
+
+    one = publish(["hosted"])
+    assert one.code == 3 and "Nothing came from the runner ` cuda `" in one.out
+    assert "ran 1 cell (1 passed)" in one.out and "stopped running" not in one.out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [(["--budget", "90"], "not a length of time"), (["--repo", "engin=."], "Did you mean 'engine'?")],
+)
+def test_bad_input_is_refused_before_anything_is_stored(project, arguments, message):
+    bug(project)
+    outcome = night(project, *arguments)
+    assert outcome.code == 2 and message in outcome.err and not project.results.exists()
