@@ -60,8 +60,8 @@ class Culprits:
     store: ResultStore
     repositories: Mapping[str, Origin]
     selection: Selection
-    _tried: dict[Inquiry, str] = field(default_factory=dict)
-    """Tonight's searches, with what each said if it named no culprit."""
+    _tried: dict[Inquiry, Trail] = field(default_factory=dict)
+    """Tonight's searches, and what came of each."""
 
     def trail(self, regression: Observation, release: StoredResult | None) -> Trail:
         """`release` is the scenario's result on the newest release."""
@@ -95,16 +95,23 @@ class Culprits:
         return self._over_releases(cell, good, bad)
 
     def _over_days(self, cell: Cell, good: Result, bad: Result) -> Trail:
-        first, last, at = day_of(good), day_of(bad), Target.parse(bad.target)
-        if first >= last or (good.lock and good.lock.digest) == (bad.lock and bad.lock.digest):
-            return Trail(remark="There is nothing to bisect: it has passed on this very target and day.")
+        if (good.lock and good.lock.digest) == (bad.lock and bad.lock.digest):
+            return Trail(remark="There is nothing to bisect: it has passed with the very same packages.")
+        # The pass saw only a part of its own day. What came out later that day may be the culprit.
+        whole_day = min(day_of(good), good.started.date() - datetime.timedelta(days=1))
+        days = [str(day) for day in dict.fromkeys([whole_day, day_of(good)]) if day < day_of(bad)]
+        if not days or not good.lock or not good.lock.as_of:
+            return Trail(remark="It cannot be bisected: no earlier day is known to pass.")
+        at = Target.parse(bad.target)
 
         def explains(search: Search) -> bool:
             # Only its command says which target a search over days held still.
-            is_here = not at.pins or shlex.join(["--at", bad.target]) in search.summary
-            return search.axis == "dates" and is_here and search.good <= str(first) < search.bad
+            is_here = not at.pins or f"--at {shlex.quote(bad.target)} " in search.summary.replace("\n", " ")
+            return search.axis == "dates" and is_here and any(search.good <= day < search.bad for day in days)
 
-        return self._step(cell, explains, [Inquiry(cell.scenario.id, str(first), str(last), at)])
+        return self._step(
+            cell, explains, [Inquiry(cell.scenario.id, day, str(day_of(bad)), at) for day in days]
+        )
 
     def _over_releases(self, cell: Cell, good: Result, bad: Result) -> Trail:
         older, newer = Target.parse(good.target), Target.parse(bad.target)
@@ -114,7 +121,9 @@ class Culprits:
         def explains(search: Search) -> bool:
             # A bug that does not always show has passes among its search's own runs.
             name, _, version = (search.bad if search.rate else search.after or "").partition("==")
-            if search.axis != "releases" or name not in older.versions or name not in newer.versions:
+            if search.axis != "releases" or not all(
+                name in end.versions for end in (older, newer, cell.target)
+            ):
                 return False
             return older.versions[name] < Version(version) <= cell.target.versions[name]
 
@@ -166,9 +175,8 @@ class Culprits:
         settled = (search for search in self.history.searches_of(cell) if search.status != "inconclusive")
         if found := [search for search in settled if explains(search)]:
             return Trail(found[-1:])
-        if untried := [inquiry for inquiry in inquiries if inquiry not in self._tried]:
-            return Trail(next=untried[0])
-        return Trail(remark=self._tried[inquiries[0]])
+        trails = [self._tried.get(inquiry, Trail(next=inquiry)) for inquiry in inquiries]
+        return next((trail for trail in trails if trail.found or trail.next), trails[0])
 
     def bisect(self, cell: Cell, inquiry: Inquiry) -> None:
         """The search and its runs are stored, also if it is stopped."""
@@ -182,18 +190,19 @@ class Culprits:
             services.progress.note(question.title)
             bisection = Bisection(question, services, self.store, known)
             try:
-                outcome = bisection.run()
+                bisection.run()
             finally:
                 if bisection.finding:
                     command = command_for(cell.scenario.id, question, wishes)
                     search = record(bisection, bisection.finding, command, started, services)
                     self.history.searches.append(search)
                     store_search(search, self.store.root)
-            self._tried[inquiry] = f"The search was inconclusive. {outcome.reason}"
+            self._tried[inquiry] = Trail([search])
+            if search.status == "inconclusive":
+                self._tried[inquiry] = Trail(remark=f"The search was inconclusive. {search.reason}")
         except Exception as error:  # One search's fault must not cost the rest of the night.
-            self._tried[inquiry] = (
-                f"The search failed. {error if isinstance(error, ReproError) else repr(error)}"
-            )
+            reason = error if isinstance(error, ReproError) else repr(error)
+            self._tried[inquiry] = Trail(remark=f"The search failed. {reason}")
         finally:
             self.history.catch_up(cell, started)
 

@@ -19,7 +19,7 @@ from harness.run.cell import Cell
 from harness.run.latest import companions_of
 from harness.run.placement import choose_backend
 from harness.run.services import Services
-from harness.scenario.versions import Target
+from harness.scenario.versions import Pin, Target
 
 
 def has_verdict(result: Result) -> bool:
@@ -54,6 +54,8 @@ class History:
             self._by_id[stored.result.scenario].append(stored)
         self._own: dict[str, list[StoredResult]] = {}
         self._lines: dict[str, dict[str, int]] = {}
+        """By tip, the place of each commit on its first-parent line."""
+        self._companions: dict[str, list[Pin]] = {}
 
     def add(self, cell: Cell, stored: StoredResult) -> None:
         own = self.of(cell)
@@ -152,6 +154,8 @@ class History:
 
     def moving(self, target: Target, cell: Cell) -> list[str]:
         """The packages of a target, without those that only come along."""
-        along = {pin.name for pin in companions_of(cell.scenario, self._services)}
+        if cell.scenario.id not in self._companions:
+            self._companions[cell.scenario.id] = companions_of(cell.scenario, self._services)
+        along = {pin.name for pin in self._companions[cell.scenario.id]}
         along.update(name for leader in target.names for name in self._services.pairings.followers(leader))
         return [name for name in target.names if name not in along]

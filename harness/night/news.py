@@ -76,7 +76,7 @@ class Row:
         return self._lasting(task)
 
     def _stop(self, task: Task, now: StoredResult) -> Observation | None:
-        is_skipped = now.result.verdict == "skipped"
+        is_skipped = task.is_skipped
         line = self.history.of(task.cell) if is_skipped else line_of(task, self.history)
         earlier = [stored for stored in line if stored.result.started < task.since]
         if earlier and has_verdict(earlier[-1].result):
@@ -85,7 +85,7 @@ class Row:
 
     def _lasting(self, task: Task) -> Observation | None:
         is_usable = task.result and has_verdict(task.result.result)
-        if (now := task.result if is_usable else self.standing(task)) is None:
+        if task.is_skipped or (now := task.result if is_usable else self.standing(task)) is None:
             return None
         result = now.result
         if task.role == "tip":  # Where the newest release fails in the same way, that tells it.

@@ -15,7 +15,7 @@ _NEVER = datetime.datetime.min.replace(tzinfo=datetime.UTC)
 
 
 def rank(task: Task) -> int:
-    """The lowest goes first. docs/nightly.md has the table."""
+    """The lowest goes first. docs/night.md has the table."""
     if task.overran:
         return 8
     if task.due in ("unconfirmed", "new-release"):

@@ -6,16 +6,18 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
+from typing import Any
 
 from harness import emulator
 from harness.errors import ReproError
 from harness.night.history import History, has_verdict, is_steady
 from harness.night.record import Due, Role
 from harness.night.targets import Targets, cannot_apply
+from harness.redaction import readable
 from harness.results.model import Result, StoredResult
 from harness.run.cell import Cell
 from harness.run.materials import snapshot_cell
-from harness.run.resume import inputs_digest
+from harness.run.resume import identity, inputs_digest
 from harness.run.services import Services
 from harness.scenario.snapshot import snapshot_digest
 
@@ -32,12 +34,24 @@ class Task:
     last_run: datetime.datetime | None = None
     overran: bool = False
     """Whether it has used up most of an earlier night, with no result."""
+    is_skipped: bool = False
     result: StoredResult | None = None
     """Tonight's, or that of a night which was stopped before it could tell."""
 
     @property
     def moves(self) -> bool:
         return self.role in ("latest", "tip")
+
+    @property
+    def names(self) -> dict[str, Any]:
+        """As the night's record has them."""
+        cell = self.cell
+        return {
+            "scenario": readable(cell.scenario.id),
+            "variant": cell.variant,
+            "target": str(cell.target),
+            "role": self.role,
+        }
 
 
 @dataclass
@@ -71,7 +85,7 @@ class Planner:
         for blank in blanks:
             if blank.ruled_out or self.services.machine.why_not_held(blank.hardware):
                 reported = replace(blank, target=blank.scenario.document.versions.targets[0])
-                plan.skipped.append(Task(reported, "listed", self.started))
+                plan.skipped.append(Task(reported, "listed", self.started, is_skipped=True))
             else:
                 plan.tasks += self._row(blank)
         plan.notes += self.targets.notes
@@ -142,8 +156,14 @@ class Planner:
             return "error"
         if inputs.differ(cell, result):
             return "changed"
-        is_alone = result.surprise and len(result.attempts) == 1
-        return "unconfirmed" if has_verdict(result) and (is_alone or not is_steady(result, cell)) else None
+        if not has_verdict(result) or result.unfinished:
+            return "unconfirmed" if result.unfinished else None
+        if result.flaky:
+            return None if is_steady(result, cell) else "unconfirmed"
+        # A bisection stores each of its runs as a result of its own.
+        alike = (item.result for item in self.history.same(cell) if identity(item.result) == identity(result))
+        attempts = sum(len(other.attempts) for other in alike if other.verdict == result.verdict)
+        return "unconfirmed" if attempts < max(cell.attempts_wanted, 1 + result.surprise) else None
 
 
 def _is_at_a_day(result: Result) -> bool:

@@ -1,4 +1,4 @@
-"""night.json, format 1: what one runner did in one night. docs/nightly.md is its manual."""
+"""night.json, format 1: what one runner did in one night. docs/night.md is its manual."""
 
 import os
 from collections.abc import Iterable
@@ -67,6 +67,8 @@ class Finding(_OfCell):
     differences: list[str] = []
     culprits: list[Culprit] = []
     """The release first, and then the commit within it."""
+    also_on: list[str] = []
+    """The scenario's other targets that fail because of the same culprit."""
     bisection: str = ""
     """Why there is no culprit, or no closer one."""
 

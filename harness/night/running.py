@@ -9,21 +9,20 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from harness.files import write_whole
 from harness.night.budget import Budget, OutOfTime, at_most
 from harness.night.culprits import Culprits, Inquiry, Trail
+from harness.night.findings import gather_findings, path_of
 from harness.night.history import History
 from harness.night.news import Observation, Row
 from harness.night.order import Estimates, by_priority, choose, rank
 from harness.night.plan import Planner, Task
-from harness.night.record import Culprit, Entry, Finding, LeftOut, NightRecord, record_path
+from harness.night.record import Entry, LeftOut, NightRecord, record_path
 from harness.night.targets import Targets, repositories
 from harness.redaction import readable
-from harness.report.diff import differences
 from harness.results.model import StoredResult
-from harness.results.searches import Search
 from harness.results.writing import ResultStore
 from harness.run.cell import Cell
 from harness.run.latest import engines_of
@@ -236,9 +235,9 @@ class Night:
         return [pair for name in self._rows for pair in self._seen[name]]
 
     def _trail(self, observation: Observation, row: Row) -> Trail:
+        if observation.kind == "new-failure":
+            return Trail(remark="It is not bisected: a search looks only for the scenario's own symptom.")
         if observation.kind != "regression" or not observation.is_confirmed:
-            return Trail()
-        if observation.task in self._plan.skipped:
             return Trail()
         return self._culprits.trail(observation, row.release)
 
@@ -273,7 +272,7 @@ class Night:
         self, status: Literal["planned", "unfinished", "finished"], done: Sequence[Task]
     ) -> NightRecord:
         plan, taken = self._plan, set(done)
-        findings = [(item.is_new, self._finding(item, trail)) for item, trail in self._observations()]
+        findings = gather_findings(self._observations(), self._told, bisects=self._options.bisect)
         return NightRecord(
             runner=self._options.runner,
             host=readable(platform.node()),
@@ -307,39 +306,18 @@ class Night:
         return "overran" if task.overran else "budget"
 
     def _entry(self, task: Task, why: LeftOut | None) -> Entry:
-        entry = Entry(**_named(task), due=task.due, why=why, seconds=round(self._estimates(task), 1))
+        entry = Entry(**task.names, due=task.due, why=why, seconds=round(self._estimates(task), 1))
         if why == "cut":
             return entry.model_copy(update={"seconds": round(self._budget.spent - self._begun[task], 1)})
         if why or task not in self._begun or not task.result:
             return entry
         result = task.result.result
         facts = {"verdict": result.verdict, "reason": result.reason, "seconds": result.seconds}
-        return entry.model_copy(update={**facts, "path": _path_of(task.result)})
+        return entry.model_copy(update={**facts, "path": path_of(task.result)})
 
     def _skipped(self, task: Task) -> Entry:
         reason = task.cell.ruled_out or self._services.machine.why_not_held(task.cell.hardware)
-        return Entry(**_named(task), verdict="skipped", reason=self._told(reason or ""))
-
-    def _finding(self, item: Observation, trail: Trail) -> Finding:
-        result, before = item.now.result, item.before
-        remark = trail.remark
-        if trail.next:
-            remark = "A search is due, and the next night goes on with it."
-            remark = remark if self._options.bisect else "No search was made, because of --no-bisect."
-        return Finding(
-            **{**_named(item.task), "target": result.target},
-            kind=item.kind,
-            verdict=result.verdict,
-            expected=result.expected,
-            reason=result.reason,
-            path=_path_of(item.now),
-            confirmed=item.is_confirmed,
-            before=before.result.verdict if before else None,
-            before_target=before.result.target if before else None,
-            differences=differences(before, item.now) if before and item.kind != "stopped" else [],
-            culprits=[_culprit(search, self._told(trail.subject)) for search in trail.found],
-            bisection=self._told(remark),
-        )
+        return Entry(**task.names, verdict="skipped", reason=self._told(reason or ""))
 
     def _told(self, text: str) -> str:
         return readable(self._services.redactor.text(text))
@@ -349,18 +327,3 @@ def _own_part(blanks: Sequence[Cell], options: Options, services: Services) -> l
     """A shard takes whole scenarios, so that one runner sees all of a row. Engines are kept together."""
     engines = (replace(blank, target=Target(tuple(engines_of(blank.scenario, services)))) for blank in blanks)
     return [replace(cell, target=Target()) for cell in take_shard(list(engines), *options.selection.shard)]
-
-
-def _named(task: Task) -> dict[str, Any]:
-    cell = task.cell
-    names = {"scenario": readable(cell.scenario.id), "variant": cell.variant, "target": str(cell.target)}
-    return {**names, "role": task.role}
-
-
-def _culprit(search: Search, subject: str) -> Culprit:
-    culprit = Culprit.model_validate(search, from_attributes=True)
-    return culprit.model_copy(update={"subject": subject * (search.axis == "commits")})
-
-
-def _path_of(stored: StoredResult) -> str | None:
-    return readable(str(stored.folder)) if stored.folder else None

@@ -25,6 +25,7 @@ _WHY: dict[LeftOut, str] = {
 }
 _MOST_ROWS = 50  # Of each list: a job summary is limited in size.
 _MOST_NAMES = 8
+_LONGEST = 500
 _COMMIT = re.compile(r"(?<=@)([0-9a-f]{12})[0-9a-f]{28}\b")
 
 
@@ -119,6 +120,8 @@ def _finding(finding: Finding) -> str:
     lines += [_code(finding.reason)] * (finding.verdict != "passed")
     if _is_doubtful(finding):
         lines.append("Its attempts disagree, or did not all finish. It runs again the next night.")
+    if finding.also_on:
+        lines.append(f"The same on {_code(_some(finding.also_on))}")
     if finding.differences:
         lines.append(f"Also changed: {_code(_some(finding.differences))}")
     return "\n".join([f"- {cell}: {finding.verdict}{was}", *(f"  - {line}" for line in lines)])
@@ -134,7 +137,7 @@ def _culprit(culprit: Culprit) -> str:
 
 def _would_run(entries: Sequence[Entry]) -> list[str]:
     rows = [
-        f"| {_code(entry.scenario)} | {_code(entry.target or '-')} | {entry.role} | {entry.due} "
+        f"| {_in_table(entry.scenario)} | {_in_table(entry.target)} | {entry.role} | {entry.due} "
         f"| {duration(entry.seconds)} |"
         for entry in entries
     ]
@@ -144,7 +147,7 @@ def _would_run(entries: Sequence[Entry]) -> list[str]:
 
 def _left_out(entries: Sequence[Entry]) -> list[str]:
     groups = _grouped(
-        (f"{_WHY[entry.why or 'budget']}: {_code(entry.target or '-')}, {entry.role}, {entry.due}", entry)
+        (f"{_WHY[entry.why or 'budget']}: {_code(entry.target)}, {entry.role}, {entry.due}", entry)
         for entry in entries
     )
     rows = [f"- {label}: {_names(group)}" for label, group in groups.items()]
@@ -164,7 +167,7 @@ def _grouped(pairs: Iterable[tuple[str, Entry]]) -> dict[str, list[Entry]]:
 
 
 def _names(entries: Sequence[Entry]) -> str:
-    return markdown_code(_some([shorten(entry.scenario, 80) for entry in entries]))
+    return _code(_some([shorten(entry.scenario, 50) for entry in entries]))
 
 
 def _some(items: Sequence[str]) -> str:
@@ -172,5 +175,12 @@ def _some(items: Sequence[str]) -> str:
     return ", ".join(items[:_MOST_NAMES]) + f", and {more} more" * (more > 0)
 
 
+def _in_table(text: str) -> str:
+    return markdown_code(shorten(_COMMIT.sub(r"\1", text), _LONGEST) or "-")
+
+
 def _code(text: str) -> str:
-    return markdown_code(shorten(_COMMIT.sub(r"\1", text), 400))
+    """Foreign text as a code span, in which it can make no link, mention or markup. Not for a table."""
+    line = shorten(_COMMIT.sub(r"\1", text), _LONGEST) or "-"
+    fence, space = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1), " " * ("`" in line)
+    return f"{fence}{space}{line}{space}{fence}"

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from harness.environment.commits.clones import Clone
+from harness.environment.resolver import today
 from harness.errors import ReproError, UsageError, suggest
 from harness.night.record import Role
 from harness.run.cell import Cell
@@ -60,7 +61,8 @@ class Targets:
         latest = self.latest(blank)
         row: list[tuple[Role, Cell]] = [("latest", latest)]
         for target in blank.scenario.document.versions.targets:
-            cell = replace(blank, target=target)
+            day = (blank.environment.as_of or today()) if target.follows_latest else None
+            cell = replace(blank, target=target, as_of=day)
             with suppress(ReproError):  # It is the cell's own error when it runs.
                 cell = self._services.pin_latest(cell)
             row.append(("latest" if target.follows_latest else "listed", cell))

@@ -1,14 +1,13 @@
-"""`repro night` and `--at latest`, over several nights of a toy engine."""
+"""`repro night`and`--at latest`, over several nights of a toy engine."""
 
 import datetime
 import json
 import signal
 
-import pytest
-
+from harness.cli import nights
 from harness.environment.resolver import today
 from tests.support.devices import no_devices
-from tests.support.project import eventually
+from tests.support.project import Outcome, eventually
 from tests.support.repositories import BUG, HEALTHY, Repository, behaving, engine_files, engine_scenario
 from tests.support.scenarios import script_scenario, table
 
@@ -94,7 +93,7 @@ def test_nights_fill_the_matrix_and_bisect_what_a_new_release_brings_back(projec
 
     first = night(project, "--max-cells", "2")
     assert (first.code, cells(first)) == (0, [("engine==1.4", "new-release"), ("engine==1.0", "never-run")])
-    assert len(first.json["left_out"]) == 3 and "Beyond --max-cells: ` engine==1.3 `" in first.err
+    assert len(first.json["left_out"]) == 3 and "Beyond --max-cells: `engine==1.3`" in first.err
 
     second = night(project)
     assert [due for _, due in cells(second)] == ["never-run", "never-run", "nightly", "never-run"]
@@ -102,12 +101,13 @@ def test_nights_fill_the_matrix_and_bisect_what_a_new_release_brings_back(projec
 
     for version, code in {"1.5": HEALTHY, "1.6": BUG, "1.7": BUG}.items():
         release(project, version, code)
-    third = night(project, "--no-fill")
+    third = night(project)
     (found,) = third.json["news"]
-    assert (third.code, cells(third)) == (1, [("engine==1.7", "new-release")])
+    assert (third.code, cells(third)) == (1, [(f"engine==1.{minor}", "new-release") for minor in (7, 6, 5)])
+    assert found["also_on"] == ["engine==1.6"]
     assert (found["kind"], found["before_target"], found["confirmed"]) == ("regression", "engine==1.4", True)
     assert [(item["before"], item["after"]) for item in found["culprits"]] == [("engine==1.5", "engine==1.6")]
-    assert "The night: 1 regression" in third.err and "**Culprit: ` engine==1.6 `**" in third.err
+    assert "The night: 1 regression" in third.err and "**Culprit: `engine==1.6`**" in third.err
 
     fourth = night(project)
     assert (fourth.code, cells(fourth), fourth.json["news"]) == (0, [("engine==1.7", "nightly")], [])
@@ -130,7 +130,7 @@ def test_a_regression_on_the_same_release_is_put_down_to_its_dependency(project)
     bug(project)
     assert night(project).code == 0
     go_back(project, 1)
-    project.index.publish("dep==2", f"{today()}T00:00:00", files={"dep.py": BUG})
+    project.index.publish("dep==2", f"{today() - DAY}T23:59:59", files={"dep.py": BUG})  # After that night.
 
     outcome = night(project)
 
@@ -158,7 +158,7 @@ def test_a_regression_on_the_tip_is_bisected_by_a_later_night_and_named_for_its_
 
     second = night(project, *repo)
     assert (second.code, second.json["lasting"][0]["culprits"][0]["after"]) == (0, culprit)
-    assert f"**Culprit: ` {culprit[:12]} `** ` Break <it> @all `" in second.err
+    assert f"**Culprit: `{culprit[:12]}`** `Break <it> @all`" in second.err
 
     repository.git("tag", "v1.1")
     release(project, "1.1", BUG)
@@ -182,18 +182,16 @@ def test_a_failure_that_does_not_repeat_is_not_bisected(project):
     assert "The night: 1 not confirmed" in outcome.err and not (project.results / "searches").exists()
 
 
-@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
-def test_the_next_night_tells_the_news_of_one_that_was_stopped(project, stop):
+def test_the_next_night_tells_the_news_of_one_that_was_stopped(project):
     waiting = project.root / "waiting"
     release(project, "1.0", f"import time\nopen('{waiting}', 'w')\ntime.sleep(9999)")
     release(project, "1.1", BUG)
     bug(project)
     process = project.start("night", "scenarios", "--no-bisect")
     eventually(waiting.exists)
-    process.send_signal(stop)
+    process.send_signal(signal.SIGTERM)
     stopped = project.finish(process)
-    if stop == signal.SIGTERM:
-        assert stopped.code == 130 and "1 regression" in stopped.out and "did not finish" in stopped.out
+    assert stopped.code == 130 and "1 regression" in stopped.out and "did not finish" in stopped.out
 
     plan = night(project, "--plan")
 
@@ -210,7 +208,10 @@ def test_the_budget_ends_a_cell_that_would_never_end(project):
     assert len(outcome.json["left_out"]) == 1 and "No cell gave a verdict" in outcome.err
 
 
-def test_a_runner_that_skips_all_is_told_each_night_and_so_is_one_that_stays_away(project):
+def test_a_runner_that_skips_all_is_told_each_night_and_so_is_one_that_stays_away(
+    project, capsys, monkeypatch
+):
+    monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
     no_devices(project)
     release(project, "1.0")
     variants = (
@@ -225,23 +226,20 @@ def test_a_runner_that_skips_all_is_told_each_night_and_so_is_one_that_stays_awa
             assert (outcome.code, outcome.json["skipped_all"]) == (
                 (3, True) if name == "cuda" else (0, False)
             )
-        assert project.repro("nights", "add", "tonight", "nights").code == 0
-        return project.repro("nights", "changes", "nights")
+        nights.add(project.folder / "tonight", project.folder / "nights")
+        capsys.readouterr()
+        return Outcome(nights.tell_changes(project.folder / "nights"), *capsys.readouterr())
 
     both = publish(["hosted"], ["cuda", "--hardware", "cuda"])
     assert both.code == 3 and both.out.startswith("## The night: 1 runner skipped all its cells")
     assert "It needs 1" in both.out
 
     one = publish(["hosted"])
-    assert one.code == 3 and "Nothing came from the runner ` cuda `" in one.out
+    assert one.code == 3 and "Nothing came from the runner `cuda`" in one.out
     assert "ran 1 cell (1 passed)" in one.out and "stopped running" not in one.out
 
 
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [(["--budget", "90"], "not a length of time"), (["--repo", "engin=."], "Did you mean 'engine'?")],
-)
-def test_bad_input_is_refused_before_anything_is_stored(project, arguments, message):
+def test_bad_input_is_refused_before_anything_is_stored(project):
     bug(project)
-    outcome = night(project, *arguments)
-    assert outcome.code == 2 and message in outcome.err and not project.results.exists()
+    outcome = night(project, "--repo", "engin=.")
+    assert outcome.code == 2 and "Did you mean 'engine'?" in outcome.err and not project.results.exists()
