@@ -90,6 +90,11 @@ class Scaled(reference.KernelTest):
         out = sgl_kernel.fp8_blockwise_scaled_mm(codes, weight, scales, blocks, torch.float32)
         self.assertEqual(out[0, 127:129].tolist(), [128 * (448 - 896), 128 * (3 * 448 - 896)])
 
+    def test_a_batch_of_products_has_one_scale_for_each_side(self):
+        a, b = torch.randint(-4, 5, (2, 3, 4)).float(), torch.randint(-4, 5, (2, 4, 2)).float()
+        out = sgl_kernel.bmm_fp8(a.to(FP8), b.to(FP8), torch.tensor(2.0), torch.tensor(0.25), torch.float32)
+        self.assert_close(out, a @ b / 2)
+
     def test_products(self):
         a, b, bias = torch.randint(-4, 5, (3, 4)), torch.randint(-4, 5, (4, 2)), torch.randn(2)
         rows, columns = torch.rand(3, 1), torch.rand(2)

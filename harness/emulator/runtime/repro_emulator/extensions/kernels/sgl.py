@@ -20,6 +20,7 @@ from .draft_trees import (
 
 __all__ = [
     "apply_rope_with_cos_sin_cache_inplace",
+    "bmm_fp8",
     "build_tree_kernel_efficient",
     "causal_conv1d_fwd",
     "causal_conv1d_update",
@@ -193,6 +194,10 @@ def sgl_per_token_group_quant_fp8(
     """The last only chooses between two kernels."""
     refuse("sgl_per_token_group_quant_fp8", packed_scales=scale_ue8m0)
     scaled.per_token_group_fp8_quant(input, output_q, output_s, group_size, eps, fp8_min, fp8_max)
+
+
+def bmm_fp8(A: Tensor, B: Tensor, A_scale: Tensor, B_scale: Tensor, dtype: torch.dtype) -> Tensor:
+    return (A.float() @ B.float() * A_scale * B_scale).to(dtype)
 
 
 def fp8_blockwise_scaled_mm(
