@@ -57,7 +57,7 @@ def share(label: str, flags: list[bool]) -> bool:
     return holds(f"{sum(flags)} of {len(flags)} {label} (95% wanted)", sum(flags) >= 0.95 * len(flags) > 0)
 
 
-def run_sample(files: list[Path], out: Path, workers: int) -> list[bool]:
+def draft_sample(files: list[Path], out: Path) -> tuple[list[Path], bool]:
     seconds, drafts = [], []
     for file in files:
         drafts.append(harness.import_report(file, out=out / "drafts" / file.stem).path)  # It fills the cache.
@@ -68,6 +68,10 @@ def run_sample(files: list[Path], out: Path, workers: int) -> list[bool]:
     quick = holds(
         f"Import takes {statistics.median(seconds):.2f} s, and at most {max(seconds):.2f} s", max(seconds) < 1
     )
+    return drafts, quick
+
+
+def run_drafts(drafts: list[Path], out: Path, workers: int) -> list[bool]:
     results = harness.reproduce(
         *drafts,
         variant="emulated",
@@ -83,10 +87,9 @@ def run_sample(files: list[Path], out: Path, workers: int) -> list[bool]:
     # Each draft ran on its reported release, so only these two verdicts contradict the report.
     doubtful = counts["passed"] + counts["other-failure"]
     return [
-        quick,
         holds(
-            f"{counts['reproduced']} of {len(files)} reproduce (half wanted)",
-            2 * counts["reproduced"] >= len(files),
+            f"{counts['reproduced']} of {len(drafts)} reproduce (half wanted)",
+            2 * counts["reproduced"] >= len(drafts),
         ),
         holds(f"{doubtful} contradict their report (none wanted)", not doubtful),
     ]
@@ -98,7 +101,8 @@ def main() -> int:
     parser.add_argument(
         "--numbers", choices=("all", "odd", "even"), default="all", help="Take only these issues."
     )
-    parser.add_argument("--sample", type=int, default=30, help="Run this many. With 0, nothing is installed.")
+    parser.add_argument("--sample", type=int, default=30, help="Draft and run this many.")
+    parser.add_argument("--no-run", action="store_true", help="Only draft them, and install nothing.")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--out", type=Path, help="Keep the drafts and their results in this new folder.")
@@ -123,7 +127,8 @@ def main() -> int:
         # A report keeps its place in this order when others come or go.
         whole.sort(key=lambda file: hashlib.sha256(f"{options.seed} {file.stem}".encode()).digest())
         if sample := whole[: options.sample]:
-            met += run_sample(sample, options.out or Path(scratch), options.workers)
+            drafts, is_quick = draft_sample(sample, out := options.out or Path(scratch))
+            met += [is_quick, *([] if options.no_run else run_drafts(drafts, out, options.workers))]
     return 0 if all(met) else 1
 
 
