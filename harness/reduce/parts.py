@@ -50,6 +50,7 @@ class Inventory:
         self.sizes: list[Size] = []
         self.notes: list[str] = []
         self._scenario = scenario
+        self._reached = reached
         self._variant = scenario.variants[variant]
         self._home: Place = (FILE_NAME, "variants", variant)
         self._is_on_network = bool(scenario.environment(variant).network)
@@ -98,7 +99,8 @@ class Inventory:
         """A step takes with it those that talk to it. One with an `if` serves other cells, and stays."""
         ids, steps = self._scenario.step_ids, self._scenario.document.steps
         servers, named = [*self._servers_used()], checks.names_in_symptom(self._scenario.document)
-        for number in range(len(steps)):
+        # One that was never reached goes first. If it took another's place, its contents would stay untried.
+        for number in sorted(range(len(steps)), key=lambda at: ids[at] in self._reached):
             gone = [number]
             for other in [*range(len(steps))] * 2:
                 if other not in gone and not servers[other].isdisjoint(ids[at] for at in gone):

@@ -153,6 +153,11 @@ def test_a_crash_at_start_needs_no_request_and_its_fields_are_not_offered(tmp_pa
     assert apart.without("chat")["success"]["when"] == ["server.ready and server.alive"]
 
 
+def test_a_step_that_was_never_reached_is_tried_before_one_whose_place_it_could_take(tmp_path):
+    text = scenario_text(serve(), chat(), chat(id="again"), SYMPTOM, success("chat.status == 200"))
+    assert Apart(tmp_path, text, reached=["server", "chat"]).names("step") == ["again", "server", "chat"]
+
+
 def test_parallel_sizes_follow_the_devices(tmp_path):
     keys = variant(hardware={"kind": "cuda", "count": 8, "emulated": True}, vars={"tp": 4})
     command = "e -tp {{ tp }} --data-parallel-size=2 --data-parallel-size-local 2"
