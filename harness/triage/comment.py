@@ -6,6 +6,7 @@ from pathlib import Path
 
 from harness.api import CellResult
 from harness.report.text import markdown_code, markdown_text, shorten, showable, web_address
+from harness.results.searches import Search
 from harness.scenario.catalog import FILE_NAME
 from harness.triage.stages import Triage
 
@@ -16,7 +17,11 @@ _FOLDERS = re.compile(r"(?<![\w.:/])/(?!v\d/)(?:[\w.@+-]+/){2,}")
 
 
 def write_comment(triage: Triage) -> str:
-    paragraphs = (_headline(triage), *_matches(triage), _table(triage), *_more(triage), *_conditions(triage))
+    release = " ".join(
+        markdown_text(_FOLDERS.sub("", text.replace("`", ""))) for text in triage.about_release
+    )
+    found = (_headline(triage), release, *_matches(triage), _table(triage))
+    paragraphs = (*found, *_more(triage), *_conditions(triage))
     return "\n\n".join(filter(None, paragraphs)) + "\n"
 
 
@@ -57,7 +62,7 @@ def _table(triage: Triage) -> str:
 
 def _more(triage: Triage) -> Iterator[str]:
     if triage.search:
-        yield triage.search.summary.replace(str(triage.draft.path), triage.draft.path.name).strip()
+        yield from _bisection(triage.search, triage.draft.path)
     if reduction := triage.reduction:
         kept = ", ".join(_code(item.name) for item in reduction.kept) or "nothing but the plain engine"
         sure = (
@@ -67,6 +72,18 @@ def _more(triage: Triage) -> Iterator[str]:
     yield from (markdown_text(_FOLDERS.sub("", text), 600) for text in triage.left_undone)
 
 
+def _bisection(search: Search, folder: Path) -> Iterator[str]:
+    """Of its summary, only the parts that quote neither the report nor a log."""
+    headline, _, *blocks = search.summary.replace(str(folder), folder.name).strip().split("\n\n")
+    yield headline
+    if search.before and search.after:
+        bad, good = (search.before, search.after)[:: 1 if search.looks_for == "fix" else -1]
+        yield f"It shows on {_code(bad)}, and not on {_code(good)}."
+    yield _code(search.reason, 600) if search.reason else ""
+    yield from [block for block in blocks[:2] if block.startswith("- **")][:1]
+    yield from blocks[-2:]  # How to repeat it.
+
+
 def _conditions(triage: Triage) -> Iterator[str]:
     if (result := triage.reported) is None:
         return
@@ -74,6 +91,8 @@ def _conditions(triage: Triage) -> Iterator[str]:
     folder = triage.reduction.path if triage.reduction else triage.draft.path
     files = [folder / name for name in (FILE_NAME, "script.py") if (folder / name).is_file()]
     rerun = f"It runs with `repro run {folder.name} --variant {result.variant}`."
+    others = sorted(path.name for path in folder.iterdir() if path not in files)
+    rerun += f" Its folder also needs {', '.join(map(_code, others))}, not shown here." * bool(others)
     yield "\n\n".join(["<details><summary>The scenario</summary>", *map(_block, files), rerun, "</details>"])
 
 

@@ -42,6 +42,8 @@ class Triage:
     search: Search | None = None
     reduction: Reduction | None = None
     left_undone: list[str] = field(default_factory=list)
+    about_release: list[str] = field(default_factory=list)
+    """How the release was chosen, if it is not simply the report's."""
 
     @property
     def is_reproduced(self) -> bool:
@@ -55,7 +57,7 @@ def triage_report(source: str, wishes: Wishes, progress: Progress) -> Triage:
     ResultStore(wishes.results.absolute(), services.redactor).check()
     imported, draft = draft_report(source, wishes.out, progress)
     progress.note(f"Draft: {imported.path}")
-    triage = Triage(imported)
+    triage = Triage(imported, about_release=[note.text for note in draft.notes if note.topic == "version"])
     if imported.engine is None:
         triage.left_undone.append("Nothing was run: the report names none of vLLM, SGLang and vllm-ascend.")
         return triage

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.toy_vllm import CONFIG, REPORT, publish_engine
 
-SCRIPT = """A script fails
+SCRIPT = """A script fails for @someone
 
 vllm 0.9.1 on an A100:
 
@@ -53,6 +53,8 @@ def test_a_report_is_taken_to_its_fix_and_is_known_afterwards(engine):
     assert [found[name]["verdict"] for name in ("reported", "newest")] == ["reproduced", "passed"]
     comment = found["comment"]
     assert "It no longer shows on ` vllm==0.9.3 `" in comment and "0.9.2" in comment
+    assert "was fixed by vllm==0.9.3" in comment and "repro bisect " in comment
+    assert "@someone" not in comment.partition("<details>")[0] and "variant.py" in comment
     assert "device was emulated" in comment and str(engine.root) not in comment
 
     known = ask(engine, "match", SCRIPT, "--json")

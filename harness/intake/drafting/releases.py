@@ -122,6 +122,8 @@ def _by_frames(frames: Frames, package: _Package, day: datetime.date | None, not
     if stated or fit.lacks_code or not (fit.exact or usual):
         notes.say("version", f"{text} It may be from a changed copy, or from a commit between releases.")
         return None
+    if package.build:
+        notes.say("version", f"The report's {name} is {quote(package.build.said)}, which is not a release.")
     notes.say("version", f"{text} {best} is nearest, with {fit.exact} of {fit.frames} frames at their lines.")
     return best
 
