@@ -23,9 +23,10 @@ _NAMES = {
 }
 _VERSION = (
     r"v?(?P<version>[0-9]\.[0-9]{1,2}+(?>(?:\.[0-9]{1,3}+){0,2})"
-    r"(?>(?:[.-]?(?:rc|a|b|post|dev)[0-9]{1,6}){0,3})(?:\+[\w.]{1,60})?)(?![0-9]|[BbxX%]\b)"
+    r"(?>(?:(?:[.-]?(?:rc|post|dev)|\.?[ab])[0-9]{1,6}){0,3})"  # In an image's tag, -a3 is a machine.
+    r"(?:\+[\w.]{1,60})?)(?![0-9]|[BbxX%]\b)"
 )
-_FILLER = r"(?:[ \t:=@(*`|'\",\uff1a\uff08]|\b(?:version|tag|release|is|ver)\b|[^\x00-\x7f]){0,40}?"
+_FILLER = r"(?:[ \t:=@(*`|'\",\uff1a\uff08]|\b(?:version|tag|release|is|ver|from)\b|[^\x00-\x7f]){0,40}?"
 # From what a tool printed to what a person remembers.
 _PLACES = (
     r"\b{name} Version[ \t]{{0,40}}:[ \t]{{0,40}}{version}",
@@ -46,6 +47,10 @@ _WORKS = re.compile(
     r"(?i)\b(?:works?|worked|working|fine|ok|okay|good|fixed)\b|\u6b63\u5e38|\u6ca1\u95ee\u9898"
 )
 _FAILS = re.compile(r"(?i)\b(?:not|no longer|fails?|crash\w*|errors?|broken?)\b|n't\b|\u4e0d|\u9519")
+_IS_ABSENT = re.compile(
+    r"(?i)\b(?:this|it|problem|issue|bug|error) (?:did|does)(?: not|n't) (?:happen|occur)"
+)
+_ONWARDS = re.compile(rf" ?(?:to|-?-?>|\u2192) ?(?:[a-z-]{{4,11}}(?: |==))?{_VERSION}", re.IGNORECASE)
 _CLAUSE_END = re.compile(r"[\n;,\u3002\uff0c]|\. |\bbut\b")
 _FULL_DAY = re.compile(r"\b(20\d\d)[-/](\d\d)[-/](\d\d)[ T]\d\d:\d\d:\d\d", re.ASCII)
 _LOG_DAY = re.compile(r"(?:INFO|ERROR|WARNING|DEBUG) (\d\d)-(\d\d) \d\d:\d\d", re.ASCII)
@@ -91,6 +96,8 @@ def _versions(pattern: str, text: str) -> Iterator[Build]:
             continue  # The release that the reporter compares with.
         said = found["version"].rstrip(".")
         with suppress(InvalidVersion):
+            if later := _ONWARDS.match(text, found.end()):  # An upgrade brought the bug.
+                said = max(said, later["version"].rstrip("."), key=Version)
             version = Version(said)
             # A clone without tags calls itself 0.1.devN.
             yield Build(
@@ -99,7 +106,7 @@ def _versions(pattern: str, text: str) -> Iterator[Build]:
 
 
 def says_it_works(words: str) -> bool:
-    return bool(_WORKS.search(words)) and not _FAILS.search(words)
+    return bool(_IS_ABSENT.search(words) or (_WORKS.search(words) and not _FAILS.search(words)))
 
 
 def find_log_day(text: str) -> tuple[int | None, int, int] | None:
