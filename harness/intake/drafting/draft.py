@@ -256,7 +256,12 @@ def _device_counts(
         seen = findings.visible_count or 1
         notes.miss("hardware", f"The report does not show how many devices it needs. It is given {seen}.", ())
         return None, (seen, min(seen, _MOST_EMULATED_GUESS))
-    if needed[0] != needed[1]:
+    if needed[0] < needed[1]:
+        notes.say(
+            "hardware",
+            f"The report leaves a parallel size open. The emulated variant has {needed[1]} devices.",
+        )
+    elif needed[0] > needed[1]:
         text = f"The emulated variant has {needed[1]} devices for the report's {needed[0]}."
         notes.doubt("hardware", text, EMULATED)
     return needed[0], (needed[0], needed[1])
