@@ -139,7 +139,8 @@ def test_files_and_variables_that_the_report_lacks_are_checked_first():
     assert "SEED" not in steps(text, "emulated")["server"].command and "--seed" in gaps(text)
     assert made["reported_needs"].helper
     assert made["reported_needs"].command == 'ls -d t.jinja && : "${SEED:?is not set}"'
-    assert '--chat-template t.jinja --seed "${SEED}" --speculative-model /d' in made["server"].command
+    assert '--chat-template t.jinja --seed "${SEED}"' in made["server"].command
+    assert "--speculative-model /d" in made["server"].command
 
 
 def test_a_script_of_the_engine_comes_from_its_source():
