@@ -17,6 +17,8 @@ from harness.tracebacks.model import Traceback
 
 ENGINE_STARTED = "variant: the engine started"
 """What a draft's script prints once it has."""
+ANY_LOG = r"\S"
+"""The `log` of a symptom that is only a server's death. The line that it finds tells nothing."""
 _REFUSED_FLAG = re.compile(
     r"\berror: (?:unrecognized arguments|argument -|ambiguous option).*"
     r"|\b(?:(?:Engine|Server)Args|LLM)\.__init__\(\) got an unexpected keyword argument .*"
@@ -33,6 +35,9 @@ def judge_draft(scenario: Scenario, evidence: Evidence, judgement: Judgement) ->
     if judgement.verdict == "reproduced":
         # Any crash may satisfy a symptom such as a server's death, and so may one of ours.
         ours = None if document.symptom.names_traceback else find_harness_fault(logs, evidence.plan)
+        if not ours and document.symptom.log and document.symptom.log.pattern == ANY_LOG:
+            held = " and ".join(check.source for check in document.symptom.when)
+            return judgement.model_copy(update={"reason": f"The symptom holds: {held}"})
         return _error(judgement, *ours) if ours else judgement
     has_symptom = document.symptom.shows_in_logs or document.symptom.when or document.slowdown
     named = " ".join(gaps)

@@ -152,6 +152,71 @@ def test_prose_that_describes_no_failure_gives_no_symptom(told):
     assert "symptom" in draft(f"{SERVER}{REQUEST}\n{told}").missing
 
 
+BY_THE_WAY = "ERROR 01-02 03:04:05 [a.py:1] This card cannot use the fast kernel"
+WARNED = "WARNING 01-02 03:04:05 [a.py:1] Going on after ImportError: the fast kernel is not installed"
+CLIENT = (
+    'Traceback (most recent call last):\n  File "c.py", line 9, in <module>\n    ask()\n'
+    '  File "c.py", line 3, in ask\n    parse()\nValueError: the answer has no choices in it'
+)
+
+
+def symptom_of(title, told):
+    return draft(f"[Bug]: {title}\n{SERVER}{REQUEST}\n{told}").layout.symptom
+
+
+@pytest.mark.parametrize(
+    ("title", "told", "check"),
+    [
+        ("It hangs", f"{BY_THE_WAY}\nINFO: Application startup complete.", "completion.timed_out"),
+        ("It hangs", WARNED, "completion.timed_out"),
+        ("It hangs at startup", "INFO 01-02 03:04:05 [a.py:1] Joining the other ranks", "not server.ready"),
+        ("Wrong status", "It should return 400. It gives 500 Internal Server Error.", "status == 500"),
+        ("HTTP 400", '{"message": "list index out of range", "code": 400}', "'list index out of range' in"),
+        ("HTTP 500", '{"message": "ValueError: the schema has no root", "code": 500}', "has no root' in"),
+        ("A stream", 'data: {"error": {"message": "the parser is lost", "code": 400}}', "completion.failed"),
+        ("A client", f"{CLIENT}\nThe server answers with 500.", "completion.status == 500"),
+        ("The server dies silently", "", "'Traceback' not in server.log"),
+    ],
+)
+def test_the_symptom_is_what_the_report_is_about(title, told, check):
+    assert check in " ".join(symptom_of(title, told)["when"])
+
+
+@pytest.mark.parametrize(
+    ("title", "told"),
+    [
+        ("The output is garbage", BY_THE_WAY),
+        ("The output is garbage", WARNED),
+        (
+            "Odd text",
+            "There are no errors or warnings.\nWARNING 01-02 03:04:05 [a.py:1] The slow path is taken",
+        ),
+        ("Odd text", "The server never crashed. It does not stall or hang, even with 500 input words."),
+        ("It fails at startup", "[2025-01-02 03:04:05] Received sigquit from a child process."),
+        ("It is accepted", "I expect HTTP 400, but there is an answer."),
+    ],
+)
+def test_what_an_engine_without_the_bug_shows_too_is_no_symptom(title, told):
+    assert symptom_of(title, told) == {}
+
+
+def test_the_servers_traceback_goes_before_its_clients():
+    assert symptom_of("It fails", f"{CLIENT}\n\nThe server:{CRASH}")["function"] == "pick"
+
+
+@pytest.mark.parametrize(
+    "told",
+    [
+        f"export VLLM_A=1 VLLM_B=2\nunset VLLM_B\n```\nllm = {CALL}\n{ASK}\n```",
+        f"```\nVLLM_A=1 python - <<EOF\nllm = {CALL}\n{ASK}\nEOF\n```",
+        'Environment="VLLM_A=1"\nExecStart=/opt/bin/vllm serve facebook/opt-125m',
+    ],
+)
+def test_variables_reach_what_is_started_after_them(told):
+    env = next(iter(steps(f"A title\nvllm 0.9.1\n{told}").values())).env
+    assert (env["VLLM_A"], env.get("VLLM_B")) == ("1", None)
+
+
 def test_a_crash_at_start_up_needs_no_request():
     assert gaps(SERVER + CRASH.replace("pick", "load_model")) == ""
     assert "request" in gaps(SERVER + CRASH)

@@ -87,7 +87,7 @@ def script_step(found: Script, command: Command | None, processes: Processes) ->
             "variant.py": resources.files(__package__).joinpath("variant.py").read_text(),
         },
     )
-    env = step_env(command).get("env") if command else None
+    env = step_env(command or Command(("python",), (), None, localiser.findings.env)).get("env")
     step.keys["env"] = {
         **(env if isinstance(env, dict) else {}),
         "VARIANT": marks.template(f"{_VARIANT} | tojson"),

@@ -71,7 +71,8 @@ def _of_sign(found: Symptom, steps: Sequence[DraftStep]) -> dict[str, object]:
             check for check in found.when if check.startswith("REQUEST") or check.endswith("REQUEST.text")
         )
         any_of = [re.sub(r"REQUEST(?=\.\w+(?: == \d+)?(?: and |$))", step.id, each) for step in asked if each]
-        when = [check.replace("ENGINE", engines[0].id) for check in found.when if "ENGINE." in check[:11]]
+        own = (check for check in found.when if "ENGINE." in check[:11] or check.endswith("ENGINE.log"))
+        when = [check.replace("ENGINE", engines[0].id) for check in own]
         when += any_of if len(any_of) < 2 else [" or ".join(f"({text})" for text in any_of)]
         return {"log": found.log, "when": when}
     last = engines[-1].id  # A script or a benchmark. What a server would answer, it can only print.

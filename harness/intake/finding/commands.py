@@ -26,6 +26,7 @@ _START = re.compile(
         | (?:docker|podman|nerdctl)[ ](?:container[ ])?run\s
         | curl(?:\.exe)?[ ]
       )
+    | (?:^|(?<=[$;&][ ]))[ \t]{{0,80}}+unset[ ](?P<unset>[\w ]{{1,400}})
     | (?:(?<![\w-])(?P<export>export[ ]++)
        | (?:^|(?<=[$\#;&`][ ])|(?<=[`\#]))[ \t]{{0,80}}+(?:(?:env|sudo|nohup)[ ])?)
       (?P<assignment>)(?=[A-Za-z_]\w{{0,80}}+=)
@@ -43,6 +44,9 @@ _LISTED_COMMAND = re.compile(
     r"""\[\s*+(?:["']vllm["'],\s*+["']serve|(?:["']python[\d.]*["']|sys\.executable),\s*+["']-m["'],\s*+"""
     r"""["'](?:vllm|sglang))[^\[\]]{1,4000}\]"""
 )
+# A systemd unit's lines, and a Dockerfile's.
+_EXEC_START = re.compile(r"^[ \t]{0,80}+ExecStart=", re.MULTILINE)
+_SETS_VARIABLE = re.compile(r'^[ \t]{0,80}+(?:ENV |Environment=)"?(\w+=[^"\s$]*)"?$', re.MULTILINE)
 _BEHIND_HASH = re.compile(r"^[ \t]*#+ *\S\Z", re.MULTILINE)
 _MOST_STARTS = 3000
 _MOST_FOUND = 24
@@ -56,10 +60,13 @@ class Session:
     """The arguments of each `curl`."""
     unread: int = 0
     """Launch commands that are damaged, or too many."""
+    env: dict[str, str] = field(default_factory=dict)
+    """The variables that hold for a script which no command names."""
 
 
 def find_commands(text: str, knowledge: Knowledge) -> Session:
     reader = _Reader(knowledge)
+    text = _SETS_VARIABLE.sub(r"export \1", _EXEC_START.sub("", text))
     lines = _WHOLE_ARRAY.sub(r"${\1}", _ARRAY.sub(_as_text, text)).split("\n")
     done = 0
     for span, container in find_manifests(lines):
@@ -71,6 +78,7 @@ def find_commands(text: str, knowledge: Knowledge) -> Session:
     if not any(command.program for command in reader.session.commands):
         for words, exports in reader.behind_hash:  # So the # was root's prompt, and not a comment.
             reader.run(words, exports=exports)
+    reader.session.env = reader.exported | reader.session.env
     return reader.session
 
 
@@ -122,6 +130,12 @@ class _Reader:
         for _ in range(_MOST_STARTS):
             if not (found := _START.search(text, position)):
                 return
+            if found["unset"]:
+                for name in found["unset"].split():
+                    self.variables.pop(name, None)
+                    self.exported.pop(name, None)
+                position = found.end()
+                continue
             start = found.start("program") if found["program"] else found.end()
             start = found.end() if found["image"] else start
             words, end = read_words(text, start, self.variables)
@@ -169,6 +183,8 @@ class _Reader:
             self.add(command)
         elif sum(map(len, words)) > LONGEST_ARGUMENTS:
             self.session.unread += 1
+        elif words[1:2] in ([], ["-"], ["-c"]):  # Python, with the script on its input or its command line.
+            self.session.env |= self._portable(assigned)
 
     def enter(self, container: Container) -> bool:
         """Gather what a container starts, and say whether there is anything."""

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
@@ -14,7 +14,7 @@ from harness.intake.finding.commands import find_commands, find_logged_command
 from harness.intake.finding.python_code import Script, find_code, find_lone_call, find_script
 from harness.intake.finding.requests import Request, find_requests, logged_path
 from harness.intake.finding.setup import Build
-from harness.intake.finding.signs import find_sign
+from harness.intake.finding.signs import find_sign, is_by_the_way
 from harness.intake.finding.symptom import Symptom, find_quoted_exception, find_symptom
 from harness.intake.knowledge import Knowledge
 from harness.intake.reading import Report
@@ -43,6 +43,8 @@ class Findings:
     mixes_posts: bool
     """The symptom and the command are from different posts, and so perhaps from different bugs."""
     clues: Clues = field(default_factory=Clues)
+    env: Mapping[str, str] = field(default_factory=dict)
+    """What the shell has set, for a script that no command starts."""
 
 
 def examine(report: Report, knowledge: Knowledge) -> Findings:
@@ -68,10 +70,15 @@ def examine(report: Report, knowledge: Knowledge) -> Findings:
     model = next((name for name in named if name and not setup.is_blank(name)), None)
     model = model or first(lambda post: setup.find_model(post, knowledge.families))
     volatile = [model] if model and "/" in model else []
+    is_served = script is None and any(command.role == "server" for command in session.commands)
     symptoms = (
-        find_symptom(post, volatile) or find_quoted_exception(post, volatile) for post in report.posts
+        find_symptom(post, volatile, is_served=is_served)
+        or find_quoted_exception(post, volatile, is_served=is_served)
+        for post in report.posts
     )
     seen_in, symptom = next((pair for pair in enumerate(symptoms) if pair[1]), (0, None))
+    if symptom and seen_in == 0 and is_by_the_way(symptom, report.posts[0]):
+        symptom = None
     has_request = any(request.whole and request.body is not None for request in requests)
     symptom = symptom or find_sign(report.posts[0], volatile, has_request=has_request)
     kind = first(setup.find_kind)
@@ -102,6 +109,7 @@ def examine(report: Report, knowledge: Knowledge) -> Findings:
         symptom=symptom,
         mixes_posts=symptom is not None and seen_in != started[0],
         clues=find_clues(report.posts[0], symptom.frames if symptom else (), knowledge.cards),
+        env=session.env,
     )
 
 

@@ -19,6 +19,8 @@ _START_UP = re.compile(
 )
 _MAIN = re.compile(r"<module>|main|run_(?:engine_core|mp_engine|scheduler_process|server\w*)|worker_main")
 _EXCEPTION_LINE = re.compile(r"(?<![\w.])[\w.]{0,100}(?:Error|Exception): [^\n`]{1,500}")
+_SCRIPT = re.compile(r"^(?!.*(?:-packages/|/lib/python|transformers_modules)).*\.py$|^<stdin>$")
+_IN_A_BODY = re.compile(r"""["'](?:message|detail|error)["']: ?["'][^"'\n]*$""")
 # Markdown takes the underscores of `__init__` for bold type.
 _BOLD_NAME = re.compile(r"(?<=, in )\**(init|post_init|getattr|getitem)\**$|(?<=\.)(init)(?=\(\))", re.M)
 _MARKS_AND_AN_EXCEPTION = r"\n(?:.*[\^~]\n)?.*(?:Error|Exception)\b"
@@ -54,11 +56,23 @@ def report_tracebacks(text: str) -> list[tuple[list[Traceback], list[str]]]:
     return [(find_tracebacks(each), each.split("\n")) for each in (text, rewrite_tracebacks(text))]
 
 
-def find_symptom(text: str, volatile: Sequence[str] = ()) -> Symptom | None:
-    """`volatile` are words that differ in a cell, such as the model's name."""
+def _is_a_clients(traceback: Traceback) -> bool:
+    """It starts in the reporter's own script, and never enters the engine."""
+    frames = traceback.frames
+    is_script = bool(frames) and frames[0].function == "<module>" and _SCRIPT.search(frames[0].file[-400:])
+    return bool(is_script) and not any(map(causes.engine_file, frames))
+
+
+def find_symptom(text: str, volatile: Sequence[str] = (), *, is_served: bool = False) -> Symptom | None:
+    """`volatile` are words that differ in a cell, such as the model's name.
+
+    If the report is about a server, no cell runs its client, so the client's exception is no symptom.
+    """
     found: list[Symptom] = []
     for tracebacks, lines in report_tracebacks(text):
-        whole = [item for item in tracebacks if item.exception != LOST]
+        whole = [
+            item for item in tracebacks if item.exception != LOST and not (is_served and _is_a_clients(item))
+        ]
         if (cause := causes.choose_cause(whole, lines)) and (keys := causes.describe(cause, volatile)):
             found.append(_with_frames(Symptom(**vars(keys)), cause))
     if best := min(found, key=lambda symptom: not any(map(causes.engine_file, symptom.frames)), default=None):
@@ -66,14 +80,23 @@ def find_symptom(text: str, volatile: Sequence[str] = ()) -> Symptom | None:
     return next(filter(None, (_without_its_end(item, text, volatile) for item in tracebacks)), None)
 
 
-def find_quoted_exception(text: str, volatile: Sequence[str] = ()) -> Symptom | None:
+def find_quoted_exception(
+    text: str, volatile: Sequence[str] = (), *, is_served: bool = False
+) -> Symptom | None:
     """For a report that quotes only the last line of its traceback."""
+    clients = (
+        {item.message[:20] for item in find_tracebacks(text) if _is_a_clients(item)} if is_served else ()
+    )
     for line in _EXCEPTION_LINE.finditer(text):
+        if _IN_A_BODY.search(text[max(0, line.start() - 200) : line.start()]):
+            continue  # The server answered with it, and need not have logged it.
         found = read_exception(line[0].strip().partition("**")[0])
         if found and found.strength is Strength.STRONG:
             exception, said = found.raised.exception, found.raised.message
             message, log = causes.describe_text(said, volatile)
-            if causes.is_telling(message) and not causes.is_aftermath(exception, said):
+            if causes.is_telling(message) and not (
+                causes.is_aftermath(exception, said) or said[:20] in clients
+            ):
                 return Symptom(causes.short_name(exception), message, None, log, said=f"{exception}: {said}")
     return None
 
