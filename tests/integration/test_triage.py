@@ -34,7 +34,8 @@ class LLM:
 
 @pytest.fixture(scope="module")
 def engine(module_project):
-    for version, fault in {"0.9.0": "die-at-start", "0.9.1": "bug", "0.9.2": "bug", "0.9.3": "none"}.items():
+    faults = {"0.8.9": "die", "0.9.0": "die-at-start", "0.9.1": "bug", "0.9.2": "bug", "0.9.3": "none"}
+    for version, fault in faults.items():
         publish_engine(module_project, version, fault, f"FAULTY = {fault == 'bug'}{OFFLINE}")
     module_project.hub.publish("some/model", {"config.json": json.dumps(CONFIG)})
     return module_project
@@ -75,6 +76,13 @@ def test_an_engine_that_does_not_start_on_the_reported_release_is_the_drafts_fau
     path = ask(engine, "import", REPORT.replace("0.9.1", "0.9.0"), "--out", "third", "--json").json["path"]
     (cell,) = engine.run(path, "--variant", "emulated").cells
     assert cell["verdict"] == "error" and "the draft lacks something" in cell["reason"]
+
+
+def test_a_death_without_a_word_is_not_explained_by_a_line_of_the_log(engine):
+    text = REPORT.replace("0.9.1", "0.8.9").partition("Traceback")[0] + "The server dies silently."
+    path = ask(engine, "import", text, "--out", "fourth", "--json").json["path"]
+    (cell,) = engine.run(path, "--variant", "emulated").cells
+    assert cell["verdict"] == "reproduced" and "not server.alive" in cell["reason"]
 
 
 def test_nothing_is_drafted_or_run_where_it_cannot_be_confined(project):
