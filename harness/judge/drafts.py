@@ -30,8 +30,11 @@ _LINES_KEPT = 50_000
 def judge_draft(scenario: Scenario, evidence: Evidence, judgement: Judgement) -> Judgement:
     """Any other scenario keeps its judgement."""
     document, gaps, logs = scenario.document, evidence.plan.gaps, Logs(evidence)
-    if not (document.draft or gaps) or judgement.verdict == "error":
+    if not (document.draft or gaps):
         return judgement
+    if judgement.verdict == "error":
+        lack = _lack(evidence)
+        return _error(judgement, f"{lack} {' '.join(gaps)}".strip()) if lack else judgement
     if judgement.verdict == "reproduced":
         # Any crash may satisfy a symptom such as a server's death, and so may one of ours.
         ours = None if document.symptom.names_traceback else find_harness_fault(logs, evidence.plan)
@@ -62,6 +65,15 @@ def judge_draft(scenario: Scenario, evidence: Evidence, judgement: Judgement) ->
 def _error(judgement: Judgement, reason: str, sighting: Sighting | None = None) -> Judgement:
     changes = {"verdict": "error", "reason": reason, "sighting": sighting or judgement.sighting}
     return judgement.model_copy(update=changes)
+
+
+def _lack(evidence: Evidence) -> str | None:
+    """What a draft's first steps found to be missing."""
+    for step in ("needs", "reported_needs"):
+        if step in evidence.steps and evidence.steps[step].exit_code and step in evidence.logs:
+            said = "".join(evidence.logs[step].cut(_LINES_KEPT).texts()).strip().rpartition("\n")[2]
+            return f"The draft lacks a file or a variable that the report does not give ({said[:200]})."
+    return None
 
 
 def _is_reported(scenario: Scenario, evidence: Evidence) -> bool:

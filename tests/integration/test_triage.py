@@ -90,3 +90,12 @@ def test_nothing_is_drafted_or_run_where_it_cannot_be_confined(project):
     outcome = ask(project, "triage", SCRIPT)
     assert outcome.code == 3 and "only confined" in outcome.err
     assert [path.name for path in project.folder.iterdir()] == ["report.md"]
+
+
+def test_a_file_that_the_report_lacks_is_named(engine):
+    text = REPORT.replace("some/model", "some/model --word-list /etc/mine/authority.txt")
+    path = ask(engine, "import", text, "--out", "fourth", "--json").json["path"]
+    (cell,) = engine.run(path, "--variant", "emulated").cells
+    assert (
+        cell["verdict"] == "error" and "lacks a file" in cell["reason"] and "authority.txt" in cell["reason"]
+    )

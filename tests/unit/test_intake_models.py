@@ -65,3 +65,15 @@ def test_a_flag_is_spelled_as_each_release_wants_it(release, flags):
     facts = Facts(installed_among(versions), str, "/m", packages=versions)
     plan = make_plan(scenario(f"{SERVER} --task embed --swap-space 1"), "reported", facts)
     assert flags in " ".join(plan.steps[0].command.split())
+
+
+@pytest.mark.parametrize(("model", "size"), [("meta-llama/Llama-3.1-8B", 3), ("org/unheard-of", 2)])
+def test_a_pipeline_keeps_a_middle_stage_if_the_model_has_the_layers(model, size):
+    made = scenario(f"vllm 0.9.1\nvllm serve {model} -pp 4").variants["emulated"]
+    assert made.hardware.count == size
+    assert "devices for the report's 4" in " ".join(made.doubts)
+
+
+@pytest.mark.parametrize("sign", ["device_config=xpu", 'File "/x/vllm/tpu_worker.py", line 1', "HIP error"])
+def test_a_report_from_another_kind_of_device_cannot_pass(sign):
+    assert "neither CUDA nor Ascend" in gaps(f"{SERVER}{REQUEST}\n{sign}{CRASH}")

@@ -25,6 +25,7 @@ _LONGER_CONTEXT = {
     "sglang": "SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN",
 }
 _MOST_NAMED_DEVICES = 8
+_SPLIT_A_MODEL = ("--tensor-parallel-size", "--pipeline-parallel-size")
 _WITHOUT_ITS_FILE = ("--chat-template",)
 
 
@@ -110,6 +111,8 @@ class Emulation:
                 self.notes.say("model" if item.model else "hardware", text, EMULATED)
             return None
         most = item.at_most.get(flag.name)
+        if most and flag.name in _SPLIT_A_MODEL and self.stand_in.splits_only_in_two:
+            most, is_named = min(most, 2), False
         if most is None or (number is not None and number <= most):
             return flag
         if is_named and number is not None and ("parallel" not in flag.name or number <= _MOST_NAMED_DEVICES):

@@ -18,6 +18,7 @@ from harness.intake.lookups import Lookups, Published
 from harness.scenario.versions import Pin, Target
 
 _NEIGHBOURS = 4
+_TELLING_FRAMES = 3
 _MOST_BEFORE_THE_DAY = 30
 
 
@@ -47,6 +48,10 @@ def choose_target(
     for name, package in packages.items():
         if name not in by_frames:
             _explain(name, package, chosen[name], notes)
+        if chosen[name] and (name in by_frames or package.exact is None):
+            notes.doubt(
+                "version", f"{name} {chosen[name]} may not be the build that the reporter had.", VARIANTS
+            )
     released = [when for name in chosen if (when := packages[name].day_of(chosen[name]))]
     if released and all(chosen.values()):
         chosen |= pin_dependency(findings, chosen, (max(released), day), lookups.shelf, dependencies, notes)
@@ -120,7 +125,8 @@ def _by_frames(frames: Frames, package: _Package, day: datetime.date | None, not
         return best
     text = f"The report's frames fit no release of {name} among the {len(fits)} that were compared."
     if stated or fit.lacks_code or not (fit.exact or usual):
-        notes.say("version", f"{text} It may be from a changed copy, or from a commit between releases.")
+        text += " It may be from a changed copy, or from a commit between releases."
+        notes.doubt("version", text, VARIANTS * (fit.frames >= _TELLING_FRAMES))
         return None
     if package.build:
         notes.say("version", f"The report's {name} is {quote(package.build.said)}, which is not a release.")

@@ -52,6 +52,11 @@ class StandIn:
     def is_tiny(self) -> bool:
         return self.base.startswith("tiny:")
 
+    @property
+    def splits_only_in_two(self) -> bool:
+        """The models that are made without transformers have two heads and two layers."""
+        return self.base.removeprefix("tiny:") in (*tiny.NAMES, f"./{CONFIG}")
+
     def companion(self, suffix: str) -> str:
         """With no suffix, the model itself."""
         if not suffix:

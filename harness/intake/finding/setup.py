@@ -128,7 +128,10 @@ _SIGNS: tuple[tuple[Kind, str], ...] = (
     ("cpu", r"detected platform cpu|--device[ =]cpu|device_config=cpu|vllm-cpu"),
     (
         "other",
-        r"detected platform (?:rocm|tpu|xpu|hpu|neuron)|ROCM used to build PyTorch {0,20}: \d|rocm/vllm",
+        r"detected platform (?:rocm|tpu|xpu|hpu|neuron)|ROCM used to build PyTorch {0,20}: \d|rocm/vllm"
+        r"|(?:--device[ =]|device_config=)(?:tpu|xpu|hpu|neuron|openvino)|HIP error"
+        r"|/(?:torch_xla|aiter|habana_frameworks)/"
+        r"|/(?:tpu|xpu|hpu|neuron|rocm|ipex|openvino)_\w{1,30}\.py\", line",
     ),
     ("cuda", r"detected platform cuda|GPU [\d,]{1,40} {0,40}: (?:NVIDIA|Tesla)|CUDA available {0,20}: True"),
     (
