@@ -4,7 +4,9 @@ Run it from the repository's root: python -m benchmarks.report
 """
 
 import argparse
+import filecmp
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -13,8 +15,10 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.measuring import holds
+from harness.files import disk_usage
 from tests.browser.chromium import open_browser, why_no_browser
-from tests.support.made_results import MadeResults, add_grid
+from tests.support.made_results import MadeResults, add_grid, add_sparse, repeat_night
 
 RELEASES = 100
 REPEATS = 5
@@ -41,10 +45,10 @@ class Cost(NamedTuple):
         return f"{self.wall:5.2f} s wall, {self.cpu:5.2f} s CPU, {self.megabytes:3.0f} MB"
 
 
-def build(results: Path) -> Cost:
-    """The whole command, Python's start included."""
+def build(results: Path, *options: str) -> Cost:
+    """The whole command, Python's start included. The memory is that of its largest process."""
     started = time.perf_counter()
-    command = [sys.executable, "-m", "harness", "report", str(results)]
+    command = [sys.executable, "-m", "harness", "report", str(results), *options]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
@@ -58,6 +62,53 @@ def measure_builds(results: Path, scenarios: int) -> None:
     first = build(results)
     made.add("vllm==0.0.1", scenario="000-made-up", night=1)
     print(f"{scenarios * RELEASES:6,} results: all new {first}; one new {build(results)}", flush=True)
+
+
+def measure_nights(folder: Path, scenarios: int, releases: int, nights: int) -> bool:
+    """Every cell runs on every night. That is the most that a night can add."""
+    results, site, whole = folder / "nights", folder / "site", folder / "whole"
+    add_grid(MadeResults(first := results / "00"), scenarios, releases)
+    for night in range(1, nights - 1):
+        repeat_night(first, results / f"{night:02}", night)
+    build(results, "--out", str(site))
+    repeat_night(first, results / f"{nights - 1:02}", nights - 1)
+    added, nothing, full = (build(results, "--out", str(out)) for out in (site, site, whole))
+    is_same, taken = _are_equal(site, whole), disk_usage(whole)
+    size = sum(file.stat().st_size for file in whole.rglob("*") if file.is_file())
+    shutil.rmtree(whole)
+    repeat_night(first, results / f"{nights:02}", nights)
+    shutil.rmtree(first)
+    rolled = build(results, "--out", str(site))
+    print(f"{scenarios} scenarios, {releases} releases and {nights} nights:")
+    costs = {"full": full, "a night added": added, "and the oldest dropped": rolled, "nothing new": nothing}
+    for label, cost in costs.items():
+        print(f"  {label:24}{cost}, {cost.cpu / full.cpu:.3f} of the full build's CPU time")
+    print(f"  The site has {size / 1e6:.0f} MB, and takes {taken / 1e6:.0f} MB of disk.")
+    claims = {
+        "Adding a night costs at most a tenth of a full build": added.cpu <= full.cpu / 10,
+        "It gives the same files": is_same,
+        "Memory stays under 500 MB": max(cost.megabytes for cost in costs.values()) < 500,
+        "The site is under 1 GB": max(size, taken) < 1e9,
+    }
+    return all([holds(*claim) for claim in claims.items()])  # noqa: C419 - Each is printed.
+
+
+def _are_equal(one: Path, other: Path) -> bool:
+    ours, theirs = (
+        {str(file.relative_to(site)) for file in site.rglob("*") if file.is_file()} for site in (one, other)
+    )
+    return ours == theirs and not any(filecmp.cmpfiles(one, other, ours, shallow=False)[1:])
+
+
+def measure_sparse(folder: Path) -> bool:
+    """Twice the results make twice the rows and twice the columns."""
+    sizes = {}
+    for scenarios in (250, 500):
+        add_sparse(MadeResults(results := folder / f"sparse-{scenarios}"), scenarios, 4)
+        build(results)
+        sizes[scenarios] = (results / "site/index.html").stat().st_size
+        print(f"{scenarios} rows by {scenarios * 4:,} columns and results: {sizes[scenarios] / 1e6:.2f} MB")
+    return holds("The first page grows with the results", sizes[500] < 2.2 * sizes[250])
 
 
 def measure_page(page_file: Path) -> None:
@@ -91,18 +142,32 @@ def measure_page(page_file: Path) -> None:
         print(f"  {label:20} {wall:4.0f} ms wall, {busy:4.0f} ms CPU")
 
 
+def measure_one_night(folder: Path, sizes: list[int]) -> None:
+    for scenarios in sizes:
+        measure_builds(folder / str(scenarios), scenarios)
+    print(f"The matrix of {sizes[-1]} scenarios by {RELEASES} releases:")
+    if reason := why_no_browser():
+        print(f"Not measured. {reason}")
+    else:
+        measure_page(folder / str(sizes[-1]) / "site/index.html")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", nargs="?", choices=["one-night", "sparse", "nights"], help="default: all")
     parser.add_argument("--scenarios", type=int, nargs="+", default=[1, 10, 50, 100], help="sizes to build")
-    sizes = sorted(set(parser.parse_args().scenarios))
+    parser.add_argument("--releases", type=int, default=60, help="for `nights`")
+    parser.add_argument("--nights", type=int, default=30)
+    options = parser.parse_args()
+    sizes, outcomes = sorted(set(options.scenarios)), []
     with tempfile.TemporaryDirectory() as folder:
-        for scenarios in sizes:
-            measure_builds(Path(folder, str(scenarios)), scenarios)
-        print(f"The matrix of {sizes[-1]} scenarios by {RELEASES} releases:")
-        if reason := why_no_browser():
-            print(f"Not measured. {reason}")
-        else:
-            measure_page(Path(folder, str(sizes[-1]), "site", "index.html"))
+        if options.part in (None, "one-night"):
+            measure_one_night(Path(folder), sizes)
+        if options.part in (None, "sparse"):
+            outcomes.append(measure_sparse(Path(folder)))
+        if options.part in (None, "nights"):
+            outcomes.append(measure_nights(Path(folder), sizes[-1], options.releases, options.nights))
+    sys.exit(not all(outcomes))
 
 
 if __name__ == "__main__":

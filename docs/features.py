@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from harness import locations
+from harness.report.features import FEATURE
 from harness.results.model import Result
 from harness.results.reading import read_results
 from harness.scenario.versions import Target
 
-FEATURE = re.compile(r"[234](?P<number>\d\d)-[a-z]+-(?P<name>.+)")
 _HEAD = """\
 # Features
 

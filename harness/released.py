@@ -111,15 +111,17 @@ judge.harness_faults: judge.our_doing
 judge.streams: evidence.messages
 loading: scenario.loading
 locations: settings
-report.attempts: report.logs report.steps
-report.cell_pages: report.packages
+report.attempts: report.steps
 report.cells: report.scenarios
 report.columns: report.releases
 report.diff: diff.causes diff.standings diff.changes
 report.diff_formats: diff.formats
+report.excerpts: report.logs
+report.locks: report.packages
 report.matrix: report.observed
 report.runs: report.kept report.setups report.command
-report.site: report.nights report.in_parallel
+report.scenario_pages: report.nights
+report.site: report.in_parallel
 run.attempt: run.comparison
 run.cluster.connection: cluster.connection
 run.cluster.courier: cluster.courier

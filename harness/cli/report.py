@@ -55,21 +55,24 @@ def diff(
 ) -> None:
     """List regressions, fixes, new failures and cells that stopped running.
 
-    Exits with 1 on a regression, a new failure or an unexpected fix; else with 3 if a cell stopped.
+    Exits with 1 on a regression, a new failure or an unexpected fix; else with 3 if a cell stopped, or a
+    runner skipped all its cells.
     """
     from harness.api import result_folders
     from harness.report.diff import compare
     from harness.report.diff_formats import FORMATS
     from harness.results.reading import read_results
+    from harness.results.searches import read_searches
     from harness.terminal import TerminalProgress
 
     result_folders([old, new])
     before, after = read_results([old.absolute()]), read_results([new.absolute()])
+    searches, unread = read_searches([old, new])
     progress = TerminalProgress()
-    for problem in (*before.left_out, *after.left_out):
+    for problem in (*before.left_out, *after.left_out, *unread):
         progress.warn(f"Left out {problem}")
     if not before.results:
         progress.warn(f"{old} has no results, so every cell counts as new.")
-    comparison = compare(before.own, after.own)
+    comparison = compare(before.own, after.own, searches=searches)
     sys.stdout.buffer.write(FORMATS["json" if as_json else form](comparison).encode())
     raise typer.Exit(comparison.exit_code)

@@ -1,13 +1,13 @@
-"""An attempt as a cell's page shows it."""
+"""An attempt's steps as a page shows them: when each ran, how it ended, and what was sent and answered."""
 
-import codecs
-import os
+import re
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import BinaryIO
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
-from harness.judge.evidence import Evidence, Response, StepRecord, plain_text
+from harness.judge.evidence import Evidence, Response, StepRecord
+from harness.judge.streams import is_stream
+from harness.judge.verdicts import Check
 from harness.report.text import both_ends
 from harness.scenario.plan import (
     PlannedMemory,
@@ -17,76 +17,27 @@ from harness.scenario.plan import (
     PlannedStep,
     PlannedStop,
 )
-from harness.tracebacks.model import Traceback
-from harness.tracebacks.scanner import Scanner
 
-# A log as a page shows it: whole, or else its start, its tracebacks and its end.
-
-_START = 20_000
-_END = 40_000
-_PIECE = 1 << 20
-_MOST_TRACEBACKS = 20
-_LONGEST_TRACEBACK = 12_000
-
-
-@dataclass
-class Repeated:
-    """A traceback, and how often the log has one of the same class from the same frame."""
-
-    line: int
-    text: str
-    count: int = 1
-
-
-@dataclass(frozen=True)
-class Excerpt:
-    size: int
-    start: str
-    end: str | None = None
-    """None if `start` is the whole log."""
-    tracebacks: list[Repeated] = field(default_factory=list)
-    further_tracebacks: int = 0
-
-
-def excerpt(log: BinaryIO) -> Excerpt:
-    size = os.fstat(log.fileno()).st_size
-    if size <= _START + _END:
-        return Excerpt(size, _text(log.read()))
-    start = log.read(_START)
-    log.seek(size - _END)
-    end = log.read(_END)
-    # Cut at line ends, unless the lines are too long for that.
-    start, end = start.rpartition(b"\n")[0] or start, end.partition(b"\n")[2] or end
-    distinct: dict[object, Repeated] = {}
-    further = 0
-    for found in _tracebacks(log):
-        key = found.exception, found.frames[-1:]
-        if key in distinct:
-            distinct[key].count += 1
-        elif len(distinct) < _MOST_TRACEBACKS:
-            distinct[key] = Repeated(found.line, both_ends(found.text, _LONGEST_TRACEBACK))
-        else:
-            further += 1
-    return Excerpt(size, _text(start), _text(end), list(distinct.values()), further)
-
-
-def _text(data: bytes) -> str:
-    return plain_text(data.decode(errors="replace")).replace("\r", "\n")
-
-
-def _tracebacks(log: BinaryIO) -> Iterator[Traceback]:
-    log.seek(0)
-    scanner = Scanner()
-    for text in codecs.iterdecode(iter(lambda: log.read(_PIECE), b""), "utf-8", errors="replace"):
-        yield from scanner.feed(text)
-    yield from scanner.finish()
-
-
-# An attempt's steps as a page shows them: when each ran, how it ended, and what was sent and answered.
-
-_LONGEST_TEXT = 8_000
+_LONGEST_TEXT = 20_000
 _LONGEST_STACK = 30_000
 _MOST_RESPONSES = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Files:
+    """The way to what a page does not hold itself."""
+
+    read_body: Callable[[str], str | None]
+    """Gives a `body` file's text, or None if the result does not have it."""
+    attach: Callable[[Iterable[str]], str]
+    """Stores a text beside the page, and gives its name."""
+
+
+@dataclass(frozen=True, slots=True)
+class ShownText:
+    text: str
+    whole: str | None = None
+    """The file with all of it, if `text` lacks its middle."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +53,7 @@ class Answer:
     number: int
     outcome: str
     seconds: float
-    text: str
+    body: ShownText
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,23 +68,56 @@ class ShownStep:
     bar: Bar | None = None
     serving: Bar | None = None
     """How long a server stayed up once it was ready."""
-    sent: str = ""
-    result: str = ""
+    sent: ShownText | None = None
+    body_note: str = ""
+    result: ShownText | None = None
     answers: list[Answer] = field(default_factory=list)
     answer_count: int = 0
-    stacks: list[str] = field(default_factory=list)
+    all_answers: str | None = None
+    """The file with every response, if `answers` are not all."""
+    stacks: list[ShownText] = field(default_factory=list)
+    is_open: bool = False
 
 
-def shown_steps(evidence: Evidence) -> list[ShownStep]:
-    steps = [_shown(step, evidence.steps.get(step.id), evidence.seconds) for step in evidence.plan.steps]
+def shown_steps(evidence: Evidence, checks: Sequence[Check], files: Files) -> list[ShownStep]:
+    """The requests that failed are open. If none did, the first is."""
+    steps = [
+        _shown(step, evidence.steps.get(step.id), evidence.seconds, files) for step in evidence.plan.steps
+    ]
+    exchanges = [step.id for step in steps if step.answers or step.sent or step.result]
+    telling = (check.text for check in checks if bool(check.holds) == (check.part == "symptom"))
+    blamed = {name for text in telling for name in re.findall(r"(?<![\w.])\w+(?=[.\[])", text)}
+    failed = [name for name in exchanges if any(map(is_failure, evidence.steps[name].responses))]
+    # A scenario may ask for an error on purpose, so what its checks hold against a step comes first.
+    crashed = [name for name in failed if any(map(_is_crash, evidence.steps[name].responses))]
+    opened = [name for name in exchanges if name in blamed or name in crashed] or failed or exchanges[:1]
+    steps = [replace(step, is_open=True) if step.id in opened else step for step in steps]
     return steps + [ShownStep(name, "", "", "left out by its `if`") for name in evidence.plan.left_out]
 
 
-def _shown(step: PlannedStep, record: StepRecord | None, total: float) -> ShownStep:
+def is_failure(response: Response) -> bool:
+    return (response.status or 0) >= 400 or _is_crash(response)
+
+
+def _is_crash(response: Response) -> bool:
+    return (response.status or 0) >= 500 or not (response.is_whole or response.left) or _has_error(response)
+
+
+def _has_error(response: Response) -> bool:
+    return '"error"' in response.text[-2000:] and is_stream(response)
+
+
+def _shown(step: PlannedStep, record: StepRecord | None, total: float, files: Files) -> ShownStep:
     kind = step.kind + ", helper" * step.helper + ", may fail" * step.may_fail
     if record is None:
         return ShownStep(step.id, kind, _action(step), "never ran")
     ended = total if record.ended is None else record.ended
+    sent, body_note = _sent(step, files)
+    answers = _answers(record.responses, files)
+    every_answer = (
+        f"Response {number}: {_full_outcome(response)}\n{_body(response)}\n\n"
+        for number, response in enumerate(record.responses, 1)
+    )
     return ShownStep(
         step.id,
         kind,
@@ -143,12 +127,18 @@ def _shown(step: PlannedStep, record: StepRecord | None, total: float) -> ShownS
         ended - record.started,
         _bar(record.started, ended, total),
         _bar(ended, record.died or record.stopped or total, total) if record.ready else None,
-        _sent(step),
-        both_ends(record.result or "", _LONGEST_TEXT),
-        _answers(record.responses),
+        _cut(sent, files) if sent or body_note else None,
+        body_note,
+        _cut(record.result, files) if record.result else None,
+        answers,
         len(record.responses),
-        [both_ends(str(stack), _LONGEST_STACK) for stack in record.stacks],
+        files.attach(every_answer) if len(answers) < len(record.responses) else None,
+        [_cut(str(stack), files, _LONGEST_STACK) for stack in record.stacks],
     )
+
+
+def _cut(text: str, files: Files, most: int = _LONGEST_TEXT) -> ShownText:
+    return ShownText(both_ends(text, most), files.attach([text]) if len(text) > most else None)
 
 
 def _bar(start: float, end: float, total: float) -> Bar:
@@ -171,12 +161,17 @@ def _action(step: PlannedStep) -> str:
     return f"wait {step.seconds:g} s"
 
 
-def _sent(step: PlannedStep) -> str:
+def _sent(step: PlannedStep, files: Files) -> tuple[str, str]:
+    """The headers and the body, and a sentence on where the body is from."""
     if not isinstance(step, PlannedRequest):
-        return ""
+        return "", ""
     headers = "".join(f"{name}: {value}\n" for name, value in step.headers.items())
-    body = f"[the file {step.body}]" if step.body else step.payload or ""
-    return both_ends(headers + body, _LONGEST_TEXT)
+    if not step.body:
+        return headers + (step.payload or ""), ""
+    if (body := files.read_body(step.body)) is None:
+        why = "a step wrote it, or it is private or too large"
+        return headers, f"The body was the file {step.body}. The result does not have it: {why}."
+    return headers + body, f"The body is the scenario's file {step.body}."
 
 
 def _outcome(step: PlannedStep, record: StepRecord) -> str:
@@ -206,21 +201,26 @@ def _answer_outcome(response: Response) -> str:
     status = "no answer" if response.status is None else f"status {response.status}"
     if response.timed_out or response.left:
         return f"{status}, {'the client left' if response.left else 'timed out'}"
-    return f"{status}, broke off" if response.problem and response.status is not None else status
+    if response.problem and response.status is not None:
+        return f"{status}, broke off"
+    return f"{status}, with an error event" if _has_error(response) else status
 
 
-def _answers(responses: list[Response]) -> list[Answer]:
+def _full_outcome(response: Response) -> str:
+    return _answer_outcome(response) + (f" ({response.problem})" if response.problem else "")
+
+
+def _body(response: Response) -> str:
+    return response.text + f"\n[{response.dropped:,} further bytes were not kept]" * response.truncated
+
+
+def _answers(responses: list[Response], files: Files) -> list[Answer]:
     """The first of each outcome, so that one failure among a thousand is shown; then the first few."""
     firsts = {_answer_outcome(response): index for index, response in reversed(list(enumerate(responses)))}
     chosen = dict.fromkeys([*firsts.values(), *range(min(len(responses), _MOST_RESPONSES))])
+    indexes = list(chosen)[: max(_MOST_RESPONSES, len(firsts))]
     return [
-        Answer(
-            index + 1,
-            _answer_outcome(response) + (f" ({response.problem})" if response.problem else ""),
-            response.seconds,
-            both_ends(response.text, _LONGEST_TEXT)
-            + f"\n[{response.dropped:,} further bytes were not kept]" * response.truncated,
-        )
-        for index in sorted(list(chosen)[: max(_MOST_RESPONSES, len(firsts))])
+        Answer(index + 1, _full_outcome(response), response.seconds, _cut(_body(response), files))
+        for index in sorted(indexes, key=lambda index: (not is_failure(responses[index]), index))
         for response in [responses[index]]
     ]

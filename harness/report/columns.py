@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
@@ -22,6 +22,7 @@ Day = datetime.date | Literal["own", "nightly"]
 _PART = re.compile(r"(?:^|\s)([A-Za-z0-9][\w.-]*)(\[[\w.,-]*\])?(==|@)")
 _REPOSITORY = re.compile(r"^git\+.*@(?=[^@]+$)")
 _PARENT_FOLDERS = re.compile(r"^file://.*(?=/[^/]+$)")
+_REVISIONS = re.compile(r"git\+(\S+)@[^@\s]+")
 _COMMIT = re.compile(r"\b([0-9a-f]{10})[0-9a-f]{30}\b")
 
 
@@ -31,6 +32,10 @@ class Column:
     day: Day = "own"
     dependencies: frozenset[str] = frozenset()
     """Packages that are pinned beside the engine's, and do not make it another table's target."""
+    subject: str = field(default="", compare=False)
+    """Of its commit, if that is known."""
+    place: tuple[float, ...] = field(default=(), compare=False)
+    """Of its commit among the others."""
 
     @cached_property
     def parts(self) -> list[tuple[str, str]]:
@@ -75,7 +80,15 @@ class Column:
 
     @cached_property
     def day_note(self) -> str:
-        return {"own": "", "nightly": "as of each run"}.get(str(self.day), f"as of {self.day}")
+        return {"own": "", "nightly": "with the newest dependencies"}.get(str(self.day), f"as of {self.day}")
+
+    @cached_property
+    def follows(self) -> str | None:
+        """What it shares with the columns that it succeeds, as `latest` or a branch moves on."""
+        if "@" in self.target:
+            pinned = sorted(part for part in self.parts if part[0] in self.dependencies)
+            return f"commits of {_REVISIONS.findall(self.target)} with {pinned}"
+        return "latest" if self.day == "nightly" and self.versions and not self.dependencies else None
 
     @cached_property
     def label(self) -> str:
@@ -84,13 +97,18 @@ class Column:
         return " ".join(filter(None, (self.heading, companions, self.day_note)))
 
     @cached_property
-    def order(self) -> tuple[bool, bool, tuple[Version, ...], str, str]:
-        return not self.is_release, self.versions is None, self.versions or (), self.target, str(self.day)
+    def order(self) -> tuple[bool, bool, tuple[Version, ...], tuple[float, ...], str, str]:
+        versions = self.versions
+        return not self.is_release, versions is None, versions or (), self.place, self.target, str(self.day)
 
 
 def _brief(origin: str) -> str:
     """A revision without its repository, or a checkout's own folder. A cell's page has the whole target."""
-    return _COMMIT.sub(r"\1", _PARENT_FOLDERS.sub("…", _REPOSITORY.sub("", origin)))
+    return short_hashes(_PARENT_FOLDERS.sub("…", _REPOSITORY.sub("", origin)))
+
+
+def short_hashes(text: str) -> str:
+    return _COMMIT.sub(r"\1", text)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -3,16 +3,19 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 from harness.environment.lock import Lock
 from harness.errors import ExitCode
 from harness.judge.verdicts import ABOUT_THE_ENGINE
 from harness.report.columns import column_of
-from harness.report.runs import read_kept
+from harness.report.news import BY_NEW_VERDICT, culprits, probes_among
+from harness.report.runners import IdleRunner, idle_runners
+from harness.report.runs import Run, follows_the_day, read_kept
 from harness.results.model import LOCK_NAME, Result, StoredResult
 from harness.results.reading import scenario_names
+from harness.results.searches import Search
 
 # What differs between two results of a cell besides the verdict, as a lead to why that changed.
 
@@ -124,7 +127,7 @@ def pair(old: Sequence[Standing], new: Sequence[Standing]) -> list[tuple[Standin
 
 
 def _cell(result: Result) -> tuple[object, ...]:
-    day = "each run's" if _follows_the_day(result) else result.as_of
+    day = "each run's" if follows_the_day(result) else result.as_of
     return result.scenario, result.variant, result.emulated, result.target, day
 
 
@@ -133,25 +136,19 @@ def _machine(result: Result) -> tuple[str | None, ...]:
 
 
 def _latest(result: Result) -> tuple[object, ...]:
-    if not (_follows_the_day(result) or "@" in result.target):
+    if not _moves(result):
         return _cell(result)
     return result.scenario, result.variant, result.emulated, column_of(result.target, "own").engine
 
 
-def _follows_the_day(result: Result) -> bool:
-    """As `latest` does. A nightly may pass midnight after it has taken the day."""
-    return result.as_of is not None and 0 <= (result.started.date() - result.as_of).days <= 1
+def _moves(result: Result) -> bool:
+    return follows_the_day(result) or "@" in result.target
 
 
 # Decide what kind of change each cell has gone through, and what that means for CI.
 
 Kind = Literal["regression", "new-failure", "fix", "stopped", "new-error", "started"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
-_BY_NEW_VERDICT: dict[str, Kind] = {
-    "reproduced": "regression",
-    "other-failure": "new-failure",
-    "passed": "fix",
-}
 
 
 @dataclass(frozen=True)
@@ -161,6 +158,8 @@ class Change:
     new: StoredResult | None
     differences: Sequence[str] = ()
     """What else is not as it was: packages, the scenario, the machine."""
+    culprits: Sequence[str] = ()
+    """What bisections have found out about it."""
 
     @property
     def result(self) -> Result:
@@ -180,6 +179,7 @@ class Comparison:
     unchanged: int
     ran: int
     """How many cells have a verdict about the engine on the new side."""
+    idle_runners: Sequence[IdleRunner] = ()
 
     def of_kind(self, kind: Kind) -> list[Change]:
         return [change for change in self.changes if change.kind == kind]
@@ -188,18 +188,44 @@ class Comparison:
     def exit_code(self) -> ExitCode:
         if any(change.is_alarming for change in self.changes):
             return ExitCode.SURPRISE
-        if self.of_kind("stopped") or self.of_kind("new-error") or not self.ran:
+        if self.of_kind("stopped") or self.of_kind("new-error") or self.idle_runners or not self.ran:
             return ExitCode.ERROR
         return ExitCode.AS_EXPECTED
 
 
-def compare(old: Sequence[StoredResult], new: Sequence[StoredResult]) -> Comparison:
-    """Both sides come oldest first."""
-    now = standings(new)
-    found = [(_change(before, after), after) for before, after in pair(standings(old), now)]
-    changes = sorted((change for change, _ in found if change), key=_order)
-    unchanged = sum(change is None and after is not None for change, after in found)
-    return Comparison(changes, unchanged, ran=sum(standing.is_running for standing in now))
+def compare(
+    old: Sequence[StoredResult],
+    new: Sequence[StoredResult],
+    *,
+    searches: Sequence[Search] = (),
+    partial: bool = False,
+) -> Comparison:
+    """Both sides come oldest first. `searches` are the bisections that are stored with either.
+
+    If the new side is `partial`, a pinned cell that it lacks has not stopped: it was not due.
+    """
+    runs = {id(stored): Run.of(stored.result, stored.folder or "") for stored in (*old, *new)}
+    probes = probes_among(list(runs.values()), searches)
+
+    def without_probes(side: Sequence[StoredResult]) -> list[StoredResult]:
+        """A bisection's steps explain a change in their scenario, and are no further changes."""
+        own = {stored.result.scenario for stored in side if runs[id(stored)] not in probes}
+        return [item for item in side if runs[id(item)] not in probes or item.result.scenario not in own]
+
+    subjects = {run.facts.target: run.facts.commit[0] for run in runs.values() if run.facts.commit}
+    now, changes, unchanged = standings(without_probes(new)), [], 0
+    for before, after in pair(standings(without_probes(old)), now):
+        if partial and before and not after and not _moves(before.result):
+            continue
+        if (change := _change(before, after)) is None:
+            unchanged += after is not None
+        elif change.kind in BY_NEW_VERDICT.values():
+            changes.append(replace(change, culprits=culprits([runs[id(change.new)]], searches, subjects)))
+        else:
+            changes.append(change)
+    ran = sum(standing.is_running for standing in now)
+    idle = idle_runners([runs[id(stored)] for stored in new])
+    return Comparison(sorted(changes, key=_order), unchanged, ran, idle)
 
 
 def _change(old: Standing | None, new: Standing | None) -> Change | None:
@@ -215,12 +241,12 @@ def _change(old: Standing | None, new: Standing | None) -> Change | None:
 def _change_of_verdict(old: Standing | None, new: StoredResult) -> Change | None:
     verdict = new.result.verdict
     if old and old.ran and old.ran.result.verdict != verdict:
-        return Change(_BY_NEW_VERDICT[verdict], old.ran, new, differences(old.ran, new))
+        return Change(BY_NEW_VERDICT[verdict], old.ran, new, differences(old.ran, new))
     if old and old.is_running:
         return None
     # With no verdict to compare with, the scenario's expectation stands in for one.
     is_news = new.result.surprise and not (old and old.ran)
-    return Change(_BY_NEW_VERDICT[verdict] if is_news else "started", old.last if old else None, new)
+    return Change(BY_NEW_VERDICT[verdict] if is_news else "started", old.last if old else None, new)
 
 
 def _order(change: Change) -> tuple[object, ...]:

@@ -4,7 +4,8 @@ import json
 from collections.abc import Callable, Iterator
 
 from harness.report.diff import KINDS, Change, Comparison, Kind
-from harness.report.text import counted, markdown_code, shorten, showable
+from harness.report.runners import IDLE_HEADING
+from harness.report.text import counted, markdown_code, markdown_text, shorten, showable
 from harness.results.model import Result, StoredResult
 
 FORMAT = 1
@@ -29,11 +30,16 @@ def as_text(comparison: Comparison) -> str:
             lines.append(f"  {_cell(change)}: {_verdict(change.old)} -> {_verdict(change.new)}")
             lines += [f"    {line}" for line in _explanation(change)]
         lines.append("")
+    if idle := comparison.idle_runners:
+        lines += [f"{IDLE_HEADING} ({len(idle)})", *(f"  {runner}" for runner in idle), ""]
     return showable("\n".join([*lines, _closing(comparison), ""]))
 
 
 def as_markdown(comparison: Comparison) -> str:
     lines = ["## What changed", "", _closing(comparison), ""]
+    if idle := comparison.idle_runners:
+        items = (f"- {markdown_text(str(runner), 600)}" for runner in idle[:_MOST_ROWS])
+        lines += [f"### {IDLE_HEADING} ({len(idle)})", "", *items, ""]
     for heading, changes in _sections(comparison):
         lines += [f"### {heading}", "", "| Cell | Before | Now | Why |", "|---|---|---|---|"]
         for change in changes[:_MOST_ROWS]:
@@ -57,9 +63,11 @@ def as_json(comparison: Comparison) -> str:
                 "old": _side(change.old),
                 "new": _side(change.new),
                 "differences": list(change.differences),
+                "culprits": list(change.culprits),
             }
             for change in comparison.changes
         ],
+        "idle_runners": [runner.as_json() for runner in comparison.idle_runners],
     }
     return json.dumps(document, indent=2) + "\n"
 
@@ -99,6 +107,7 @@ def _explanation(change: Change) -> Iterator[str]:
     if change.new:
         expected = f"Expected {change.result.expected}. " * change.result.surprise
         yield shorten(expected + change.result.reason, _LONGEST_REASON)
+    yield from change.culprits
     if change.differences:
         more = len(change.differences) - _MOST_DIFFERENCES
         yield f"Also changed: {', '.join(change.differences[:_MOST_DIFFERENCES])}" + (

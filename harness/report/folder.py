@@ -5,10 +5,10 @@ after a build was killed or two sites were copied over each other.
 """
 
 import errno
+import itertools
 import os
 import re
-import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -22,7 +22,7 @@ INCOMPLETE = "incomplete"
 _MARKED = re.compile(re.escape(MARK).encode() + rb"(?:, key (\w+))?")
 _HEAD = 128
 _PARTIAL = ".repro-partial"
-_COPIED_LOG = re.compile(r"([0-9a-f]{16})-\d+\.txt")
+_COPIED_LOG = re.compile(r"([0-9a-f]{16})-\d+(?:-\w+)*\.(?:txt|html)")
 
 
 class ForeignFileError(FileExistsError):
@@ -67,17 +67,37 @@ class SiteFolder:
         """Write a claimed file. The text begins with the mark."""
         self._place(name, lambda stream: stream.write(showable_bytes(text)))
 
-    def copy_log(self, run_id: str, number: int, log: BinaryIO) -> str:
-        """Give the copy's name. It has no mark: it belongs to the page whose id its name starts with."""
-        name = f"logs/{run_id}-{number}.txt"
-        if not os.path.lexists(f"{self._root}/{name}"):
-            log.seek(0)
-            self._place(name, lambda stream: shutil.copyfileobj(log, stream))
-            self._logs.setdefault(run_id, []).append(name)
+    def write_lines(self, name: str, key: str, lines: Iterable[str]) -> None:
+        """Write a claimed file that no browser shows."""
+        marked = itertools.chain([f"{mark(key)}\n"], lines)
+        self._place(name, lambda stream: stream.writelines(map(str.encode, marked)))
+
+    def read_lines(self, name: str) -> Iterator[bytes]:
+        with Path(self._root, name).open("rb") as stream:
+            yield from itertools.islice(stream, 1, None)
+
+    def remove(self, name: str) -> None:
+        """Remove a file that this build has not claimed, if it is ours."""
+        if _is_ours(f"{self._root}/{name}"):
+            self.detach(Path(name).stem)
+            Path(self._root, name).unlink(missing_ok=True)
+
+    def attach(self, run_id: str, ending: str, pieces: Iterable[bytes]) -> str:
+        """Write a file that belongs to the page whose id its name starts with, and give the name."""
+        name = f"logs/{run_id}-{ending}"
+        self._place(name, lambda stream: stream.writelines(pieces))
+        self._logs.setdefault(run_id, []).append(name)
         return name
 
-    def copied_logs(self, run_id: str) -> list[str]:
-        return sorted(self._logs.get(run_id, ()))
+    def attached(self, run_id: str) -> Sequence[str]:
+        return self._logs.get(run_id, ())
+
+    def attached_size(self, run_id: str) -> int:
+        return sum(Path(self._root, name).stat().st_size for name in self.attached(run_id))
+
+    def detach(self, run_id: str) -> None:
+        for name in self._logs.pop(run_id, ()):
+            Path(self._root, name).unlink(missing_ok=True)
 
     def count(self, folder: str) -> int:
         return len(self._names(folder))
@@ -86,9 +106,8 @@ class SiteFolder:
         for partial in Path(self._root).glob(f"{_PARTIAL}[0-9]*"):
             partial.unlink()
         for name in (f"{folder}/{name}" for folder in folders for name in self._names(folder)):
-            if name not in self._wanted and _is_ours(f"{self._root}/{name}"):
-                for file in (*self.copied_logs(Path(name).stem), name):
-                    Path(self._root, file).unlink(missing_ok=True)
+            if name not in self._wanted:
+                self.remove(name)
 
     def _names(self, folder: str) -> list[str]:
         try:

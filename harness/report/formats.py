@@ -9,6 +9,8 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from harness.report.cells import MatrixCell
 from harness.report.folder import MARK
 from harness.report.matrix import Matrix, Row, Table
+from harness.report.news import NEWS_NOUNS
+from harness.report.runners import IDLE_HEADING
 from harness.report.runs import rerun_command
 from harness.report.text import SYMBOLS, counted, markdown_text, shorten, showable, web_address
 
@@ -23,6 +25,13 @@ def as_json(matrix: Matrix, site: str | None) -> str:
         "format": FORMAT,
         "counts": matrix.counts,
         "surprises": len(matrix.surprises),
+        "news": [
+            {"kind": kind, **_place(row), **_json_news(item.cell, matrix, site or "")}
+            for kind, pairs in matrix.news.items()
+            for row, item in pairs
+        ],
+        "flaky": len(matrix.flaky),
+        "idle_runners": [runner.as_json() for runner in matrix.idle_runners],
         "rows": [
             {"engine": table.engine, **_place(row), "title": row.scenario.title, "observed": row.observed}
             for table in matrix.tables
@@ -46,6 +55,15 @@ def _place(row: Row) -> dict[str, object]:
         "architecture": setup.architecture or None,
         "backend": setup.backend or None,
         "changes": setup.changes or None,
+    }
+
+
+def _json_news(cell: MatrixCell, matrix: Matrix, site: str) -> dict[str, object]:
+    return {
+        "target": cell.shown.facts.target,
+        "since": cell.since.started.isoformat(),
+        "culprits": matrix.culprits(cell),
+        "page": site + cell.shown.page,
     }
 
 
@@ -94,9 +112,11 @@ def as_junit(matrix: Matrix, site: str | None) -> str:
 
 def _case(row: Row, cell: MatrixCell, site: str | None) -> Element:
     result = cell.shown.result
-    name = " ".join(filter(None, (result.target, cell.column.day_note, f"[{row.label}: {row.setup.device}]")))
+    # CI servers keep a test's history under its name, so these words must not change.
+    day = "as of each run" if cell.column.day == "nightly" else cell.column.day_note
+    name = " ".join(filter(None, (result.target, day, f"[{row.label}: {row.setup.device}]")))
     case = Element("testcase", classname=row.scenario.id, name=name, time=f"{result.seconds:.3f}")
-    if result.surprise:
+    if cell.flag("surprise"):
         failure = SubElement(case, "failure", message=f"{result.verdict}, expected {result.expected}")
         sighting = result.deciding and result.deciding.sighting
         failure.text = result.reason + (f"\n\n{sighting.text}" if sighting else "")
@@ -136,11 +156,19 @@ def _lines(matrix: Matrix, site: str | None) -> Iterator[str]:
     yield from (f"<!-- {MARK} -->", "## Repro Matrix", "")
     if matrix.runs:
         counts = ", ".join(f"{count} {verdict}" for verdict, count in matrix.counts.items())
-        surprises = counted(len(matrix.surprises), "surprise")
-        yield f"**{surprises}.** {counts}. Newest run: {matrix.runs[-1].when}."
+        kinds = [counted(len(pairs), *NEWS_NOUNS[kind]) for kind, pairs in matrix.news.items()]
+        kinds += [counted(len(matrix.flaky), "flaky cell")] * bool(matrix.flaky)
+        sentences = filter(None, (", ".join(kinds), counts, f"Newest run: {matrix.runs[-1].when}"))
+        yield f"**{matrix.alarm or '0 surprises'}.** {'. '.join(sentences)}."
     else:
         yield "There are no results yet. Run `repro run 001`."
-    yield from _list("Surprises", [_item(*pair, site) for pair in matrix.surprises])
+    yield from _list(IDLE_HEADING, [markdown_text(str(runner), 600) for runner in matrix.idle_runners])
+    if matrix.news:
+        yield from ("", "### Surprises" if matrix.surprises else "### Changes")
+    for kind, pairs in matrix.news.items():
+        items = [_item(row, item.cell, site, matrix.culprits(item.cell)) for row, item in pairs]
+        yield from _list(f"{NEWS_NOUNS[kind][1].capitalize()} ({len(pairs)})", items, level=4)
+    yield from _list("Flaky", [_item(*pair, site) for pair in matrix.flaky])
     yield from _list("Emulated and real disagree", [_item(*pair, site) for pair in matrix.disagreements])
     yield from _list("Errors on our side", [_item(*pair, site) for pair in matrix.errors])
     yield from _list("Left out", [markdown_text(problem) for problem in matrix.left_out])
@@ -148,28 +176,29 @@ def _lines(matrix: Matrix, site: str | None) -> Iterator[str]:
         yield from _table(table, site)
 
 
-def _list(heading: str, items: Sequence[str]) -> Iterator[str]:
+def _list(heading: str, items: Sequence[str], level: int = 3) -> Iterator[str]:
     if items:
-        yield from ("", f"### {heading}", "")
+        yield from ("", f"{'#' * level} {heading}", "")
         yield from (f"- {item}" for item in items[:_MOST_LISTED])
     if len(items) > _MOST_LISTED:
         yield f"- and {len(items) - _MOST_LISTED} more"
 
 
-def _item(row: Row, cell: MatrixCell, site: str | None) -> str:
-    result = cell.shown.result
-    where = f"{row.scenario.id} on {result.target or 'Python alone'} {cell.column.day_note}"
+def _item(row: Row, cell: MatrixCell, site: str | None, culprits: Sequence[str] = ()) -> str:
+    where = f"{row.scenario.id} on {cell.shown.facts.target or 'Python alone'} {cell.column.day_note}"
     sentences = " ".join([*(flag.sentence for flag in cell.flags), shorten(cell.news, 200)])
-    return (
-        f"{_verdict(cell, site)}: {markdown_text(where)} ({_hardware(row)}). {markdown_text(sentences, 700)}"
-    )
+    found = "".join(f" **{markdown_text(culprit)}**" for culprit in culprits)
+    subject = f"{_verdict(cell, site)}: {markdown_text(where)} ({_hardware(row)})"
+    return f"{subject}.{found} {markdown_text(sentences, 700)}"
 
 
 def _table(table: Table, site: str | None) -> Iterator[str]:
     columns = table.columns
     yield from ("", f"### {markdown_text(table.engine)}", "")
     if len(columns) > _MOST_COLUMNS:
-        columns = ([column for column in columns if column.is_release] or columns)[-_MOST_COLUMNS:]
+        latest = [column for column in columns if column.follows == "latest"][-1:]
+        releases = [column for column in columns if column.is_release]
+        columns = (releases + latest if releases else columns)[-_MOST_COLUMNS:]
         yield from (
             f"{len(columns)} of {len(table.columns)} targets are shown. Observed covers the others too.",
             "",

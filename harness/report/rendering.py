@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import json
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,7 +13,9 @@ from markupsafe import Markup
 import harness
 from harness.report import plots, text
 from harness.report.cells import COMPARED_RUNS, STALE_AFTER
+from harness.report.columns import short_hashes
 from harness.report.folder import mark
+from harness.report.news import NEWS_NOUNS
 
 HERE = Path(__file__).parent
 
@@ -40,6 +43,11 @@ def render_page(template: str, key: str, **names: object) -> str:
     return _templates().get_template(template).render(mark=mark(key), **names)
 
 
+def render_script(key: str, call: str, *arguments: object) -> str:
+    """Data for a page, as a script: a page that is opened from disk may load nothing else."""
+    return f"/* {mark(key)} */\n{call}({json.dumps(arguments, separators=(',', ':'))[1:-1]});\n"
+
+
 def render_part(template: str, **names: object) -> Markup:
     """Render what many pages have in common."""
     return Markup(_templates().get_template(template).render(**names))
@@ -56,10 +64,12 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    filters = (text.both_ends, text.counted, text.duration, text.shorten, text.web_address)
-    templates.filters |= {function.__name__: function for function in filters}
+    filters = (text.around_line, text.both_ends, text.counted, text.duration, text.shorten, text.web_address)
+    templates.filters |= {function.__name__: function for function in (*filters, short_hashes)}
     templates.globals = {
         "symbols": text.SYMBOLS,
+        "nouns": NEWS_NOUNS,
+        "style": None,
         "design": design(),
         "stale_days": STALE_AFTER.days,
         "compared_runs": COMPARED_RUNS,

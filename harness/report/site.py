@@ -1,57 +1,30 @@
 """Write the site."""
 
-import datetime
 import gc
 import os
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 from harness.errors import UsageError
 from harness.files import hold
 from harness.progress import Progress
-from harness.report.cell_pages import CellPages
-from harness.report.cells import KeptScenario, MatrixCell
-from harness.report.folder import SiteFolder, mark
+from harness.report.cell_pages import CellPages, room_for_a_page
+from harness.report.cells import KeptScenario
+from harness.report.failure_words import failure_words
+from harness.report.features import feature_grid
+from harness.report.folder import INCOMPLETE, SiteFolder, mark
 from harness.report.formats import FORMATS
-from harness.report.matrix import Matrix, Row, Table, read_matrix
-from harness.report.plots import plots_of
+from harness.report.grids import Grids
+from harness.report.locks import KeptLocks
+from harness.report.matrix import Matrix, read_matrix
 from harness.report.rendering import HERE, design, key_of, render_page
-from harness.report.runs import Run
+from harness.report.run_index import RunIndex
+from harness.report.runs import ResultGoneError, Run
+from harness.report.scenario_pages import tables_by_scenario, write_scenario
 from harness.report.text import web_address
-
-# A scenario's history: its cells down, and the days on which any of them ran across.
-
-MOST_NIGHTS = 30
-
-
-@dataclass(frozen=True)
-class Nights:
-    days: list[datetime.date]
-    lines: list[tuple[Row, MatrixCell, list[list[Run]]]]
-    """For each cell and day, the last run with each verdict."""
-    earlier_days: int
-
-
-def nights_of(rows: Sequence[Row]) -> Nights:
-    cells = [(row, cell) for row in rows for cell in row.cells.values()]
-    every_day = sorted({run.day for _, cell in cells for run in cell.runs})
-    days = every_day[-MOST_NIGHTS:]
-    lines = []
-    for row, cell in cells:
-        by_day: dict[datetime.date, dict[str, Run]] = defaultdict(dict)
-        for run in cell.runs:
-            by_day[run.day][run.result.verdict] = run
-        if cell.runs[-1].day >= days[0]:
-            lines.append(
-                (row, cell, [sorted(by_day[day].values(), key=lambda run: run.started) for day in days])
-            )
-    return Nights(days, lines, len(every_day) - len(days))
-
 
 # Give a large build a start on every core. Helpers only write pages ahead. The build itself then finds those
 # up to date, and meets any failure again.
@@ -91,20 +64,24 @@ def write_ahead(items: Sequence[T], make_writer: Callable[[int], Callable[[T], N
 # Write the site. Only pages that would differ are written, so that a run pays for its own cells.
 
 INDEX = "index.html"
+FEATURES = "features.html"
+COMPARE = "compare.html"
+RUN_INDEX = ".repro-runs"
 WORTH_SHARING = 500
 """So many new pages are written on every core."""
+WORTH_REMEMBERING = 200
+"""A site of so many runs keeps an index of them."""
 
 
-def write_pages(matrix: Matrix, out: Path, progress: Progress) -> Path:
+def write_pages(matrix: Matrix, out: Path, progress: Progress, index: RunIndex | None = None) -> Path:
     """Give the path of the first page. The caller holds the lock on `out`."""
-    folder = SiteFolder(out)
-    index_key = key_of(design(), [run.id for run in matrix.runs], matrix.searches, matrix.left_out)
-    has_index = folder.claim(INDEX) == index_key  # First, to leave a folder that is not ours untouched.
+    folder, index = SiteFolder(out), index or RunIndex()
+    found = folder.claim(INDEX)  # First, to leave a folder that is not ours untouched.
     for file in sorted(HERE.glob("static/*")):
         if folder.claim(name := f"static/{file.name}") != design():
             folder.write(name, f"/* {mark(design())} */\n{file.read_text(encoding='utf-8')}")
     scenarios = list(matrix.scenarios.values())
-    if len(matrix.runs) - folder.count("cells") >= WORTH_SHARING:
+    if len(matrix.runs) - folder.count("cells") >= WORTH_SHARING + len(matrix.runs) // 10:
         progress.detail(f"Writing the pages of {len(scenarios)} scenarios")
         write_ahead(scenarios, lambda writer: _scenario_writer(matrix, SiteFolder(out, writer)))
         folder.find_logs()
@@ -112,59 +89,47 @@ def write_pages(matrix: Matrix, out: Path, progress: Progress) -> Path:
     for number, scenario in enumerate(scenarios, 1):
         progress.detail(f"Writing the pages of scenario {number} of {len(scenarios)}")
         write(scenario)
-    if not has_index:  # Last, so that it never links to a page that is still to come.
-        folder.write(INDEX, render_page(INDEX, index_key, matrix=matrix))
-    folder.remove_unclaimed("cells", "scenarios", "locks", "static")
+    subjects = [column.subject for table in matrix.tables for column in table.columns]
+    runs = "".join(run.digest for run in matrix.runs)
+    key = key_of(design(), runs, subjects, matrix.searches, matrix.left_out)
+    features = feature_grid(matrix)
+    for name, shown in ((FEATURES, features), (COMPARE, scenarios)):
+        own_key = key if name == FEATURES else key_of(design(), list(matrix.scenarios))
+        if not shown:
+            folder.remove(name)
+        elif folder.claim(name) != own_key:
+            folder.write(name, render_page(name, own_key, shown=shown))
+    if found == key:
+        index.keep_words()
+    else:  # Last, so that it never links to a page that is still to come.
+        folder.write(INDEX, _first_page(matrix, key, index, has_features=bool(features)))
+    folder.remove_unclaimed("cells", "history", "scenarios", "locks", "static")
     return out / INDEX
 
 
+def _first_page(matrix: Matrix, key: str, index: RunIndex, *, has_features: bool) -> str:
+    incomplete: list[Run] = []
+
+    def find_words(run: Run) -> tuple[str, bool]:
+        words, is_whole = failure_words(run)
+        incomplete.extend([run] * (not is_whole))
+        return words, is_whole
+
+    grids = Grids(matrix.tables, "", lambda run: index.words(run, find_words))
+    names = {"matrix": matrix, "grids": grids.grids, "style": grids.style, "has_features": has_features}
+    return render_page(INDEX, INCOMPLETE if incomplete else key, **names)
+
+
 def _scenario_writer(matrix: Matrix, folder: SiteFolder) -> Callable[[KeptScenario], None]:
-    cell_pages, tables = CellPages(folder), _tables_by_scenario(matrix)
+    locks, tables = KeptLocks(folder), tables_by_scenario(matrix)
+    cell_pages = CellPages(folder, locks, room_for_a_page(matrix))
 
     def write(scenario: KeptScenario) -> None:
         for row in (row for table in tables[scenario.id] for row in table.rows):
             cell_pages.write(row)
-        _write_scenario(scenario, tables[scenario.id], matrix, folder)
+        write_scenario(scenario, tables[scenario.id], matrix, folder, locks)
 
     return write
-
-
-def _tables_by_scenario(matrix: Matrix) -> dict[str, list[Table]]:
-    tables: dict[str, list[Table]] = defaultdict(list)
-    for table in matrix.tables:
-        rows = defaultdict(list)
-        for row in table.rows:
-            rows[row.scenario.id].append(row)
-        for scenario, own in rows.items():
-            tables[scenario].append(Table(table.engine, own))
-    return tables
-
-
-def _write_scenario(scenario: KeptScenario, tables: list[Table], matrix: Matrix, folder: SiteFolder) -> None:
-    rows = [row for table in tables for row in table.rows]
-    searches = [
-        search for search in reversed(matrix.searches) if search.scenario == scenario.newest.result.scenario
-    ]
-    cells = [cell for row in rows for cell in row.cells.values()]
-    key = key_of(
-        design(),
-        (scenario.text, searches, [row.observed for row in rows]),
-        [run.id for cell in cells for run in cell.runs],
-        [(cell.column.label, [flag.sentence for flag in cell.flags]) for cell in cells],
-    )
-    if folder.claim(scenario.page) == key:
-        return
-    page = render_page(
-        "scenario.html",
-        key,
-        scenario=scenario,
-        tables=tables,
-        nights=nights_of(rows),
-        plots=[plot for row in rows for plot in plots_of(row)],
-        searches=searches,
-        probed={run.folder.name: run for cell in cells for run in cell.runs} if searches else {},
-    )
-    folder.write(scenario.page, page)
 
 
 def write_site(folders: Sequence[Path], out: Path, progress: Progress) -> Path:
@@ -175,11 +140,27 @@ def write_site(folders: Sequence[Path], out: Path, progress: Progress) -> Path:
         hold(out, on_wait=lambda: progress.note("Waiting for another run to write the matrix")),
         _no_collecting(),
     ):
-        return write_pages(read_with_warnings(folders, progress), out.absolute(), progress)
+        with suppress(ResultGoneError):  # The second reading leaves it out, or says that it is damaged.
+            return _read_and_write(folders, out.absolute(), progress)
+        SiteFolder(out).remove(RUN_INDEX)
+        return _read_and_write(folders, out.absolute(), progress)
 
 
-def read_with_warnings(folders: Sequence[Path], progress: Progress) -> Matrix:
-    matrix = read_matrix(folders)
+def _read_and_write(folders: Sequence[Path], out: Path, progress: Progress) -> Path:
+    folder, index = SiteFolder(out), RunIndex()
+    if folder.claim(RUN_INDEX) == design():
+        index.load(folder.read_lines(RUN_INDEX))
+    matrix = read_with_warnings(folders, progress, index)
+    first_page = write_pages(matrix, out, progress, index)
+    if len(matrix.runs) < WORTH_REMEMBERING:
+        folder.remove(RUN_INDEX)
+    elif index.has_changed:
+        folder.write_lines(RUN_INDEX, design(), index.dump())
+    return first_page
+
+
+def read_with_warnings(folders: Sequence[Path], progress: Progress, index: RunIndex | None = None) -> Matrix:
+    matrix = read_matrix(folders, index)
     for problem in matrix.left_out:
         progress.warn(f"Left out {problem}")
     return matrix

@@ -60,8 +60,14 @@ def both_ends(text: str, most: int) -> str:
     return f"{text[:half]}\n[… {len(text) - 2 * half:,} characters left out …]\n{text[-half:]}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+def around_line(text: str, index: int) -> list[str]:
+    """The text before the line with that index from 0, and the rest. Whole, if it has no such line."""
+    lines = text.split("\n", max(index, 0))
+    return [text[: len(text) - len(lines[-1])], lines[-1]] if len(lines) == index + 1 else [text]
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def listed(items: Sequence[str]) -> str:

@@ -38,6 +38,12 @@ class ModelFacts(_Facts):
     revision: str | None
 
 
+class CommitFacts(_Facts):
+    subject: str
+    generation: int
+    """1 for a commit with no parent, and otherwise one more than its parents' highest."""
+
+
 class Result(_Facts):
     format: int = FORMAT
     scenario: str
@@ -64,6 +70,8 @@ class Result(_Facts):
     as_of: datetime.date | None = None
     """The day that overrode the scenario's own, if one did."""
     lock: LockFacts | None = None
+    commit: CommitFacts | None = None
+    """Of a target that is a commit. It lets a machine with no clone show commits in history order."""
     image: ImageFacts | None = None
     device_model: str | None = None
     """Of real devices."""

@@ -6,9 +6,10 @@ import json
 import math
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from pydantic import ValidationError
 
@@ -36,7 +37,7 @@ class Reading:
 def read_results(roots: Iterable[Path]) -> Reading:
     results: dict[tuple[datetime.datetime, str, str, str, str], StoredResult] = {}
     left_out: list[str] = []
-    for folder in (folder for root in roots for folder in _result_folders(str(root), left_out)):
+    for folder in (Path(folder) for root in roots for folder in result_folders(str(root), left_out)):
         try:
             result = read_result(folder)
         except ValueError as error:
@@ -51,11 +52,18 @@ def read_results(roots: Iterable[Path]) -> Reading:
 
 def read_result(folder: Path) -> Result:
     """Read one result, or raise ValueError."""
+    return parse_result(result_bytes(folder))
+
+
+def result_bytes(folder: Path | str) -> bytes:
     try:
         with io.FileIO(f"{folder}/{FILE_NAME}") as file:
-            text = file.read()
+            return file.read()
     except OSError as error:
         raise ValueError(f"{FILE_NAME} cannot be read ({error.strerror})") from error
+
+
+def parse_result(text: bytes) -> Result:
     try:
         result = Result.model_validate_json(text)
     except ValidationError as error:
@@ -90,8 +98,11 @@ def _impossible_key(result: Result) -> str | None:
     return "attempts" if any(attempt.verdict in _NOTHING_RAN for attempt in result.attempts) else None
 
 
-def _result_folders(folder: str, left_out: list[str]) -> Iterator[Path]:
-    """A file that only has the name of a result's hides nothing below it."""
+def result_folders(folder: str, left_out: list[str], known: Container[str] = ()) -> Iterator[str]:
+    """A file that only has the name of a result's hides nothing below it.
+
+    `known` folders hold a result, and are not looked into.
+    """
     try:
         with os.scandir(folder) as items:
             found = list(items)
@@ -104,12 +115,16 @@ def _result_folders(folder: str, left_out: list[str]) -> Iterator[Path]:
     files = {item.name for item in found if item.is_file()}
     parts = inner.intersection(("scenario", "attempts")) | files.intersection((FILE_NAME, LOCK_NAME))
     if len(parts) > 1 and parts & inner and "cells" not in inner:
-        yield Path(folder)  # Also one that has lost its result.json, which reading it will say.
+        yield folder  # Also one that has lost its result.json, which reading it will say.
         return
     if FILE_NAME in files and not _is_stray(Path(folder), is_leaf=not inner):
-        yield Path(folder)
-    for name in sorted(name for name in inner if not name.startswith(".")):
-        yield from _result_folders(f"{folder}/{name}", left_out)
+        yield folder
+    is_store = folder.endswith("/cells")  # Elsewhere, a result.json may lie beside further results.
+    for path in sorted(f"{folder}/{name}" for name in inner if not name.startswith(".")):
+        if is_store and path in known:
+            yield path
+        else:
+            yield from result_folders(path, left_out, known)
 
 
 def _is_stray(folder: Path, *, is_leaf: bool) -> bool:
@@ -132,7 +147,16 @@ def folder_as_stored(scenario: Path, results: Path) -> str:
     return readable(os.path.relpath(scenario, results.absolute().parent))
 
 
-def scenario_names(results: Iterable[Result]) -> Callable[[Result], str]:
+class OfScenario(Protocol):
+    @property
+    def scenario(self) -> str: ...
+    @property
+    def scenario_folder(self) -> str | None: ...
+    @property
+    def scenario_digest(self) -> str | None: ...
+
+
+def scenario_names(results: Iterable[OfScenario]) -> Callable[[OfScenario], str]:
     """Give what names a result's scenario: its id, with its folder if another among `results` has that id.
 
     Folders that have held the very same files are one scenario, which was moved or copied.
@@ -143,7 +167,7 @@ def scenario_names(results: Iterable[Result]) -> Callable[[Result], str]:
             digests[result.scenario][result.scenario_folder].add(result.scenario_digest)
     groups = {scenario: _join(folders) for scenario, folders in digests.items() if len(folders) > 1}
 
-    def name(result: Result) -> str:
+    def name(result: OfScenario) -> str:
         if len(namesakes := groups.get(result.scenario, ())) > 1:
             for folders, held in namesakes:
                 if result.scenario_folder in folders or result.scenario_digest in held:

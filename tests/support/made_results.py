@@ -4,6 +4,8 @@ import datetime
 import functools
 import itertools
 import json
+import os
+import random
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -150,7 +152,11 @@ class MadeResults:
 
 def add_grid(made: MadeResults, scenarios: int, releases: int, *, log_lines: int = 100) -> None:
     """Every scenario on every release, with locks of 150 packages, of which 15 change with each release."""
-    line = b"INFO 09-01 02:00:00 [loader.py:458] Loading weights took 0.21 seconds <rank 0> 'model'\n"
+    line = "INFO 09-01 02:{:02}:{:02} [loader.py:{}] Loading weights took {:.2f} seconds <rank 0> 'model'\n"
+    pick = random.Random(0).randrange  # A log of equal lines would compress to nothing.
+    log = "".join(
+        line.format(pick(60), pick(60), pick(999), pick(999) / 100) for _ in range(log_lines)
+    ).encode()
     for release in range(releases):
         packages = {f"library-{index}": f"1.{(release + index) // 10}" for index in range(150)}
         for number in range(scenarios):
@@ -162,10 +168,31 @@ def add_grid(made: MadeResults, scenarios: int, releases: int, *, log_lines: int
                 scenario=f"{number:03}-made-up",
                 packages=packages,
                 seen=[("chat.seconds", f"{1 + release % 7 / 10}")],
-                log=line * log_lines,
+                log=log,
                 expected="passed" if release == start and number % 10 == 0 else verdict,
                 **(REAL if number % 3 == 2 else {}),
             )
+
+
+def add_sparse(made: MadeResults, scenarios: int, each: int) -> None:
+    """Every scenario on a few releases that no other has run on."""
+    for number, index in itertools.product(range(scenarios), range(each)):
+        release = index * scenarios + number
+        verdict = "passed" if index else "reproduced"
+        made.add(f"vllm==0.{release // 10}.{release % 10}", verdict, scenario=f"{number:03}-made-up")
+
+
+def repeat_night(first: Path, night: Path, days: int) -> None:
+    """Store the results in `first` again, some days later. All files but result.json are hard links."""
+    for parent, _, names in os.walk(first):
+        (copy := night / Path(parent).relative_to(first)).mkdir(parents=True)
+        for name in names:
+            if name == FILE_NAME:
+                result = json.loads(Path(parent, name).read_bytes())
+                started = datetime.datetime.fromisoformat(result["started"]) + datetime.timedelta(days)
+                (copy / name).write_text(json.dumps(result | {"started": started.isoformat()}, indent=2))
+            else:
+                os.link(f"{parent}/{name}", copy / name)
 
 
 @functools.lru_cache(maxsize=8)

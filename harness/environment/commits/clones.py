@@ -12,6 +12,7 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
+from harness.environment.cache.entries import Entry
 from harness.environment.cache.store import Cache
 from harness.errors import SetupError, UsageError
 from harness.files import digest_value, hold, owned_folder
@@ -224,11 +225,20 @@ class Clones:
         url = checkout.as_uri() if checkout else origin.public_url
         with self._lock:
             if url not in self._open:
-                key = f"git-{digest_value(url)}"  # A clone changes with use, and git checks its own files.
+                key = _key(url)  # A clone changes with use, and git checks its own files.
                 entry = self._cache.entry("sources", key, _initialise, label=url, find_damage=lambda _: [])
                 folder = self._held.enter_context(entry) / "clone.git"
                 self._open[url] = Clone(folder, origin, checkout, self._progress)
             return self._open[url]
+
+
+def clone_in(cache: Path, url: str) -> Path:
+    """Where the clone of a repository lies, if the cache has one."""
+    return Entry(cache, "sources", _key(url)).folder / "clone.git"
+
+
+def _key(url: str) -> str:
+    return f"git-{digest_value(url)}"
 
 
 def find_checkout(folder: Path) -> Path | None:

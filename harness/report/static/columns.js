@@ -1,70 +1,53 @@
 "use strict";
 
-// Scrolls a table to a column. Of a very large table, only the columns near the view are laid out:
-// drawing a hundred cells for each row that a filter brings into view would make it lag.
+// Scrolls a table to a column, and lets the arrow keys move through its cells.
 
-const MOST_CELLS = 2500;
-const SPARE_COLUMNS = 3;
+// A cell may span several columns, so its index in the row does not tell its column.
+function columnOf(cell) {
+  let column = 0;
+  for (let before = cell.previousElementSibling; before; before = before.previousElementSibling) {
+    column += Number(before.getAttribute("colspan") ?? 1);
+  }
+  return column;
+}
 
 class Columns {
-  constructor(grid, number) {
+  constructor(grid) {
     this.grid = grid;
     this.headings = [...grid.querySelector("thead tr").cells];
-    this.newestRelease = this.headings.findLastIndex((heading) => !heading.matches(".aside"));
-    this.first = 1;
-    if (grid.querySelectorAll("tr").length * this.headings.length > MOST_CELLS) {
-      grid.id = `table-${number}`;
-      // The browser restyles whatever a replaced sheet matched, so the rule for all cells has its own.
-      const hiding = new CSSStyleSheet();
-      hiding.replaceSync(`@media screen {
-        #${grid.id} tr { width: calc(var(--lead) + ${this.headings.length - 1} * var(--cell)); }
-        #${grid.id} tr > :not(.lead) { display: none; }
-      }`);
-      this.sheet = new CSSStyleSheet();
-      document.adoptedStyleSheets = [...document.adoptedStyleSheets, hiding, this.sheet];
-      this.layOut(1, 1);
-      grid.addEventListener("scroll", () => this.follow(), { passive: true });
-      new ResizeObserver(() => this.follow()).observe(grid);
-    }
-  }
-
-  // A column's width, and the room for columns beside the rows' headers. Zero while the table is hidden.
-  measure() {
-    const widthOf = (index) => this.headings[index].getBoundingClientRect().width;
-    return [widthOf(this.first), this.grid.clientWidth - widthOf(0)];
+    this.newestRelease = this.headings.findLastIndex((heading) => heading.matches(".latest, :not(.aside)"));
+    grid.addEventListener("keydown", (event) => this.move(event));
+    // The browser takes a cell that lies beneath the rows' headers for one that is in view.
+    grid.addEventListener("focusin", ({ target }) => {
+      if (target.matches("td a:focus-visible")) this.reveal(columnOf(target.parentElement));
+    });
   }
 
   reveal(index) {
-    const [width, room] = this.measure();
-    const right = index * width;
-    if (right > this.grid.scrollLeft + room || right - width < this.grid.scrollLeft) {
+    const widthOf = (column) => this.headings[column].getBoundingClientRect().width;
+    const [right, room] = [index * widthOf(1), this.grid.clientWidth - widthOf(0)];
+    if (right > this.grid.scrollLeft + room + 1 || right - widthOf(1) < this.grid.scrollLeft - 1) {
       this.grid.scrollLeft = right - room;
     }
-    this.follow(1); // After a jump, spare columns can wait until the reader scrolls.
   }
 
-  follow(spare = SPARE_COLUMNS) {
-    const [width, room] = this.measure();
-    if (!this.sheet || !width) return;
-    const count = this.headings.length - 1;
-    const first = Math.min(count, Math.floor(this.grid.scrollLeft / width) + 1);
-    const last = Math.ceil((this.grid.scrollLeft + room) / width);
-    const needed = [Math.max(1, first - 1), Math.min(count, last + 1)]; // One more, for the Tab key.
-    const isTooMany = this.last - this.first > last - first + 4 * SPARE_COLUMNS;
-    if (needed[0] < this.first || needed[1] > this.last || isTooMany) {
-      this.layOut(Math.max(1, first - spare), Math.min(count, last + spare));
-    }
-  }
-
-  layOut(first, last) {
-    Object.assign(this, { first, last });
-    const row = `#${this.grid.id} tr`;
-    this.sheet.replaceSync(`@media screen {
-      ${row} > :nth-child(n + ${first + 1}):nth-child(-n + ${last + 1}) { display: block; }
-      ${row} > :nth-child(${first + 1}) { margin-left: calc(${first - 1} * var(--cell)); }
-    }`);
+  move(event) {
+    const row = event.target.closest("tbody tr");
+    if (!row || event.altKey || event.ctrlKey || event.metaKey || event.shiftKey) return;
+    const links = [...row.querySelectorAll("a")];
+    const place = links.indexOf(event.target);
+    const across = { ArrowLeft: place - 1, ArrowRight: place + 1, Home: 0, End: links.length - 1 }[event.key];
+    const down = { ArrowUp: -1, ArrowDown: 1 }[event.key];
+    if (across === undefined && !down) return;
+    event.preventDefault();
+    if (!down) return links[across]?.focus();
+    const rows = [...this.grid.querySelectorAll("tbody tr:not(.filtered)")];
+    const column = columnOf(event.target.closest("th, td"));
+    const gap = (link) => Math.abs(columnOf(link.closest("th, td")) - column);
+    const choices = [...(rows[rows.indexOf(row) + down]?.querySelectorAll(column ? "td a" : "th a") ?? [])];
+    choices.sort((one, other) => gap(one) - gap(other))[0]?.focus();
   }
 }
 
-const tables = [...document.querySelectorAll(".grid")].map((grid, number) => new Columns(grid, number));
+const tables = [...document.querySelectorAll(".grid")].map((grid) => new Columns(grid));
 for (const table of tables) table.reveal(table.newestRelease);
