@@ -62,6 +62,7 @@ class Environment(Table):
     as_of: Day | None = None
     network: bool | None = None
     memory_gb: Annotated[float, Field(gt=0)] | None = None
+    confined: bool = False
 
     def overlaid(self, upper: Self) -> Self:
         return type(self).model_construct(
@@ -71,6 +72,7 @@ class Environment(Table):
             memory_gb=upper.memory_gb or self.memory_gb,
             as_of=upper.as_of or self.as_of,
             network=self.network if upper.network is None else upper.network,
+            confined=self.confined or upper.confined,
         )
 
 
@@ -123,6 +125,8 @@ class Variant(Table):
     vars: dict[Identifier, Data] = Field(default_factory=dict)
     environment: Environment = Field(default_factory=Environment)
     affected: list[RangeField] | None = None
+    gaps: list[Words] = Field(default_factory=list)
+    doubts: list[Words] = Field(default_factory=list)
 
     @field_validator("hardware")
     @classmethod
@@ -221,6 +225,7 @@ class Document(Table):
     format: Annotated[int, Field(json_schema_extra={"const": FORMAT})]
     title: Words
     url: Words | None = None
+    draft: bool = False
     attempts: Annotated[int, Field(ge=1)] = 1
     versions: Versions = Field(default_factory=Versions)
     environment: Environment = Field(default_factory=Environment)

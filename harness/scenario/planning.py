@@ -136,10 +136,12 @@ class _Planner:
             withheld_modules=[*self.facts.withheld_modules],
             withheld_files=[*self.facts.withheld_files],
             doubts=[*self.doubts()],
+            gaps=self.scenario.variants[self.variant].gaps,
         )
 
     def doubts(self) -> Iterator[str]:
         symptom = self.scenario.document.symptom
+        yield from self.scenario.variants[self.variant].doubts
         yield from doubts_about(symptom.message or "")
         if symptom.shows_in_logs or any(key == "log" for item in symptom.when for _, key in item.references):
             for text in dict.fromkeys([*self.unseen, *hiding_scripts(self.scenario.folder, self.scripts)]):
