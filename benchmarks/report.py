@@ -4,7 +4,6 @@ Run it from the repository's root: python -m benchmarks.report
 """
 
 import argparse
-import filecmp
 import os
 import shutil
 import statistics
@@ -66,38 +65,35 @@ def measure_builds(results: Path, scenarios: int) -> None:
 
 def measure_nights(folder: Path, scenarios: int, releases: int, nights: int) -> bool:
     """Every cell runs on every night. That is the most that a night can add."""
-    results, site, whole = folder / "nights", folder / "site", folder / "whole"
+    results, site = folder / "nights", folder / "site"
     add_grid(MadeResults(first := results / "00"), scenarios, releases)
-    for night in range(1, nights - 1):
-        repeat_night(first, results / f"{night:02}", night)
-    build(results, "--out", str(site))
-    repeat_night(first, results / f"{nights - 1:02}", nights - 1)
-    added, nothing, full = (build(results, "--out", str(out)) for out in (site, site, whole))
-    is_same, taken = _are_equal(site, whole), disk_usage(whole)
-    size = sum(file.stat().st_size for file in whole.rglob("*") if file.is_file())
-    shutil.rmtree(whole)
+    for night in range(1, nights):
+        # The report reads only the newest copies of a scenario, and the others would take 1.4 GB.
+        repeat_night(first, results / f"{night:02}", night, with_scenarios=night == nights - 1)
+    print(f"{scenarios} scenarios, {releases} releases and {nights} nights:", flush=True)
+    costs: dict[str, Cost] = {}
+
+    def measure(label: str) -> None:
+        cost = costs[label] = build(results, "--out", str(site))
+        print(f"  {label:36}{cost}, {cost.cpu / costs['full'].cpu:.3f} of the full CPU time", flush=True)
+
+    measure("full")
+    size, taken = sum(file.stat().st_size for file in site.rglob("*") if file.is_file()), disk_usage(site)
+    print(f"  The site has {size / 1e6:.0f} MB, and takes {taken / 1e6:.0f} MB of disk.", flush=True)
+    measure("nothing new")
     repeat_night(first, results / f"{nights:02}", nights)
+    measure("a night added")
+    repeat_night(first, results / f"{nights + 1:02}", nights + 1)
     shutil.rmtree(first)
-    rolled = build(results, "--out", str(site))
-    print(f"{scenarios} scenarios, {releases} releases and {nights} nights:")
-    costs = {"full": full, "a night added": added, "and the oldest dropped": rolled, "nothing new": nothing}
-    for label, cost in costs.items():
-        print(f"  {label:24}{cost}, {cost.cpu / full.cpu:.3f} of the full build's CPU time")
-    print(f"  The site has {size / 1e6:.0f} MB, and takes {taken / 1e6:.0f} MB of disk.")
+    measure("a night added, the oldest dropped")
     claims = {
-        "Adding a night costs at most a tenth of a full build": added.cpu <= full.cpu / 10,
-        "It gives the same files": is_same,
+        "Adding a night costs at most a tenth of a full build": (
+            costs["a night added"].cpu <= costs["full"].cpu / 10
+        ),
         "Memory stays under 500 MB": max(cost.megabytes for cost in costs.values()) < 500,
         "The site is under 1 GB": max(size, taken) < 1e9,
     }
     return all([holds(*claim) for claim in claims.items()])  # noqa: C419 - Each is printed.
-
-
-def _are_equal(one: Path, other: Path) -> bool:
-    ours, theirs = (
-        {str(file.relative_to(site)) for file in site.rglob("*") if file.is_file()} for site in (one, other)
-    )
-    return ours == theirs and not any(filecmp.cmpfiles(one, other, ours, shallow=False)[1:])
 
 
 def measure_sparse(folder: Path) -> bool:

@@ -182,9 +182,10 @@ def add_sparse(made: MadeResults, scenarios: int, each: int) -> None:
         made.add(f"vllm==0.{release // 10}.{release % 10}", verdict, scenario=f"{number:03}-made-up")
 
 
-def repeat_night(first: Path, night: Path, days: int) -> None:
+def repeat_night(first: Path, night: Path, days: int, *, with_scenarios: bool = True) -> None:
     """Store the results in `first` again, some days later. All files but result.json are hard links."""
-    for parent, _, names in os.walk(first):
+    for parent, folders, names in os.walk(first):
+        folders[:] = [name for name in folders if with_scenarios or name != "scenario"]
         (copy := night / Path(parent).relative_to(first)).mkdir(parents=True)
         for name in names:
             if name == FILE_NAME:
