@@ -254,6 +254,7 @@ def rerun_command(run: Run, selector: str | None = None) -> str:
         words += ["--as-of", result.as_of.isoformat()]
     words += (word for setting in result.settings for word in setting)
     words += ["--patch", f"{run.path}/{PATCH_NAME}"] * bool(result.patch)
+    words += ["--confine"] * result.confined
     if len(result.attempts) > 1:
         words += ["--attempts", str(len(result.attempts))]
     # Left to itself, a run takes Docker for real devices and a venv for the rest.

@@ -11,7 +11,7 @@ from harness import locations
 from harness.report.runs import Run
 from harness.scenario.catalog import FILE_NAME, known_folders
 from harness.scenario.planning import COMPARISON_FILE
-from harness.scenario.snapshot import snapshot_digest, snapshot_files
+from harness.scenario.snapshot import snapshot_digest, snapshot_files, walk
 
 
 def choose_selectors(groups: Sequence[Sequence[Run]]) -> None:
@@ -34,28 +34,38 @@ def is_shipped(name: str) -> bool:
 def _selector(run: Run, by_id: Path | None) -> str | None:
     """None stands for the result's own copy, which no later edit can change."""
     facts = run.facts
-    copy = Path(run.path, "scenario", facts.scenario)
-    original = Path(os.path.normpath(run.folder / "../../.." / (facts.scenario_folder or "")))
+    copy, shipped = Path(run.path, "scenario", facts.scenario), locations.shipped_scenarios() / facts.scenario
     with suppress(OSError, ValueError):
+        originals = _originals(run)
         if not (copy / FILE_NAME).is_file():
-            return (
-                str(original)
-                if facts.scenario_folder and (original / FILE_NAME).is_file()
-                else facts.scenario
-            )
+            if originals or facts.scenario_folder not in (None, f"scenarios/{facts.scenario}"):
+                # A path that leads nowhere is better than an id that leads to another scenario.
+                return str(originals[0] if originals else copy)
+            return facts.scenario
         # Only an id also works for a reader of the published site.
-        shipped = locations.shipped_scenarios() / facts.scenario
-        if by_id and by_id.samefile(shipped) and _holds(shipped, copy):
+        if by_id and by_id.samefile(shipped) and _holds(shipped, copy) and _has_no_more(shipped, copy):
             return facts.scenario
         # The copy lacks private files, large files and local models.
-        if facts.scenario_folder and _holds(original, copy):
+        for original in (folder for folder in originals if _holds(folder, copy)):
             has_local_model = any((original / model.source).exists() for model in run.result.models.values())
             if has_local_model or snapshot_digest(copy) != facts.scenario_digest:
                 return str(original)
     return None
 
 
+def _originals(run: Run) -> list[Path]:
+    """Where the scenario may be. Results that were moved, as a night's are, have lost the way to it."""
+    if (folder := run.facts.scenario_folder) is None:
+        return []
+    places = (Path(os.path.normpath(start / folder)) for start in (run.folder / "../../..", Path.cwd()))
+    return [place for place in places if (place / FILE_NAME).is_file()]
+
+
 def _holds(folder: Path, copy: Path) -> bool:
     names = [str(file.relative_to(copy)) for file in snapshot_files(copy) if file.name != COMPARISON_FILE]
     filecmp.clear_cache()
     return len(filecmp.cmpfiles(folder, copy, names, shallow=False)[0]) == len(names)
+
+
+def _has_no_more(folder: Path, copy: Path) -> bool:
+    return all((copy / path.relative_to(folder)).exists() for path in walk(folder, (), ()) if path.is_file())

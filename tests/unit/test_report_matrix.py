@@ -204,6 +204,7 @@ def test_a_result_in_two_folders_counts_once(made, tmp_path):
             {"as_of": DAY, "verdict": [R, P]},
             "--variant emulated --at vllm==0.4.1 --as-of 2025-07-30 --attempts 2",
         ),
+        ({"confined": True}, "--variant emulated --at vllm==0.4.1 --confine"),
         (REAL, "--variant reported --at vllm==0.4.1 --backend venv"),
         (
             {"backend": "docker", "image": ImageFacts(name="ours", id="1", base="python:3", base_id="2")},
@@ -216,5 +217,5 @@ def test_a_result_in_two_folders_counts_once(made, tmp_path):
     ],
 )
 def test_the_rerun_command(made, fields, options):
-    made.add(**fields)
-    assert shlex.split(rerun_command(cells(made)[0].shown)) == shlex.split(f"repro run 001-chat {options}")
+    copy = made.add(**fields) / "scenario/001-chat"
+    assert shlex.split(rerun_command(cells(made)[0].shown)) == shlex.split(f"repro run {copy} {options}")
