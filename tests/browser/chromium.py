@@ -1,4 +1,4 @@
-"""Start the machine's own Chromium through Playwright."""
+"""Start the machine's own Chromium through Playwright, and move about the site in it."""
 
 import os
 import shutil
@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from playwright.sync_api import Browser
+    from playwright.sync_api import Browser, Locator, Page
 
 _NAMES = ("chromium", "chromium-browser", "google-chrome")
 
@@ -35,3 +35,15 @@ def open_browser() -> Iterator["Browser"]:
             yield browser
         finally:
             browser.close()
+
+
+def follow(page: "Page", link: "Locator") -> None:
+    with page.expect_navigation():
+        link.click()
+
+
+def rows(page: "Page") -> list[str]:
+    """The number of each row that takes up room."""
+    return page.locator(".grid tbody tr").evaluate_all(
+        "rows => rows.filter((row) => row.offsetHeight).map((row) => row.textContent.trim().slice(0, 3))"
+    )

@@ -1,11 +1,6 @@
 import pytest
 
-
-def rows(page):
-    """The number of each row that takes up room."""
-    return page.locator(".grid tbody tr").evaluate_all(
-        "rows => rows.filter((row) => row.offsetHeight).map((row) => row.textContent.trim().slice(0, 3))"
-    )
+from tests.browser.chromium import rows
 
 
 @pytest.mark.parametrize(
@@ -62,6 +57,10 @@ def test_filters_are_still_there_after_a_visit_to_a_cell(page, showcase):
     assert rows(page) == ["003"]
 
 
-def test_an_address_with_unknown_values_hides_nothing(page, showcase):
-    page.goto(showcase.as_uri() + "?engine=gone&verdict=%7B%22&surprises=no&other=1")
-    assert len(rows(page)) == 5
+@pytest.mark.parametrize("query", ["engine=gone", "verdict=%7B%22", "hardware=tpu", "surprises=maybe"])
+def test_an_unknown_value_matches_no_row_and_says_so(page, showcase, query):
+    page.goto(f"{showcase.as_uri()}?{query}&other=1")
+    assert rows(page) == []
+    assert f"The filter “{query.partition('=')[0]}” has no value" in page.get_by_role("alert").inner_text()
+    page.get_by_role("button", name="Clear").click()
+    assert (len(rows(page)), page.locator("#unknown").is_visible()) == (5, False)

@@ -1,5 +1,7 @@
 import mimetypes
+import re
 
+from tests.browser.chromium import follow
 from tests.support.loopback import Answer, LoopbackServer
 from tests.support.made_results import MARKUP, add_unruly
 
@@ -18,11 +20,6 @@ class StaticHost(LoopbackServer):
         return Answer(200, file.read_bytes(), {"Content-Type": mimetypes.guess_type(file)[0]})
 
 
-def follow(page, link):
-    with page.expect_navigation():
-        link.click()
-
-
 def test_from_a_surprise_to_its_evidence_and_history_on_a_static_host(page, showcase):
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     with StaticHost(showcase.parent) as host:
@@ -31,8 +28,8 @@ def test_from_a_surprise_to_its_evidence_and_history_on_a_static_host(page, show
         assert "AttributeError" in page.locator("#sighting pre").inner_text()
         page.get_by_role("button", name="Copy").click()
         page.get_by_role("button", name="Copied").wait_for()
-        command = "repro run 003-rank --variant emulated --at 'vllm==0.9.1 vllm-ascend==0.9.1rc1'"
-        assert page.evaluate("navigator.clipboard.readText()") == command
+        command = r"repro run /\S+/003-rank --variant emulated --at 'vllm==0.9.1 vllm-ascend==0.9.1rc1'"
+        assert re.fullmatch(command, page.evaluate("navigator.clipboard.readText()"))
         page.locator("#logs summary").click()
         assert page.locator("#logs pre").is_visible()
         follow(page, page.locator("#runs a"))
@@ -61,10 +58,14 @@ def test_verdicts_differ_by_symbol_and_word(page, showcase):
 
 def test_foreign_text_does_nothing(page, build):
     pages = list(build(add_unruly).parent.rglob("*.html"))
-    assert len(pages) == 3
+    assert len(pages) == 4
     for file in pages:
         page.goto(file.as_uri())
-        text = page.locator("body").inner_text()
+        if file.name == "compare.html":
+            page.get_by_text("No packages differ").wait_for()
+        text = page.locator("body").text_content() + " ".join(
+            page.locator("optgroup").evaluate_all("all => all.map((group) => group.label)")
+        )
         assert MARKUP in text
         assert "你好" in text
         assert page.evaluate("[window.harmed ?? null, document.images.length]") == [None, 0]

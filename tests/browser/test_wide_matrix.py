@@ -1,4 +1,4 @@
-"""Sixty releases across: in a table that is laid out whole, and in one so large that only a part is."""
+"""Sixty releases across: in a small table, and in one of more than 2,500 cells."""
 
 import pytest
 
@@ -66,3 +66,25 @@ def test_the_tab_key_walks_along_a_row(page, wide):
         page.keyboard.press("Shift+Tab")
         page.evaluate("new Promise((done) => requestAnimationFrame(done))")
     assert page.evaluate("document.activeElement.parentElement.cellIndex") == 30
+
+
+def test_the_tab_key_enters_a_row_at_its_first_cell(page, wide):
+    page.goto(wide.as_uri())
+    page.locator("tbody th a").nth(1).focus()
+    page.keyboard.press("Tab")
+    focused = page.locator("td:has(:focus)")
+    assert focused.evaluate("cell => cell.cellIndex") == 1
+    lead = page.locator("thead .lead").bounding_box()
+    assert focused.bounding_box()["x"] == pytest.approx(lead["x"] + lead["width"], abs=2)
+
+
+def test_back_returns_to_the_same_place_in_the_grid(page, wide):
+    page.goto(wide.as_uri())
+    page.locator(".grid").evaluate("grid => grid.scrollTo(2000, 200)")
+    before = middle(page)
+    box = page.locator(".grid").bounding_box()
+    with page.expect_navigation():
+        page.mouse.click(box["x"] + box["width"] - 60, box["y"] + box["height"] / 2)
+    page.locator("#runs").wait_for()
+    page.evaluate("history.back()")
+    assert middle(page) == before

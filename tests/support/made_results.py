@@ -15,7 +15,15 @@ from harness.environment.lock import Lock, LockedPackage
 from harness.host import MachineFacts
 from harness.judge.evidence import Evidence, Response, StepRecord
 from harness.judge.verdicts import Check, Sighting, Verdict, deciding_attempt, is_surprise
-from harness.results.model import FILE_NAME, LOCK_NAME, Attempt, LockFacts, Result, attempt_folder
+from harness.results.model import (
+    FILE_NAME,
+    LOCK_NAME,
+    Attempt,
+    CommitFacts,
+    LockFacts,
+    Result,
+    attempt_folder,
+)
 from harness.results.searches import Probe, Search, store_search
 from harness.scenario.format import Hardware
 from harness.scenario.plan import Plan, PlannedRequest, PlannedServe
@@ -80,13 +88,19 @@ class MadeResults:
         log: bytes = b"Started.\n",
         responses: Sequence[Response] = (),
         scenario_text: str = SCENARIO,
+        body: str | None = None,
         **fields: object,
     ) -> Path:
-        """Store a result and give its folder. Several verdicts are attempts; `fields` are the result's."""
+        """Store a result and give its folder. Several verdicts are attempts; `fields` are the result's.
+
+        With `body`, a healthy request comes first, and then that text is sent from a file.
+        """
         number = next(self._numbers)
         folder = self.root / "cells" / f"{number:06}"
         (kept := folder / "scenario" / scenario.replace("/", "_")).mkdir(parents=True)
         (kept / "scenario.toml").write_text(scenario_text, encoding="utf-8")
+        if body is not None:
+            (kept / "body.json").write_text(body, encoding="utf-8")
         verdicts = [verdict] if isinstance(verdict, str) else list(verdict)
         ran = verdict not in ("skipped", "not-applicable", "error")
         overall = verdicts[deciding_attempt(verdicts)] if ran else verdicts[0]
@@ -114,7 +128,7 @@ class MadeResults:
                 "backend": "venv",
                 "lock": LockFacts(digest=lock.digest, python=lock.python, as_of=lock.as_of),
                 "attempts": [
-                    _attempt(attempt_folder(folder, index), one, seen, log, responses)
+                    _attempt(attempt_folder(folder, index), one, seen, log, responses, body is not None)
                     for index, one in enumerate(verdicts, 1)
                 ],
             }
@@ -208,7 +222,12 @@ def _lock(target: str, as_of: datetime.date, others: tuple[tuple[str, str], ...]
 
 
 def _attempt(
-    folder: Path, verdict: Verdict, seen: Sequence[tuple[str, str]], log: bytes, responses: Sequence[Response]
+    folder: Path,
+    verdict: Verdict,
+    seen: Sequence[tuple[str, str]],
+    log: bytes,
+    responses: Sequence[Response],
+    sends_file: bool,
 ) -> Attempt:
     status, shows = (200 if verdict == "passed" else 500), verdict == "reproduced"
     payload = json.dumps({"messages": [{"role": "user", "content": "Name a fruit."}]})
@@ -221,6 +240,10 @@ def _attempt(
         "server": StepRecord(started=0.1, ended=30, ready=True, alive=True),
         "chat": StepRecord(started=30, ended=31.5, responses=answers),
     }
+    if sends_file:
+        healthy = steps[1].model_copy(update={"id": "warm"})
+        steps[1:] = [healthy, steps[1].model_copy(update={"payload": None, "body": "body.json"})]
+        records["warm"] = StepRecord(started=30, ended=30, responses=[Response(status=200, text="{}")])
     folder.mkdir(parents=True)
     evidence = Evidence(plan=Plan(steps=steps), steps=records, seconds=32)
     (folder / "evidence.json").write_text(evidence.model_dump_json(indent=1), encoding="utf-8")
@@ -307,3 +330,16 @@ def add_unruly(made: MadeResults) -> Path:
         log=UNRULY.encode() + b"\xff\xfe broken\n",
         responses=[Response(status=500, text=UNRULY, problem=UNRULY)],
     )
+
+
+def add_latest(made: MadeResults, night: int, version: str, verdict: Verdict, **fields: object) -> Path:
+    """A run of `vllm==latest`, which is expected to pass."""
+    day = FIRST_NIGHT.date() + datetime.timedelta(night)
+    return made.add(f"vllm=={version}", verdict, night=night, as_of=day, **{"expected": "passed", **fields})
+
+
+def add_commit(made: MadeResults, digit: str, generation: int, verdict: Verdict, **fields: object) -> Path:
+    """A run of a commit whose hash repeats `digit`."""
+    commit = CommitFacts(subject=f"Change number {generation}", generation=generation)
+    target = f"vllm@git+https://example.org/vllm@{digit * 40}"
+    return made.add(target, verdict, commit=commit, expected=None, **fields)

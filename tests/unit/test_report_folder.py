@@ -1,5 +1,6 @@
 """The site's folder: whole by itself, rewritten only where it changes, and never at another file's cost."""
 
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -41,8 +42,9 @@ def test_every_link_stays_within_a_copy_of_the_site(made, tmp_path):
         for element in BeautifulSoup(page.read_bytes(), "html.parser").select("[href], [src]"):
             address = element.get("href") or element["src"]
             if not address.startswith(("#", "data:")) and not (element.name == "a" and "://" in address):
-                reached.add((page.parent / address.partition("?")[0]).resolve())
-    assert reached == {site / name for name in files(site)}
+                reached.add((page.parent / re.split("[?#]", address)[0]).resolve())
+    loaded_by_scripts = {*site.glob("locks/*.js"), *site.glob("scenarios/*.js")}
+    assert reached == {site / name for name in files(site)} - loaded_by_scripts
 
 
 def test_a_new_result_costs_only_its_own_pages(made):
@@ -51,7 +53,8 @@ def test_a_new_result_costs_only_its_own_pages(made):
     assert files(build(made), stamp) == before
     made.add("sglang==0.4.4.post1", "error", scenario="005-new", night=9)
     changed = {name for name, _ in files(build(made), stamp).items() - before.items()}
-    assert changed == {"index.html", "scenarios/005-new.html", read_matrix([made.root]).runs[-1].page}
+    own = {"scenarios/005-new.html", "scenarios/005-new.js", read_matrix([made.root]).runs[-1].page}
+    assert changed == {"index.html", "compare.html", *own}
 
 
 def test_a_site_kept_up_to_date_equals_one_built_at_once(made):

@@ -94,7 +94,7 @@ def test_commits_and_other_days_enter_no_claim(made):
 def test_drift_of_the_newest_dependencies_is_told_apart(made):
     made.add("vllm==0.4.1", P)
     made.add("vllm==0.4.1", R, as_of=FIRST_NIGHT.date())
-    assert observed(made) == "passed on 0.4.1; reproduced on 0.4.1 as of each run"
+    assert observed(made) == "passed on 0.4.1; reproduced on 0.4.1 with the newest dependencies"
 
 
 def test_a_claim_that_rests_on_a_stale_result_says_so(made):

@@ -108,7 +108,9 @@ def test_a_huge_log_shows_its_ends_and_tracebacks_and_links_to_the_file(made):
     assert texts(soup, "#logs h3")[1].startswith("Traceback at line 100002 and 2 more")
     assert len(str(soup)) < 100_000
     assert "\ufffd" not in soup.text
-    assert (made.root / "site" / "cells" / soup.select_one("#logs a")["href"]).read_bytes() == log
+    assert (made.root / "site" / "cells" / soup.select_one("#logs a")["href"]).read_text(
+        "utf-8-sig"
+    ) == log.decode()
 
 
 def test_a_huge_log_of_one_line_is_cut_too(made):

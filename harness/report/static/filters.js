@@ -17,12 +17,12 @@ class Row {
 
   // Null if the row lacks one of the words. Otherwise the failing cells that have them, if any do.
   find(words) {
-    const sought = words.filter((word) => !this.text.includes(word));
-    if (!sought.length) return [];
-    const having = sought.map((word) => this.lines.flatMap((line, index) => (line.includes(word) ? `${index}` : [])));
-    if (sought.some((word, index) => !having[index].length && !this.symptom.includes(word))) return null;
+    const having = words.map((word) => this.lines.flatMap((line, index) => (line.includes(word) ? `${index}` : [])));
+    const rest = words.filter((word, index) => !having[index].length);
+    if (rest.some((word) => !this.text.includes(word) && !this.symptom.includes(word))) return null;
     const needed = having.filter((lines) => lines.length);
-    if (!needed.length) return [...this.element.querySelectorAll(FAILING)];
+    // A title often quotes the error, so a word that is in both still leads to the cells.
+    if (!needed.length) return words.some((word) => this.symptom.includes(word)) ? [...this.element.querySelectorAll(FAILING)] : [];
     const cells = [...this.element.querySelectorAll("td[data-words]")];
     const has = (cell, lines) => cell.dataset.words.split(" ").some((line) => lines.includes(line));
     const withAll = cells.filter((cell) => needed.every((lines) => has(cell, lines)));
