@@ -2,9 +2,11 @@
 
 import itertools
 import json
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import BinaryIO
 
 from harness.judge.evidence import Response, plain_text
 from harness.report.attempts import is_failure
@@ -15,6 +17,8 @@ from harness.report.runs import Run
 _LONGEST = 30_000  # Characters of distinct words, from each of a run's sources.
 _MOST_TRACEBACKS = 2_000
 _MOST_RESPONSES = 50
+_LOG_END = 2_000
+_LAST_LINES = 5
 _ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4}|\\[ntr\"\\/])+")
 
 
@@ -43,11 +47,20 @@ def _sources(run: Run, missing: list[str]) -> Iterator[Iterator[str]]:
     evidence = read_evidence(run, missing)
     for record in evidence.steps.values() if evidence else ():
         yield map(_text_of, itertools.islice(filter(is_failure, record.responses), _MOST_RESPONSES))
-    for _, log in open_logs(run, evidence, missing):  # A chained cause is a traceback of its own.
+    for step, log in open_logs(run, evidence, missing):  # A chained cause is a traceback of its own.
         found = itertools.islice(tracebacks(log), _MOST_TRACEBACKS)
         yield (
             " ".join([one.exception, one.message, *(frame.function for frame in one.frames)]) for one in found
         )
+        record = evidence.steps[step] if evidence else None
+        if record and record.exit_code and record.stopped is None:
+            yield iter([_last_lines(log)])
+
+
+def _last_lines(log: BinaryIO) -> str:
+    """Where a program that ends with no traceback says why."""
+    log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_END))
+    return "\n".join(log.read().decode(errors="ignore").splitlines()[-_LAST_LINES:])
 
 
 def _text_of(response: Response) -> str:

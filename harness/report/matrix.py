@@ -86,7 +86,10 @@ def _on(verdict: Verdict, columns: Sequence[Column]) -> str:
     if not columns[0].target:
         return verdict
     if len(columns) <= _MOST_NAMED:
-        return f"{verdict} on {listed([column.label for column in columns])}"
+        # What all have in common is said once, at the end.
+        note = columns[-1].day_note if len({column.day for column in columns}) == 1 else ""
+        labels = [column.label.removesuffix(note).rstrip() for column in columns[:-1]]
+        return f"{verdict} on {listed([*labels, columns[-1].label])}"
     if not columns[0].is_release:
         return f"{verdict} on {len(columns)} targets"
     return f"{verdict} on {len(columns)} targets between {columns[0].label} and {columns[-1].label}"

@@ -68,13 +68,18 @@ def test_once_latest_has_moved_on_no_surprise_is_current(page, nights):
     assert (page.locator("#summary h2").inner_text(), rows(page)) == ("No surprises", [])
     assert page.locator("#summary h3").all_inner_texts() == ["3 fixes"]
     assert page.locator("td.past").count() == 8
-    assert page.locator("thead th").last.text_content().split() == [
-        "1.2",
-        "with",
-        "the",
-        "newest",
-        "dependencies",
-    ]
+    note = "with the newest dependencies"
+    assert (
+        page.locator(".observed").first.inner_text()
+        == f"reproduced on 1.1 {note}; passed on 1.0 and 1.2 {note}"
+    )
+
+
+def test_a_shared_search_for_the_last_words_of_a_crash_opens_at_its_cell(page, nights):
+    page.set_viewport_size({"width": 1400, "height": 500})
+    page.goto(nights.sites[1].as_uri() + "?q=crash:+tokenizer")
+    assert rows(page) == ["903"]
+    assert 0 < page.locator("td.found").bounding_box()["y"] < 450
 
 
 def open_regression(page, nights):

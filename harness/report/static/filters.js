@@ -86,6 +86,11 @@ function setUpFilters(form) {
     Object.assign(document.getElementById("unknown"), { hidden: !unknown.size, textContent });
   }
 
+  // A long summary may have pushed the cells that a search has found out of the window.
+  function showFound() {
+    if (found[0]?.getBoundingClientRect().bottom > innerHeight) form.scrollIntoView();
+  }
+
   function forget(field) {
     unknown.delete(field.name);
     field.querySelector(".unknown")?.remove();
@@ -121,6 +126,7 @@ function setUpFilters(form) {
   form.addEventListener("input", ({ target }) => {
     forget(target);
     writeAddress();
+    showFound();
   });
   form.addEventListener("submit", (event) => event.preventDefault());
   document.getElementById("clear").addEventListener("click", () => {
@@ -132,6 +138,7 @@ function setUpFilters(form) {
   });
   addEventListener("popstate", readAddress);
   readAddress();
+  if (!history.state && !location.hash) showFound();
 }
 
 setUpFilters(document.getElementById("filters"));
