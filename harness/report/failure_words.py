@@ -52,8 +52,7 @@ def _sources(run: Run, missing: list[str]) -> Iterator[Iterator[str]]:
         yield (
             " ".join([one.exception, one.message, *(frame.function for frame in one.frames)]) for one in found
         )
-        record = evidence.steps[step] if evidence else None
-        if record and record.exit_code and record.stopped is None:
+        if evidence and evidence.steps[step].exit_code and evidence.steps[step].stopped is None:
             yield iter([_last_lines(log)])
 
 
