@@ -203,6 +203,8 @@ def _look_up(old: str, name: str) -> object:
     if name in names:
         if name in ("Bench", "VenvBackend"):
             _keep_weakness()
+        if name in ("Matrix", "read_matrix"):
+            _today("report.matrix").Row.reasons = property(_reasons)
         return getattr(_today(names[name][0]), names[name][1])
     if not name.startswith("__") or name == "__all__":
         for module in map(_today, _moved().get(old, ())):
@@ -215,6 +217,12 @@ def _keep_weakness() -> None:
     """A runtime's `isolation_warning` had this name."""
     for kind in (_today("sandbox.venv").VenvRuntime, _today("sandbox.docker.backend").DockerRuntime):
         kind.weakness = property(lambda runtime: runtime.isolation_warning)
+
+
+def _reasons(row: Any) -> str:
+    """A row's first few distinct failures."""
+    failed = (cell for cell in row.cells.values() if cell.verdict in ("reproduced", "other-failure"))
+    return " ".join(list(dict.fromkeys(cell.shown.result.reason[:300] for cell in failed))[:5])
 
 
 def _today(module: str) -> Any:

@@ -8,6 +8,7 @@ import pytest
 from pydantic import BaseModel
 
 from tests.support import REPOSITORY
+from tests.support.made_results import MadeResults
 
 NAMES = json.loads((REPOSITORY / "tests/data/formats/names-34df396.json").read_text())
 
@@ -38,6 +39,14 @@ def test_modules_that_moved_give_the_very_same_objects():
 
     assert (Response, Bench, Target) == (evidence.Response, services.Services, versions.Target)
     assert "Earlier" in import_module("harness.run").__all__
+
+
+def test_a_row_of_the_matrix_still_gives_its_reasons(tmp_path):
+    from harness.report import read_matrix
+
+    MadeResults(tmp_path).add_row({"1": "passed", "2": "other-failure", "3": "other-failure"})
+    (row,) = read_matrix([tmp_path]).tables[0].rows
+    assert row.reasons == "The server 'server' exited with code 1 before it was ready."
 
 
 def test_what_never_existed_is_still_missing():
