@@ -86,5 +86,6 @@ def test_back_returns_to_the_same_place_in_the_grid(page, wide):
     with page.expect_navigation():
         page.mouse.click(box["x"] + box["width"] - 60, box["y"] + box["height"] / 2)
     page.locator("#runs").wait_for()
-    page.evaluate("history.back()")
+    with page.expect_navigation():
+        page.evaluate("setTimeout(() => history.back(), 50)")  # After this call has answered.
     assert middle(page) == before
