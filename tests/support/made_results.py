@@ -4,6 +4,8 @@ import datetime
 import functools
 import itertools
 import json
+import os
+import random
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -13,7 +15,15 @@ from harness.environment.lock import Lock, LockedPackage
 from harness.host import MachineFacts
 from harness.judge.evidence import Evidence, Response, StepRecord
 from harness.judge.verdicts import Check, Sighting, Verdict, deciding_attempt, is_surprise
-from harness.results.model import FILE_NAME, LOCK_NAME, Attempt, LockFacts, Result, attempt_folder
+from harness.results.model import (
+    FILE_NAME,
+    LOCK_NAME,
+    Attempt,
+    CommitFacts,
+    LockFacts,
+    Result,
+    attempt_folder,
+)
 from harness.results.searches import Probe, Search, store_search
 from harness.scenario.format import Hardware
 from harness.scenario.plan import Plan, PlannedRequest, PlannedServe
@@ -78,13 +88,19 @@ class MadeResults:
         log: bytes = b"Started.\n",
         responses: Sequence[Response] = (),
         scenario_text: str = SCENARIO,
+        body: str | None = None,
         **fields: object,
     ) -> Path:
-        """Store a result and give its folder. Several verdicts are attempts; `fields` are the result's."""
+        """Store a result and give its folder. Several verdicts are attempts; `fields` are the result's.
+
+        With `body`, a healthy request comes first, and then that text is sent from a file.
+        """
         number = next(self._numbers)
         folder = self.root / "cells" / f"{number:06}"
         (kept := folder / "scenario" / scenario.replace("/", "_")).mkdir(parents=True)
         (kept / "scenario.toml").write_text(scenario_text, encoding="utf-8")
+        if body is not None:
+            (kept / "body.json").write_text(body, encoding="utf-8")
         verdicts = [verdict] if isinstance(verdict, str) else list(verdict)
         ran = verdict not in ("skipped", "not-applicable", "error")
         overall = verdicts[deciding_attempt(verdicts)] if ran else verdicts[0]
@@ -112,7 +128,7 @@ class MadeResults:
                 "backend": "venv",
                 "lock": LockFacts(digest=lock.digest, python=lock.python, as_of=lock.as_of),
                 "attempts": [
-                    _attempt(attempt_folder(folder, index), one, seen, log, responses)
+                    _attempt(attempt_folder(folder, index), one, seen, log, responses, body is not None)
                     for index, one in enumerate(verdicts, 1)
                 ],
             }
@@ -150,7 +166,11 @@ class MadeResults:
 
 def add_grid(made: MadeResults, scenarios: int, releases: int, *, log_lines: int = 100) -> None:
     """Every scenario on every release, with locks of 150 packages, of which 15 change with each release."""
-    line = b"INFO 09-01 02:00:00 [loader.py:458] Loading weights took 0.21 seconds <rank 0> 'model'\n"
+    line = "INFO 09-01 02:{:02}:{:02} [loader.py:{}] Loading weights took {:.2f} seconds <rank 0> 'model'\n"
+    pick = random.Random(0).randrange  # A log of equal lines would compress to nothing.
+    log = "".join(
+        line.format(pick(60), pick(60), pick(999), pick(999) / 100) for _ in range(log_lines)
+    ).encode()
     for release in range(releases):
         packages = {f"library-{index}": f"1.{(release + index) // 10}" for index in range(150)}
         for number in range(scenarios):
@@ -162,10 +182,32 @@ def add_grid(made: MadeResults, scenarios: int, releases: int, *, log_lines: int
                 scenario=f"{number:03}-made-up",
                 packages=packages,
                 seen=[("chat.seconds", f"{1 + release % 7 / 10}")],
-                log=line * log_lines,
+                log=log,
                 expected="passed" if release == start and number % 10 == 0 else verdict,
                 **(REAL if number % 3 == 2 else {}),
             )
+
+
+def add_sparse(made: MadeResults, scenarios: int, each: int) -> None:
+    """Every scenario on a few releases that no other has run on."""
+    for number, index in itertools.product(range(scenarios), range(each)):
+        release = index * scenarios + number
+        verdict = "passed" if index else "reproduced"
+        made.add(f"vllm==0.{release // 10}.{release % 10}", verdict, scenario=f"{number:03}-made-up")
+
+
+def repeat_night(first: Path, night: Path, days: int, *, with_scenarios: bool = True) -> None:
+    """Store the results in `first` again, some days later. All files but result.json are hard links."""
+    for parent, folders, names in os.walk(first):
+        folders[:] = [name for name in folders if with_scenarios or name != "scenario"]
+        (copy := night / Path(parent).relative_to(first)).mkdir(parents=True)
+        for name in names:
+            if name == FILE_NAME:
+                result = json.loads(Path(parent, name).read_bytes())
+                started = datetime.datetime.fromisoformat(result["started"]) + datetime.timedelta(days)
+                (copy / name).write_text(json.dumps(result | {"started": started.isoformat()}, indent=2))
+            else:
+                os.link(f"{parent}/{name}", copy / name)
 
 
 @functools.lru_cache(maxsize=8)
@@ -180,7 +222,12 @@ def _lock(target: str, as_of: datetime.date, others: tuple[tuple[str, str], ...]
 
 
 def _attempt(
-    folder: Path, verdict: Verdict, seen: Sequence[tuple[str, str]], log: bytes, responses: Sequence[Response]
+    folder: Path,
+    verdict: Verdict,
+    seen: Sequence[tuple[str, str]],
+    log: bytes,
+    responses: Sequence[Response],
+    sends_file: bool,
 ) -> Attempt:
     status, shows = (200 if verdict == "passed" else 500), verdict == "reproduced"
     payload = json.dumps({"messages": [{"role": "user", "content": "Name a fruit."}]})
@@ -193,6 +240,10 @@ def _attempt(
         "server": StepRecord(started=0.1, ended=30, ready=True, alive=True),
         "chat": StepRecord(started=30, ended=31.5, responses=answers),
     }
+    if sends_file:
+        healthy = steps[1].model_copy(update={"id": "warm"})
+        steps[1:] = [healthy, steps[1].model_copy(update={"payload": None, "body": "body.json"})]
+        records["warm"] = StepRecord(started=30, ended=30, responses=[Response(status=200, text="{}")])
     folder.mkdir(parents=True)
     evidence = Evidence(plan=Plan(steps=steps), steps=records, seconds=32)
     (folder / "evidence.json").write_text(evidence.model_dump_json(indent=1), encoding="utf-8")
@@ -279,3 +330,16 @@ def add_unruly(made: MadeResults) -> Path:
         log=UNRULY.encode() + b"\xff\xfe broken\n",
         responses=[Response(status=500, text=UNRULY, problem=UNRULY)],
     )
+
+
+def add_latest(made: MadeResults, night: int, version: str, verdict: Verdict, **fields: object) -> Path:
+    """A run of `vllm==latest`, which is expected to pass."""
+    day = FIRST_NIGHT.date() + datetime.timedelta(night)
+    return made.add(f"vllm=={version}", verdict, night=night, as_of=day, **{"expected": "passed", **fields})
+
+
+def add_commit(made: MadeResults, digit: str, generation: int, verdict: Verdict, **fields: object) -> Path:
+    """A run of a commit whose hash repeats `digit`."""
+    commit = CommitFacts(subject=f"Change number {generation}", generation=generation)
+    target = f"vllm@git+https://example.org/vllm@{digit * 40}"
+    return made.add(target, verdict, commit=commit, expected=None, **fields)
