@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import time
 
 from .client import Batch
@@ -11,6 +12,10 @@ from .privileges import open_as_step
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .watch import Step, Watch
+
+_FILE_CLOCK = 5  # CLOCK_REALTIME_COARSE, which gives files their times.
+_STARTED = time.clock_gettime(_FILE_CLOCK)
+_LARGEST_KEPT_BODY = 10_000_000
 
 
 class Request:
@@ -50,7 +55,11 @@ class Request:
             return None if step["payload"] is None else str(step["payload"]).encode()
         try:
             with open(step["body"], "rb", opener=open_as_step) as stream:
-                return stream.read()
+                body = stream.read()
+                # An older file is stored with the scenario, or is private.
+                if os.fstat(stream.fileno()).st_mtime >= _STARTED and len(body) <= _LARGEST_KEPT_BODY:
+                    self._watch.events.step(step["id"], written_body=body.decode(errors="replace"))
+                return body
         except OSError as error:
             self._watch.fail(
                 f"The body of {step['id']!r} cannot be read: {error}. Check the step that writes it."

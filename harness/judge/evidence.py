@@ -118,6 +118,8 @@ class StepRecord(_Record):
     alive: bool | None = None
     """None if the cell was stopped before anyone looked."""
     result: str | None = None
+    written_body: str | None = None
+    """What a request sent from a `body` file that an earlier step wrote."""
     responses: list[Response] = Field(default_factory=list)
     memory: int | None = None
     """In bytes."""

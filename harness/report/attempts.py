@@ -112,7 +112,7 @@ def _shown(step: PlannedStep, record: StepRecord | None, total: float, files: Fi
     if record is None:
         return ShownStep(step.id, kind, _action(step), "never ran")
     ended = total if record.ended is None else record.ended
-    sent, body_note = _sent(step, files)
+    sent, body_note = _sent(step, record, files)
     answers = _answers(record.responses, files)
     every_answer = (
         f"Response {number}: {_full_outcome(response)}\n{_body(response)}\n\n"
@@ -161,16 +161,17 @@ def _action(step: PlannedStep) -> str:
     return f"wait {step.seconds:g} s"
 
 
-def _sent(step: PlannedStep, files: Files) -> tuple[str, str]:
+def _sent(step: PlannedStep, record: StepRecord, files: Files) -> tuple[str, str]:
     """The headers and the body, and a sentence on where the body is from."""
     if not isinstance(step, PlannedRequest):
         return "", ""
     headers = "".join(f"{name}: {value}\n" for name, value in step.headers.items())
     if not step.body:
         return headers + (step.payload or ""), ""
+    if record.written_body is not None:
+        return headers + record.written_body, f"The body is the file {step.body}, which a step wrote."
     if (body := files.read_body(step.body)) is None:
-        why = "a step wrote it, or it is private or too large"
-        return headers, f"The body was the file {step.body}. The result does not have it: {why}."
+        return headers, f"The body was the file {step.body}. The result does not have it."
     return headers + body, f"The body is the scenario's file {step.body}."
 
 

@@ -153,6 +153,7 @@ class _Run:
             if lacking and record.cell.target.unreleased:  # It is not worth a build to learn more.
                 return "skipped", lacking
             record.cell = cell = services.with_version(record.cell)
+            record.commit = services.describe_commit(cell)
             if (pin := cell.target.unreleased) and pin.version:
                 record.notes.append(
                     f"In ranges of versions, the commit counts as {pin.name} {pin.version.public}."

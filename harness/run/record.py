@@ -14,7 +14,7 @@ from harness.host import ImageFacts, MachineFacts
 from harness.judge.verdicts import Verdict, deciding_attempt, is_surprise
 from harness.progress import Progress
 from harness.redaction import readable
-from harness.results.model import Attempt, LockFacts, ModelFacts, Result
+from harness.results.model import Attempt, CommitFacts, LockFacts, ModelFacts, Result
 from harness.run.cell import Cell
 from harness.scenario import expectation
 
@@ -31,6 +31,7 @@ class CellRecord:
     clock: float = field(default_factory=time.monotonic)
     scenario_folder: str | None = None
     scenario_digest: str | None = None
+    commit: CommitFacts | None = None
     backend: str | None = None
     device_model: str | None = None
     lock: Lock | None = None
@@ -148,6 +149,7 @@ class CellRecord:
             scenario_folder=self.scenario_folder,
             scenario_digest=self.scenario_digest,
             inputs_digest=self.inputs_digest,
+            commit=self.commit,
             backend=self.backend,
             device_model=self.device_model,
             models=self.models,

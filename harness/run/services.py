@@ -9,7 +9,8 @@ from harness.environment.cache.budget import budget_from_environment
 from harness.environment.cache.store import Cache
 from harness.environment.commits.clones import Clones
 from harness.environment.commits.followers import Choice, guessed_follower, stated_follower
-from harness.environment.commits.locking import CommitLocks, Locator
+from harness.environment.commits.history import describe_commits
+from harness.environment.commits.locking import CommitLocks, Locator, unchanged_commit
 from harness.environment.commits.project import BuildRules, Project
 from harness.environment.commits.wheels import CommitWheels
 from harness.environment.images import ImageCatalog
@@ -27,6 +28,7 @@ from harness.environment.venvs import Venvs
 from harness.errors import SetupError, UsageError
 from harness.progress import Progress
 from harness.redaction import Redactor
+from harness.results.model import CommitFacts
 from harness.run.cell import Cell
 from harness.sandbox.devices import Machine
 from harness.sandbox.leases import Leases
@@ -173,6 +175,15 @@ class Services:
             return cell
         version = self._commits.built_version(self._request(cell, ""))
         return replace(cell, target=cell.target.with_pins(replace(pin, version=version)))
+
+    def describe_commit(self, cell: Cell) -> CommitFacts | None:
+        """For a checkout with uncommitted changes, the commit below them."""
+        pin = cell.target.unreleased
+        if not (pin and pin.origin and (commit := unchanged_commit(pin.origin))):
+            return None
+        clone = self.clones.open(pin.origin, may_be_plain=True)
+        found = describe_commits(clone.folder, [commit]).get(commit)
+        return CommitFacts(subject=found[0], generation=found[1]) if found else None
 
     def lock(self, cell: Cell) -> Lock:
         """The cell's lock, which knows what of it the cell does not install."""
