@@ -118,7 +118,9 @@ def open_source(name: str, lock: Lock, services: Services, stack: ExitStack) -> 
         raise SetupError(f"source({name!r}): that package is not installed. Name one of the target's.")
     if package.commit and lock.build:
         return stack.enter_context(services.sources.open_commit(lock.build.project))
-    return stack.enter_context(services.sources.open(package.name, package.version, package.hashes)).tree
+    # A confined cell's lock may have only the hashes of wheels. The index's own hash is still checked.
+    hashes = package.hashes if lock.vouched is None else ()
+    return stack.enter_context(services.sources.open(package.name, package.version, hashes)).tree
 
 
 def plan_cell(

@@ -66,6 +66,13 @@ def test_an_sdist_is_built_neither_to_resolve_nor_to_install(project, mark):
     assert mark.exists()
 
 
+def test_a_step_gets_the_source_of_a_release_that_came_as_a_wheel(project, mark):
+    project.index.publish("stranger==1.0", sdist={"examples/demo.txt": "healthy"})
+    run = "cat {{ source('stranger') }}/examples/demo.txt"
+    text = script_scenario(run, adding(), table("versions", reported="stranger==1.0"))
+    assert project.run_text(text).verdicts == ["passed"]
+
+
 def test_an_engine_is_built_as_ever_and_before_the_added_wheels_come(project, mark):
     project.recipes(BUILT_FROM_SDIST)
     project.index.publish("plugin==1.0", sdist={"requirements.txt": "engine\n"})

@@ -23,7 +23,9 @@ _FRAME = re.compile(
     """,
     re.VERBOSE | re.MULTILINE | re.ASCII,
 )
-_CLASS = r"(?:[a-z_]\w{0,60}+\.){0,8}+(?:[A-Z]\w{0,60})?(?:Error|Exception|Interrupt|Exit|Failed|Resources)"
+_CLASS = (
+    r"(?>(?:[a-z_]\w{0,60}+\.){0,8})(?:[A-Z]\w{0,60})?(?:Error|Exception|Interrupt|Exit|Failed|Resources)"
+)
 _RAISED = re.compile(
     rf"""(?:^|(?<=[\s"'\]]))(?<!raise[ ])(?<!except[ ])(?<!,[ ])(?P<name>{_CLASS})
     (?:\([\w.]{{1,80}}\))?(?::[ ](?P<message>[^\n]{{0,1000}})|[ ]*+$

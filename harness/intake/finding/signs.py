@@ -23,7 +23,7 @@ _WISHED = re.compile(
 )
 _BODY = re.compile(
     r"""\{[^{}]{0,300}?["'](?:message|msg|detail|error)["']:\s*+
-    (?:"(?P<double>(?:[^"\\\n]|\\.){4,2000}+)|'(?P<single>(?:[^'\\\n]|\\.){4,2000}+))""",
+    (?>"(?P<double>(?:[^"\\\n]|\\.){4,2000})|'(?P<single>(?:[^'\\\n]|\\.){4,2000}))""",
     re.VERBOSE,
 )
 _OTHER_PATH = re.compile(r'"(?:GET|HEAD) |favicon')

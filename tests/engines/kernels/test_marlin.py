@@ -53,6 +53,15 @@ class Marlin(reference.KernelTest):
                 a, (weight, given) = torch.randn(3, K).half(), quantised(*settings)
                 self.assert_close(call(ops, name, a=a, size_m=3, **given), a.double() @ weight)
 
+    def test_fp8_with_plain_scales(self):
+        a, scales = torch.randn(3, K).half(), (torch.rand(1, N) / 64).half()
+        codes, sizes = torch.randn(K, N).to(torch.float8_e4m3fn), {"size_k": K, "size_n": N, "num_bits": 8}
+        packed = quant_utils.gptq_pack(codes.view(torch.uint8).int(), 8, K, N).cuda()
+        weight = call(ops, "gptq_marlin_repack", b_q_weight=packed, **sizes)
+        given = {"b_q_weight": weight, "b_scales": marlin_utils.marlin_permute_scales(scales, K, N, -1)}
+        out = call(ops, "fp8_marlin_gemm", a=a, size_m=3, **given, **sizes)
+        self.assert_close(out, a.double() @ (codes.double() * scales.double()))
+
     def test_as_sglang_compiles_it(self):
         values, scales = torch.randint(16, (K, N)), (torch.rand(2, N) / 128).half()
         a, none, out = torch.randn(3, K).half(), torch.empty(0), torch.zeros(3, N).half()

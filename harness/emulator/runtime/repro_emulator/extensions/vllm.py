@@ -99,6 +99,7 @@ HOST_CODE: Mapping[str, schemas.Kernels] = {
         "gptq_marlin_repack": marlin.gptq_marlin_repack,
         "awq_marlin_repack": marlin.awq_marlin_repack,
         "gptq_marlin_gemm": marlin.marlin_gemm,
+        "fp8_marlin_gemm": marlin.fp8_marlin_gemm,
         "marlin_gemm": marlin.marlin_gemm,
         "fused_deepseek_v4_qnorm_rope_kv_rope_quant_insert": sparse_attention.turn_and_store,
     },

@@ -133,6 +133,28 @@ def marlin_gemm(
     return out
 
 
+def _multiply_fp8(out: Tensor, a: Tensor, packed: Tensor, scales: Tensor) -> None:
+    values = _unpack(packed, 8).unflatten(1, (-1, _TILE)).transpose(1, 2).flatten(0, 1)
+    weight = values.to(torch.uint8).view(torch.float8_e4m3fn).float()
+    out.copy_(a.float() @ (weight * _unshuffle(scales, _SINGLE).float()))
+
+
+def fp8_marlin_gemm(
+    a: Tensor,
+    b_q_weight: Tensor,
+    b_scales: Tensor,
+    workspace: Tensor,
+    num_bits: int,
+    size_m: int,
+    size_n: int,
+    size_k: int,
+) -> Tensor:
+    """Up to vLLM 0.8.5, for a card with no fp8 of its own. Each column has one plain scale."""
+    out = a.new_empty(size_m, size_n)
+    launch(_multiply_fp8, out, a, b_q_weight, b_scales)
+    return out
+
+
 def _multiply_experts(
     out: Tensor,
     a: Tensor,
