@@ -247,3 +247,16 @@ def test_a_request_keeps_its_shape_where_a_script_computes_a_part():
     (message,) = json.loads(steps(text)["chat"].payload)["messages"]
     assert message["content"][0]["image_url"]["url"].startswith("data:image/")
     assert "Part of the body" in gaps(text)
+
+
+def test_a_variable_that_names_a_path_is_kept_or_is_a_gap():
+    text = "VLLM_TORCH_PROFILER_DIR=/home/u/p VLLM_LOGGING_CONFIG_PATH=/etc/l.json vllm serve a/b"
+    assert steps(text)["server"].env["VLLM_TORCH_PROFILER_DIR"] == "vllm_torch_profiler_dir"
+    assert "VLLM_LOGGING_CONFIG_PATH" in gaps(text)
+
+
+def test_what_a_benchmark_says_of_any_dead_server_is_no_symptom():
+    text = f"{SERVER}\nvllm bench serve --port 8000{CRASH.replace('vllm/a.py', 'vllm/benchmarks/serve.py')}"
+    assert [check.source for check in scenario(text).document.symptom.when] == ["server.alive"]
+    unanswered = text.replace("KeyError: 'lost_weight'", "ValueError: Initial test run failed - Please look")
+    assert "symptom" in draft(unanswered).missing

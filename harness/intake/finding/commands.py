@@ -37,6 +37,7 @@ _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL | re.ASCII)
 _FIRST_PROGRAM = re.compile(r"(?:.*/)?(?:python[\d.]*|vllm|sglang|docker|podman|nerdctl|curl(?:\.exe)?)")
 # collect_env lists these as bare assignments, and they did hold for the engine.
 _ENGINE_VARIABLE = re.compile(r"(?:VLLM|SGLANG|SGL|HCCL|PYTORCH_(?:CUDA|NPU))_|CUDA_LAUNCH_BLOCKING")
+_PATH_VARIABLE = re.compile(r"(?<!_CACHE)_DIR$|_CONFIG_(?:PATH|FILE)$")
 _STORED_COMMAND = re.compile(r"(?:vllm serve|python[\d.]* -m (?:vllm|sglang)\.\S+) ")
 _ARRAY = re.compile(r"^([ \t]*\w{1,40})=\((\s*+-[^()]{1,4000})\)", re.MULTILINE)
 _WHOLE_ARRAY = re.compile(r'"?\$\{(\w{1,40})\[@\]\}"?')
@@ -210,13 +211,21 @@ class _Reader:
             self.session.commands.append(command)
 
     def _portable(self, env: Mapping[str, str]) -> dict[str, str]:
+        paths = {name: own for name, value in env.items() if (own := _in_a_cell(name, value))}
         kept = [
             (name, value)
             for name, value in env.items()
             if not (self.knowledge.flags.local_variables.search(name) or SECRET_NAME.search(name))
             and not (MASK in value or "{{" in value or value.startswith(("/", "~")) or len(value) > 500)
         ]
-        return dict(kept[-_MOST_VARIABLES:])
+        return dict([*kept, *paths.items()][-_MOST_VARIABLES:])
+
+
+def _in_a_cell(name: str, value: str) -> str | None:
+    """For an engine's variable that turns a feature on by naming a folder, or that names a file we lack."""
+    if not (_ENGINE_VARIABLE.match(name) and _PATH_VARIABLE.search(name) and value):
+        return None
+    return name.lower() if name.endswith("_DIR") else marks.variable(name)
 
 
 def _shell_scripts(words: list[str]) -> Iterator[str]:

@@ -18,6 +18,10 @@ _START_UP = re.compile(
     r"|make_arg_parser|init_torch_distributed|determine_(?:available_memory|num_available_blocks)"
 )
 _MAIN = re.compile(r"<module>|main|run_(?:engine_core|mp_engine|scheduler_process|server\w*)|worker_main")
+_BENCHMARK = re.compile(r"bench(?:mark)?_serving\.py$|/benchmarks/serve\.py$")
+_NO_ANSWER = re.compile(
+    r"Initial test run failed|Warmup failed|index -1 is out of bounds|(?:float )?division by"
+)
 _EXCEPTION_LINE = re.compile(r"(?<![\w.])[\w.]{0,100}(?:Error|Exception): [^\n`]{1,500}")
 _SCRIPT = re.compile(r"^(?!.*(?:-packages/|/lib/python|transformers_modules)).*\.py$|^<stdin>$")
 _IN_A_BODY = re.compile(r"""["'](?:message|detail|error)["']: ?["'][^"'\n]*$""")
@@ -42,6 +46,10 @@ class Symptom:
     before_ready: bool = False
 
     @property
+    def is_a_benchmarks(self) -> bool:
+        return any(_BENCHMARK.search(frame.file[-100:]) for frame in self.frames)
+
+    @property
     def at_start_up(self) -> bool:
         names = [frame.function for frame in self.frames if causes.engine_file(frame)]
         inner = [name for name in names if not _MAIN.fullmatch(name)]
@@ -57,8 +65,10 @@ def report_tracebacks(text: str) -> list[tuple[list[Traceback], list[str]]]:
 
 
 def _is_a_clients(traceback: Traceback) -> bool:
-    """It starts in the reporter's own script, and never enters the engine."""
+    """It starts in the reporter's own script and never enters the engine, or a benchmark got no answer."""
     frames = traceback.frames
+    if _NO_ANSWER.match(traceback.message) and any(_BENCHMARK.search(frame.file[-100:]) for frame in frames):
+        return True
     is_script = bool(frames) and frames[0].function == "<module>" and _SCRIPT.search(frames[0].file[-400:])
     return bool(is_script) and not any(map(causes.engine_file, frames))
 
