@@ -42,18 +42,17 @@ def judge_draft(scenario: Scenario, evidence: Evidence, judgement: Judgement) ->
             held = " and ".join(check.source for check in document.symptom.when)
             return judgement.model_copy(update={"reason": f"The symptom holds: {held}"})
         return _error(judgement, *ours) if ours else judgement
-    has_symptom = document.symptom.shows_in_logs or document.symptom.when or document.slowdown
     named = " ".join(gaps)
     if judgement.verdict == "passed":
         if gaps:
             return _error(judgement, f"The bug did not show, but a gap in the draft may hide it. {named}")
-        if has_symptom and _is_reported(scenario, evidence):
+        if document.has_bug and _is_reported(scenario, evidence):
             if doubts := evidence.plan.doubts:
                 return _error(judgement, f"The bug did not show on the reported release. {' '.join(doubts)}")
             doubt = "But the report is about this release, so the draft may lack what the bug needs."
             return judgement.model_copy(update={"reason": f"{judgement.reason} {doubt}"})
         return judgement
-    if not has_symptom and (met := _offer(evidence, logs)):
+    if not document.has_bug and (met := _offer(evidence, logs)):
         return _error(judgement, *met)
     if document.draft and (own := _own_failure(scenario, evidence, logs)):
         return _error(judgement, f"{own} {judgement.reason}" + f" Known gaps: {named}" * bool(gaps))

@@ -12,9 +12,9 @@ from harness.night.record import Role
 from harness.run.cell import Cell
 from harness.run.latest import companions_of, engines_of, with_own_engine
 from harness.run.services import Services
-from harness.scenario.expectation import applicability_needs_lock, why_not_applicable
+from harness.scenario.expectation import applicability_needs_lock, failing_ranges, why_not_applicable
 from harness.scenario.format import Scenario
-from harness.scenario.versions import OWN_ENGINE, Origin, Pin, Range, Target, locate_repository
+from harness.scenario.versions import OWN_ENGINE, Origin, Pin, Target, locate_repository
 
 
 def repositories(
@@ -142,7 +142,7 @@ class Targets:
         listed = (target.versions.get(engine.name) for target in blank.scenario.document.versions.targets)
         has_candidates = any(version and version.is_prerelease for version in listed) or any(
             "rc" in specifier.version
-            for item in _ranges(blank)
+            for item in failing_ranges(blank.scenario, blank.variant)
             for name, specifiers in item.specifiers
             for specifier in specifiers
             if name == engine.name
@@ -171,11 +171,6 @@ def _tip_of(clone: Clone) -> str:
         return clone.commit("HEAD")
 
 
-def _ranges(cell: Cell) -> list[Range]:
-    versions, own = cell.scenario.document.versions, cell.scenario.variants[cell.variant].affected
-    return [*versions.broken, *(versions.affected if own is None else own)]
-
-
 def _expectation(cell: Cell) -> list[bool]:
     """It differs on the two sides of a boundary, also of one that has a condition on a dependency."""
-    return [item.excludes(cell.target.versions) for item in _ranges(cell)]
+    return [item.excludes(cell.target.versions) for item in failing_ranges(cell.scenario, cell.variant)]

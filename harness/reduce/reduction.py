@@ -1,12 +1,10 @@
 """`reduce_scenario`: from a scenario to the folder of its reduced copy."""
 
 import os
-import re
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from harness import locations
 from harness.errors import UsageError
 from harness.files import owned_folder
 from harness.progress import Progress
@@ -18,11 +16,9 @@ from harness.run.cell import Cell
 from harness.run.selection import Selection, expand_target, select_cells
 from harness.run.services import Services
 from harness.scenario import expectation
-from harness.scenario.catalog import FILE_NAME
+from harness.scenario.catalog import FILE_NAME, NUMBER, make_numbered_folder
 from harness.scenario.format import Scenario
 from harness.scenario.versions import Target
-
-_NUMBER = re.compile(r"^([0-9]{1,6})(?:[-_]|$)")
 
 
 def reduce_scenario(
@@ -94,8 +90,7 @@ def reduce_scenario(
 
 
 def _check_input(scenario: Scenario, out: Path, selection: Selection, max_runs: int) -> None:
-    document = scenario.document
-    if not (document.symptom.shows_in_logs or document.symptom.when or document.slowdown):
+    if not scenario.document.has_bug:
         raise UsageError(f"{scenario.file} has no symptom, so it cannot reproduce. Add a [symptom].")
     if max_runs < 1 or (selection.attempts is not None and selection.attempts < 1):
         raise UsageError("`max_runs` and `attempts` must be at least 1.")
@@ -136,15 +131,8 @@ def _fixed_target(cell: Cell) -> Target | None:
 
 def _save(candidate: Candidate, original: Scenario, parent: Path, trials: Trials) -> Path:
     """It appears whole, under a number that selects no other scenario."""
-    name = _NUMBER.sub("", original.folder.name)
+    name = NUMBER.sub("", original.folder.name)
     name = "-".join(filter(None, [name.removesuffix("-reduced")[:100], "reduced"]))
     with owned_folder(parent, ".reduced-") as staging:
         trials.lay_out(candidate, staging / name)
-        homes = parent, original.folder.parent, locations.shipped_scenarios()
-        numbers = (_NUMBER.match(other.name) for home in homes for other in home.glob("*"))
-        number = max((int(found[1]) for found in numbers if found), default=-1)
-        while True:
-            number += 1
-            with suppress(FileExistsError):
-                (folder := parent / f"{number:03}-{name}").mkdir()
-                return (staging / name).replace(folder)
+        return (staging / name).replace(make_numbered_folder(parent, name, original.folder.parent))

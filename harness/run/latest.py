@@ -58,7 +58,7 @@ def with_own_engine(cell: Cell, services: Services) -> Cell:
     # The scenario's own day goes with its own releases. The newest one may not even resolve on that day.
     cell = replace(cell, target=wanted, as_of=cell.as_of or (today() if wanted.pins else None))
     with suppress(ReproError):
-        newest = (Pin(pin.name, _newest(pin, services.index), pin.extras) for pin in engines)
+        newest = (Pin(pin.name, newest_release(pin, services.index), pin.extras) for pin in engines)
         cell = replace(cell, target=services.paired(wanted.with_pins(*newest, *held)))
     return with_companions(cell, services)
 
@@ -73,7 +73,7 @@ def with_companions(cell: Cell, services: Services) -> Cell:
     return replace(cell, target=cell.target.with_pins(*lacking))
 
 
-def _newest(reported: Pin, index: Index) -> Version:
+def newest_release(reported: Pin, index: Index) -> Version:
     """A plugin may have only release candidates for months, and the report may be about one of them."""
     version = index.latest(reported.name).version
     if reported.version and version < reported.version:

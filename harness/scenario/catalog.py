@@ -4,12 +4,14 @@ import difflib
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from harness import locations
 from harness.errors import UsageError, suggest
 
 FILE_NAME = "scenario.toml"
+NUMBER = re.compile(r"^([0-9]{1,6})(?:[-_]|$)")
 _SET_ASIDE = (
     ".bak",
     ".orig",
@@ -29,6 +31,18 @@ _NEVER_SEARCHED = ("__pycache__", "node_modules", "site-packages")
 _OUTPUTS = ("build", "dist")
 _RESULT = re.compile(r"\d{8}T\d{6}Z_")
 _MARKS_OF_A_COPY = ("pyvenv.cfg", "conda-meta", "judge/launcher.py")  # An environment, or an export.
+
+
+def make_numbered_folder(parent: Path, name: str, *other_homes: Path) -> Path:
+    """Under the next number that no scenario has in `parent`, in `other_homes` or among the shipped ones."""
+    homes = (parent, *other_homes, locations.shipped_scenarios())
+    taken = (NUMBER.match(other.name) for home in homes for other in home.glob("*"))
+    number = max((int(found[1]) for found in taken if found), default=-1)
+    while True:
+        number += 1
+        with suppress(FileExistsError):
+            (folder := parent / f"{number:03}-{name}").mkdir()
+            return folder
 
 
 def known_folders() -> dict[str, Path]:

@@ -36,8 +36,13 @@ def expected_verdict(scenario: Scenario, variant: str, versions: Mapping[str, Ve
 
 
 def expectation_needs_lock(scenario: Scenario, variant: str, pinned: Mapping[str, Version]) -> bool:
-    ranges = (*scenario.document.versions.broken, *_affected(scenario, variant))
+    ranges = failing_ranges(scenario, variant)
     return any(not item.matches(pinned) and not item.excludes(pinned) for item in ranges)
+
+
+def failing_ranges(scenario: Scenario, variant: str) -> list[Range]:
+    """Those in which no pass is expected."""
+    return [*scenario.document.versions.broken, *_affected(scenario, variant)]
 
 
 def _affected(scenario: Scenario, variant: str) -> list[Range]:

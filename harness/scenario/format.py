@@ -243,6 +243,11 @@ class Document(Table):
         return found | ({"slowdown.measure": self.slowdown.measure} if self.slowdown else {})
 
     @property
+    def has_bug(self) -> bool:
+        """Whether a cell of it can be `reproduced`."""
+        return bool(self.symptom.shows_in_logs or self.symptom.when or self.slowdown)
+
+    @property
     def baselines(self) -> list[Target]:
         return [self.slowdown.baseline] if self.slowdown else []
 

@@ -12,10 +12,9 @@ from harness.files import write_whole
 from harness.intake.importing import ImportedReport, draft_report
 from harness.progress import Progress
 from harness.reduce.outcome import Reduction
-from harness.reduce.reduction import reduce_scenario
 from harness.results.searches import Search
 from harness.results.writing import ResultStore
-from harness.run.selection import Selection
+from harness.run.latest import newest_release
 from harness.run.services import Services
 from harness.scenario.catalog import FILE_NAME
 from harness.scenario.versions import Pin, Target
@@ -84,8 +83,12 @@ class _Stages:
     engine: str
     wishes: Wishes
     services: Services
-    passing: str | None = None
-    """A later target that has passed."""
+
+    @property
+    def passing(self) -> str | None:
+        """The newest target, if it has passed."""
+        newest = self.triage.newest
+        return newest.target if newest and newest.verdict == "passed" else None
 
     def run(self, version: Version | None = None) -> api.CellResult | None:
         """With no version, on the reported target."""
@@ -107,12 +110,9 @@ class _Stages:
         return result
 
     def try_newest(self) -> None:
-        offered, reported = self._offered(), self._version(self.triage.reported)
-        newest = self.services.index.latest(self.engine).version
-        newest = offered[-1] if newest < reported else newest  # A plugin may have only candidates for long.
+        reported = self._version(self.triage.reported)
+        newest = newest_release(Pin(self.engine, reported), self.services.index)
         self.triage.newest = self.triage.reported if newest <= reported else self.run(newest)
-        if self.triage.newest and self.triage.newest.verdict == "passed":
-            self.passing = self.triage.newest.target
 
     def bisect(self) -> None:
         self._need_the_bug()
@@ -135,11 +135,13 @@ class _Stages:
 
     def reduce(self) -> None:
         self._need_the_bug()
-        self.triage.reduction = reduce_scenario(
-            api.load_scenario(self.triage.draft.path),
+        self.triage.reduction = api.reduce_scenario(
+            self.triage.draft.path,
             out=self.wishes.out,
             fixed=self.passing,
-            selection=Selection(variant=self.wishes.variant, attempts=self.wishes.attempts, confine=True),
+            variant=self.wishes.variant,
+            attempts=self.wishes.attempts,
+            confine=True,
             results=self.wishes.results,
             progress=self.services.progress,
         )
@@ -175,5 +177,4 @@ class _Stages:
         raise SetupError(f"The release of {self.engine} is not known.")
 
     def _target(self, version: Version) -> Target:
-        followers = (pairing.follower_of(version) for pairing in self.services.pairings.led_by(self.engine))
-        return Target((*followers, Pin(self.engine, version)))
+        return self.services.paired(Target((Pin(self.engine, version),)))

@@ -51,8 +51,7 @@ class Pair:
 
 def compare(cells: tuple[Cell, Cell], before: StoredResult, after: StoredResult) -> Pair:
     document, patch = cells[1].scenario.document, cells[1].changes.patch
-    has_bug = bool(document.symptom.shows_in_logs or document.symptom.when or document.slowdown)
-    outcome, reason = _decide(before, after, has_bug=has_bug)
+    outcome, reason = _decide(before, after, has_bug=document.has_bug)
     left_out = patch.left_out if patch else ()
     if left_out and outcome in ("still-there", "regression", "breaks"):
         outcome, reason = "unknown", f"Part of the patch was left out, so try it on a checkout. {reason}"

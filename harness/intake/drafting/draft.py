@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness import locations
 from harness.errors import UsageError
 from harness.files import remove_tree
 from harness.intake.drafting import examples
@@ -40,7 +39,7 @@ from harness.intake.finding.requests import Request
 from harness.intake.knowledge import Knowledge
 from harness.intake.lookups import Lookups
 from harness.loading import load_scenario
-from harness.scenario.catalog import FILE_NAME
+from harness.scenario.catalog import FILE_NAME, make_numbered_folder
 from harness.scenario.versions import Target
 
 _MOST_EMULATED_GUESS = 8
@@ -279,15 +278,7 @@ def save_draft(draft: Draft, parent: Path) -> Path:
     if parent.exists() and not parent.is_dir():
         raise UsageError(f"{parent} is a file. For --out, name the folder that holds scenarios.")
     parent.mkdir(parents=True, exist_ok=True)
-    names = (path.name for root in (parent, locations.shipped_scenarios()) for path in root.glob("*"))
-    taken = [int(found[0]) for name in names if (found := re.match(r"[0-9]{1,6}(?![^-_])", name))]
-    for number in itertools.count(max(taken, default=-1) + 1):
-        folder = parent / f"{number:03}-{_slug(draft)}"
-        try:
-            folder.mkdir()
-        except FileExistsError:
-            continue
-        break
+    folder = make_numbered_folder(parent, _slug(draft))
     try:
         for name, text in draft.files.items():  # The scenario comes last, so a half-written folder is none.
             (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())

@@ -74,9 +74,7 @@ _BAD_ANSWERS = re.compile(
 )
 _HAS_STARTED = re.compile(r"startup complete|Uvicorn running|fired up")
 _WARNS = re.compile(r"(?i)\bwarn|\bspam|\bflood|\u8b66\u544a|\u544a\u8b66")
-_IS_UP = re.compile(
-    r'startup complete|Uvicorn running|fired up|"POST /|Prefill batch|Received request|Avg prompt'
-)
+_IS_UP = re.compile(rf'{_HAS_STARTED.pattern}|"POST /|Prefill batch|Received request|Avg prompt')
 _NOISE = re.compile(r'Traceback|File "|^\s*[\^~]|Exception in ASGI|HTTP/1|leaked|destroy_process_group')
 _FORM = re.compile(r"(?s)### (?:Checklist|Before submitting).*?(?=###|\Z)")
 _MOST_RECORDS = 2000
