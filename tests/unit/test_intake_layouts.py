@@ -260,3 +260,15 @@ def test_what_a_benchmark_says_of_any_dead_server_is_no_symptom():
     assert [check.source for check in scenario(text).document.symptom.when] == ["server.alive"]
     unanswered = text.replace("KeyError: 'lost_weight'", "ValueError: Initial test run failed - Please look")
     assert "symptom" in draft(unanswered).missing
+
+
+@pytest.mark.parametrize("told", [f"It hangs.{REQUEST}", "```\nAvg prompt: 1\nWorker died unexpectedly\n```"])
+def test_a_script_that_never_starts_its_engine_does_not_show_a_later_hang_or_death(told):
+    symptom = scenario(f"A title\nvllm 0.9.1\n```\nllm = {CALL}\n{ASK}\n```\n{told}").document.symptom
+    assert symptom.when[0].source == "'variant: the engine started' in script.log"
+    assert "symptom" in draft(f"A title\nvllm 0.9.1\npython examples/demo.py\n{told}").missing
+
+
+def test_a_crash_with_no_words_is_no_symptom_for_a_script():
+    text = f"A title\nvllm 0.9.1\n```\nllm = {CALL}\n{ASK}\n```\nThen the engine crashes.{REQUEST}"
+    assert "symptom" in draft(text).missing

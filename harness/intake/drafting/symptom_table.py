@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from harness.intake.drafting.steps import DraftStep, Notes
 from harness.intake.finding.findings import Findings
 from harness.intake.finding.symptom import Symptom
+from harness.judge.drafts import ANY_LOG, ENGINE_STARTED
 from harness.scenario.checks import plain_part
 from harness.tracebacks.causes import escape
 
@@ -78,8 +79,13 @@ def _of_sign(found: Symptom, steps: Sequence[DraftStep]) -> dict[str, object]:
         when += any_of if len(any_of) < 2 else [" or ".join(f"({text})" for text in any_of)]
         return {"log": found.log, "when": when}
     last = engines[-1].id  # A script or a benchmark. What a server would answer, it can only print.
+    # The reporter's engine was running, so a start that fails or is slow must not count.
+    was_up = "serve" not in engines[0].keys and bool({"ENGINE.ready", "REQUEST.timed_out"} & set(found.when))
+    if found.log == ANY_LOG or (was_up and "script.py" not in engines[-1].files):
+        return {}
+    started = [f"'{ENGINE_STARTED}' in {last}.log"] * was_up
     if is_hang:
-        return {"log": found.log, "when": [f"{last}.timed_out"]}
+        return {"log": found.log, "when": [*started, f"{last}.timed_out"]}
     if found.log:
-        return {"log": found.log, "when": [f"{last}.exit_code != 0"]}
+        return {"log": found.log, "when": [*started, f"{last}.exit_code != 0"]}
     return {"log": escape(found.message or "")} if found.said else {}
