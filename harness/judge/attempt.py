@@ -22,12 +22,14 @@ _SUCCESS_HELD_TOO = (
 )
 
 
-def judge(scenario: Scenario, evidence: Evidence) -> Judgement:
+def judge(scenario: Scenario, evidence: Evidence, *, as_finished: bool = False) -> Judgement:
+    """With `as_finished`, a draft is judged as any other scenario is."""
     answers = sum(len(item.text) for record in evidence.steps.values() for item in record.responses)
     megabytes = (answers + sum(log.size for log in evidence.logs.values())) / 1e6
     try:
         with patience(_SECONDS + _SECONDS_FOR_EACH_MB * megabytes):
-            return judge_draft(scenario, evidence, _judge(scenario, evidence))
+            judgement = _judge(scenario, evidence)
+            return judgement if as_finished else judge_draft(scenario, evidence, judgement)
     except ExpressionError as error:
         reason = f"{scenario.file.name} has a check that cannot be used: {error}"
     except OutOfPatience as error:

@@ -49,6 +49,8 @@ def starting_point(cell: Cell, *, is_other_target: bool) -> tuple[Candidate, lis
     others = [name for name in scenario.variants if name != cell.variant]
     edits: list[Edit] = [Delete((FILE_NAME, "variants", name)) for name in others]
     notes = [f"The variant {name} is left out, because only {cell.variant} was tried." for name in others]
+    # A reduction goes on only if this reproduces, and then they do not hide the bug.
+    edits += (Delete((*home, key)) for key in ("gaps", "doubts") if getattr(variant, key))
     for name, source in variant.all_models.items():
         if source.startswith("../") and (folder := local_folder(source, scenario.folder)):
             edits.append(Put((*home, *name.split(".", 1)), str(folder)))

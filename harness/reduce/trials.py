@@ -10,6 +10,7 @@ from typing import Literal
 
 from harness.errors import UsageError
 from harness.files import owned_folder
+from harness.judge.attempt import judge
 from harness.judge.evidence import Evidence, load_evidence
 from harness.judge.verdicts import ABOUT_THE_ENGINE, Judgement
 from harness.loading import load_scenario
@@ -149,11 +150,14 @@ def _read(scenario: Scenario, stored: StoredResult) -> Run:
 def _tells(run: Run) -> bool:
     """Whether it says if the symptom shows.
 
-    An unfinished draft ends with a helper that fails on purpose, so that it cannot pass. That `error` comes
-    after all the engine's steps, and so it does say that the symptom did not show.
+    A draft turns a failure of its own, such as a refused request, into `error`. A trial causes those on
+    purpose. A draft from an earlier release ends with a helper that fails, so that it cannot pass. That
+    `error` comes after all the engine's steps. Both do say that the symptom did not show.
     """
     if run.evidence is None or run.judgement.verdict in ABOUT_THE_ENGINE:
         return run.evidence is not None
+    if run.scenario.document.draft:
+        return judge(run.scenario, run.evidence, as_finished=True).verdict == "other-failure"
     last, faults = run.scenario.document.steps[-1], run.evidence.faults
     blame = f"The helper {run.scenario.step_ids[-1]!r} exited"
     is_guard = last.kind == "run" and last.condition is not None

@@ -142,3 +142,13 @@ def test_an_error_is_no_proof_but_the_guard_of_an_unfinished_draft_is_no_error(p
     kept = {item["name"]: item["reason"] for item in outcome.json["kept"]}
     assert (kept["OURS=1"].startswith("undecided"), kept["--b"].startswith("undecided")) == (True, False)
     assert len(written(outcome)["steps"]) == 3
+
+
+def test_a_draft_is_reduced_whatever_its_gaps_and_though_it_needs_a_flag_to_start(project):
+    text = "draft = true\n" + script_scenario("sh e --a --b --c", table("variants.v", gaps=["No request."]))
+    start = 'case "$*" in *--c*) ;; *) echo "error: argument --c is required"; exit 2;; esac'
+    project.scenario("900-test", text, {"e": f"{start}; {NEEDS_B}"})
+    outcome = reduce(project)
+    assert (outcome.code, outcome.json["status"], outcome.json["errors"]) == (0, "reduced", [])
+    assert [item["name"] for item in outcome.json["kept"] if item["kind"] == "flag"] == ["--b", "--c"]
+    assert "gaps" not in written(outcome)["variants"]["v"]
