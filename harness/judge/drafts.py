@@ -21,6 +21,7 @@ ANY_LOG = r"\S"
 """The `log` of a symptom that is only a server's death. The line that it finds tells nothing."""
 _REFUSED_FLAG = re.compile(
     r"\berror: (?:unrecognized arguments|argument -|ambiguous option).*"
+    r"|(?:(?<=\.py: )|(?<=serve: ))error: .*"  # The parser's own words, as for a flag that was removed.
     r"|\b(?:(?:Engine|Server)Args|LLM)\.__init__\(\) got an unexpected keyword argument .*"
 )
 _MOST_TRACEBACKS = 200
@@ -130,7 +131,7 @@ def _own_failure(scenario: Scenario, evidence: Evidence, logs: Logs) -> str | No
             and bool(record.exit_code or record.timed_out)
             and not logs.first_match(re.compile(ENGINE_STARTED))
         )
-        if is_down and is_reported:
+        if is_down and (is_reported or evidence.plan.doubts):
             return (
                 "The engine did not start as the reporter's did, so the draft lacks something that it needs."
             )

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.scenarios import script_scenario, table
 from tests.support.toy_vllm import CONFIG, REPORT, publish_engine
 
 SCRIPT = """A script fails for @someone
@@ -99,3 +100,16 @@ def test_a_file_that_the_report_lacks_is_named(engine):
     assert (
         cell["verdict"] == "error" and "lacks a file" in cell["reason"] and "authority.txt" in cell["reason"]
     )
+
+
+@pytest.mark.parametrize(
+    ("said", "doubts", "verdict"),
+    [
+        ("engine serve: error: --old was removed; use --new", [], "error"),
+        ("the weights cannot be loaded", ["It has fewer devices."], "error"),
+        ("the weights cannot be loaded", [], "other-failure"),
+    ],
+)
+def test_a_start_that_fails_on_another_release_may_be_the_drafts_fault(project, said, doubts, verdict):
+    text = script_scenario(f"echo '{said}'; exit 2", table("variants.v", doubts=doubts))
+    assert project.run_text(f"draft = true\n{text}").verdicts == [verdict]
