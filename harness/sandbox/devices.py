@@ -179,8 +179,13 @@ def _chips(text: str) -> Iterator[tuple[int, str, str, int, int]]:
 
 # The facts of this machine, and which variants it can hold.
 
+_MOST_EMULATED_HOSTS = 16
+
 
 class Machine:
+    hosts = 1
+    """How many a cell on real devices has here. On a cluster's node, the others are held for it."""
+
     def __init__(self, discover: Mapping[str, Discover] | None = None) -> None:
         self._discover = discover or {"cuda": discover_cuda, "ascend": discover_ascend}
         self._inventories: dict[str, Inventory] = {}
@@ -204,6 +209,11 @@ class Machine:
 
     def why_not_held(self, hardware: Hardware) -> str | None:
         """Say what is missing for a variant, if anything is."""
+        if hardware.hosts > (self.hosts if hardware.needs_devices else max(self.hosts, _MOST_EMULATED_HOSTS)):
+            most = (
+                "is one host" if hardware.needs_devices else f"emulates at most {_MOST_EMULATED_HOSTS} hosts"
+            )
+            return f"It needs {hardware}, and this machine {most}. Run it on a cluster, with --ray."
         if not hardware.needs_devices or self.device_model(hardware):
             return None
         inventory = self.inventory(hardware.kind)

@@ -15,6 +15,7 @@ from harness.scenario.pasted_symptoms import CLASS, FUNCTION
 from harness.scenario.plan import Plan
 from harness.scenario.planning import (
     COMPARE,
+    HOST_NAMES,
     MEDIA_FUNCTIONS,
     RESERVED_NAMES,
     STEP_FUNCTIONS,
@@ -205,7 +206,7 @@ def _ranges(scenario: Scenario) -> Iterator[Problem]:
 
 def _template_names(scenario: Scenario) -> Iterator[Problem]:
     """Catch unknown names in the branches that a dry run does not take, too."""
-    known = {*RESERVED_NAMES, *MEDIA_FUNCTIONS, COMPARE, *_all_vars(scenario)}
+    known = {*RESERVED_NAMES, *HOST_NAMES, *MEDIA_FUNCTIONS, COMPARE, *_all_vars(scenario)}
     for number, step in enumerate(scenario.document.steps):
         for name, field in type(step).model_fields.items():
             value, key = getattr(step, name), f"steps[{number}].{field.alias or name}"
@@ -223,7 +224,7 @@ def _conditions(scenario: Scenario) -> Iterator[Problem]:
     steps = {step.id: evidence_shape(step) for step in document.steps if step.id}
     shapes = {**_template_shapes(scenario), **steps}
     unread = {step.id for step in document.steps if isinstance(step, RunStep) and step.result is None}
-    known = {*RESERVED_NAMES, *_all_vars(scenario), *steps}.difference(STEP_FUNCTIONS)
+    known = {*RESERVED_NAMES, *HOST_NAMES, *_all_vars(scenario), *steps}.difference(STEP_FUNCTIONS)
     for key, condition in document.expressions.items():
         for name, field in sorted(condition.references, key=str):
             if name not in known:
@@ -258,7 +259,7 @@ def _template_shapes(scenario: Scenario) -> dict[str, Shape]:
 
 def _variant_without(name: str, scenario: Scenario, condition: Expression) -> str | None:
     """A check that reads a var which its variant lacks is unknown, and the engine would get the blame."""
-    if name in RESERVED_NAMES or re.search(
+    if name in (*RESERVED_NAMES, *HOST_NAMES) or re.search(
         rf"\b{name}\s*(\|\s*d(efault)?|is\b.*defined)\b", condition.source
     ):
         return None

@@ -118,6 +118,10 @@ def _number_or_template(value: object) -> object:
     return value
 
 
+def _port(value: object) -> object:
+    return value if value is False else _number_or_template(value)
+
+
 def _ready(value: object) -> object:
     if value is not False and not isinstance(value, str):
         raise ValueError('must be a path such as "/health", or false to wait only for the port')
@@ -135,5 +139,6 @@ Variables = Annotated[dict[str, object], AfterValidator(_variables)]
 Data = Annotated[object, AfterValidator(_data)]
 Number = Annotated[float | str, _checked(_number_or_template, float | str)]
 """Its range is checked once it is rendered."""
+Port = Annotated[float | str | bool, _checked(_port, float | str | bool)]
 Says = Annotated[tuple[str, ...], _checked(parse_says, str | list[str])]
 Ready = Annotated[str | bool, _checked(_ready, str | bool)]

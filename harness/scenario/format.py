@@ -82,6 +82,8 @@ class Hardware(Table):
     memory_gb: Annotated[float, Field(gt=0)] | None = None
     emulated: bool = False
     profile: Words | None = None
+    hosts: Annotated[int, Field(ge=1, le=1024)] = 1
+    """`count` and `memory_gb` are for each of them."""
 
     @model_validator(mode="after")
     def _check_emulated(self) -> Self:
@@ -92,9 +94,9 @@ class Hardware(Table):
         return self
 
     @model_serializer(mode="wrap")
-    def _omit_unset_profile(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+    def _omit_unset_keys(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """Earlier releases refuse a key that they do not know."""
-        return {key: value for key, value in dump(self).items() if key != "profile" or value}
+        return dict(item for item in dump(self).items() if item not in (("profile", None), ("hosts", 1)))
 
     @property
     def emulated_profile(self) -> str | None:
@@ -104,7 +106,13 @@ class Hardware(Table):
     def needs_devices(self) -> bool:
         return self.kind != "cpu" and not self.emulated
 
+    @property
+    def of_one_host(self) -> Self:
+        return self.model_copy(update={"hosts": 1})
+
     def __str__(self) -> str:
+        if self.hosts > 1:
+            return f"{self.hosts} hosts" + f" with {self.of_one_host} each" * (self.kind != "cpu")
         if self.kind == "cpu":
             return "CPU"
         noun = {"cuda": "CUDA device", "ascend": "Ascend device"}[self.kind] + "s" * (self.count > 1)

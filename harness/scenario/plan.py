@@ -11,6 +11,7 @@ class _Planned(BaseModel):
     id: str
     may_fail: bool = False
     helper: bool = False
+    host: int = 0
 
 
 class _PlannedProcess(_Planned):
@@ -30,6 +31,8 @@ class PlannedServe(_PlannedProcess):
     kind: Literal["serve"] = "serve"
     port: int
     ready: str | None
+    listens: bool = True
+    """One that does not is ready once it has started, and alive until it exits."""
 
 
 class PlannedRun(_PlannedProcess):
@@ -51,6 +54,8 @@ class PlannedRequest(_Planned):
     concurrency: int = 1
     background: bool = False
     leave_after: float | None = None
+    address: str | None = None
+    """The server's, if it is on another host than the step."""
 
 
 class PlannedWait(_Planned):

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from ipaddress import IPv4Address
 from pathlib import PurePosixPath
 
 from packaging.version import Version
@@ -37,9 +38,25 @@ MEDIA_FUNCTIONS = {"picture": media.picture, "sound": media.sound}
 """Templates have these too, unless a variant has a variable of that name."""
 COMPARE, COMPARISON_FILE = "compare_command", "repro_comparison.py"
 """So is this function. The program that it starts is added to the scenario's copy, under that name."""
+HOST_NAMES = ("hosts", "interfaces")
+"""Templates and checks have these, unless a variant has a variable of that name."""
 RESERVED_NAMES = ("vars", "model", "models", "port", "ports", "installed", *STEP_FUNCTIONS)
+_FIRST_ADDRESS = IPv4Address("10.64.0.1")
 _MOST_REQUESTS = 1_000_000
 _MOST_CONNECTIONS = 4096
+
+
+@dataclass(frozen=True)
+class HostAddress:
+    address: str
+    interface: str
+
+
+def own_network(hosts: int) -> list[HostAddress]:
+    """Where the hosts of a cell are, unless they use their machines' network."""
+    if hosts == 1:
+        return [HostAddress("127.0.0.1", "lo")]
+    return [HostAddress(str(_FIRST_ADDRESS + number), "eth0") for number in range(hosts)]
 
 
 @dataclass(frozen=True)
@@ -56,6 +73,7 @@ class Facts:
     launches: Mapping[str, Launch] = field(default_factory=dict)
     withheld_modules: Sequence[str] = ()
     withheld_files: Sequence[str] = ()
+    hosts: Sequence[HostAddress] = ()
 
 
 def installed_among(packages: Mapping[str, Version]) -> Callable[[str], bool]:
@@ -81,12 +99,20 @@ class _Planner:
         self.variant = variant
         self.facts = facts
         variables = scenario.variants[variant].vars
-        self.data: dict[str, object] = {**variables, "vars": variables, "models": dict(facts.models)}
+        self.hosts = facts.hosts or own_network(scenario.variants[variant].hardware.hosts)
+        self.data: dict[str, object] = {
+            "hosts": [host.address for host in self.hosts],
+            "interfaces": [host.interface for host in self.hosts],
+            **variables,
+            "vars": variables,
+            "models": dict(facts.models),
+        }
         if facts.model is not None:
             self.data["model"] = facts.model
         self.ports: dict[str, int] = {}
-        self.servers: list[str] = []  # Those that run at the step being rendered.
+        self.servers: dict[str, PlannedServe] = {}  # Those that run at the step being rendered.
         self.number = 0  # Of the step being rendered.
+        self.host = 0  # Likewise.
         self.launcher = Launcher(facts.launches, self.data, facts.packages)
         self.scripts: set[str] = set()  # The shell scripts that the steps are known to run.
         self.unseen: list[str] = []
@@ -103,11 +129,17 @@ class _Planner:
             "device_flags": self.launcher.device_flags,
         }
 
+    @property
+    def listeners(self) -> list[str]:
+        return [name for name, server in self.servers.items() if server.listens]
+
     def compare_command(self, reference: str | None = None) -> str:
         if not (model := reference or self.facts.model):
             raise ExpressionError(f"{COMPARE}() needs a model. Give the variant one, or name one of `models`")
-        if not self.servers:
+        if not self.listeners:
             raise ExpressionError(f"{COMPARE}() asks a server. Put a `serve` step before this one")
+        if (host := self.servers[self.listeners[-1]].host) != self.host:
+            raise ExpressionError(f"{COMPARE}() runs beside its server. Give this step `host = {host}`")
         return f"env -u REPRO_EMULATOR_PATH python {COMPARISON_FILE} {self.data['port']} {model}"
 
     def plan(self) -> Plan:
@@ -123,8 +155,8 @@ class _Planner:
                 planned.append(self.plan_step(step, ids[self.number]))
             else:
                 left_out.append(ids[self.number])
-            if self.servers:
-                self.data["port"] = self.ports[self.servers[-1]]
+            if self.listeners:
+                self.data["port"] = self.ports[self.listeners[-1]]
         packages = {name: str(version) for name, version in self.facts.packages.items()}
         return Plan(
             steps=planned,
@@ -158,7 +190,7 @@ class _Planner:
         }
         fixed = {}
         for self.number, step in servers.items():
-            if step.port is not None:
+            if step.port is not None and step.port is not False:
                 fixed[self.number] = self.whole_number("port", step.port, most=65535)
         spare = (port for port in self.facts.free_ports if port not in fixed.values())
         self.ports = {self.scenario.step_ids[number]: fixed.get(number) or next(spare) for number in servers}
@@ -170,13 +202,18 @@ class _Planner:
             return step.condition is None or bool(step.condition.value(self.names))
 
     def plan_step(self, step: Step, step_id: str) -> PlannedStep:
-        common: dict[str, object] = {"id": step_id, "may_fail": step.may_fail}
+        self.host = self.host_of(step)
+        common: dict[str, object] = {"id": step_id, "may_fail": step.may_fail, "host": self.host}
         timeout = self.seconds("timeout", step.timeout)
         if isinstance(step, ServeStep):
-            self.claim_port(step_id)
-            ready = None if step.ready is False else self.url_path("ready", str(step.ready))
-            own = {"port": self.ports[step_id], "ready": ready}
-            return PlannedServe.model_validate({**common, **self.process(step, timeout), **own})
+            if listens := step.port is not False:
+                self.check_port(step_id)
+            ready = self.url_path("ready", str(step.ready)) if listens and step.ready is not False else None
+            own = {"port": self.ports[step_id], "ready": ready, "listens": listens}
+            self.servers[step_id] = PlannedServe.model_validate(
+                {**common, **self.process(step, timeout), **own}
+            )
+            return self.servers[step_id]
         if isinstance(step, RunStep):
             own = {"result": self.result_file(step)}
             return PlannedRun.model_validate({**common, **self.process(step, timeout), **own})
@@ -185,20 +222,41 @@ class _Planner:
                 {**common, **self.request(step, timeout), "timeout": timeout}
             )
         if isinstance(step, MemoryStep):
-            return PlannedMemory.model_validate({**common, "server": self.server("memory", step.memory)})
+            return PlannedMemory.model_validate({**common, **self.beside("memory", step.memory, step)})
         if isinstance(step, StopStep):
-            self.servers.remove(server := self.server("stop", step.stop))
-            return PlannedStop.model_validate({**common, "server": server, "timeout": timeout})
+            stop = PlannedStop.model_validate(
+                {**common, **self.beside("stop", step.stop, step), "timeout": timeout}
+            )
+            del self.servers[stop.server]
+            return stop
         return PlannedWait.model_validate({**common, "seconds": self.seconds("wait", step.wait, zero=True)})
 
-    def claim_port(self, step_id: str) -> None:
+    def host_of(self, step: Step) -> int:
+        with self.key("host"):
+            host, count = render(0 if step.host is None else step.host, self.names), len(self.hosts)
+            if type(host) is not int or host < 0:
+                raise ValueError(f"must be a whole number from 0, not {host!r}.")
+            if host >= count:
+                raise ValueError(
+                    f"there is no host {host}: the variant has {count}, counted from 0. "
+                    f"Correct it, or give the variant's hardware `hosts = {host + 1}`."
+                )
+            return host
+
+    def beside(self, key: str, template: str, step: MemoryStep | StopStep) -> dict[str, object]:
+        server = self.server(key, template)
+        with self.key("host"):
+            if step.host is not None and self.host != server.host:
+                raise ValueError(f"the server {server.id!r} is on host {server.host}. Leave `host` out.")
+        return {"server": server.id, "host": server.host}
+
+    def check_port(self, step_id: str) -> None:
         with self.key("port"):
-            for other in self.servers:
-                if self.ports[other] == self.ports[step_id]:
+            for other in self.listeners:
+                if (self.servers[other].host, self.ports[other]) == (self.host, self.ports[step_id]):
                     raise ValueError(
                         f"the server {other!r} has port {self.ports[other]} too. Give each its own."
                     )
-        self.servers.append(step_id)
 
     def process(self, step: ServeStep | RunStep, timeout: float) -> dict[str, object]:
         count = self.scenario.variants[self.variant].hardware.count
@@ -245,28 +303,36 @@ class _Planner:
                 raise ValueError('must be a file within the scenario\'s folder, such as "result.json".')
         return str(path)
 
-    def server(self, key: str, template: str | None) -> str:
-        """The running server of that name, or with no name the last one."""
-        server = self.text(key, template) if template else next(reversed(self.servers), None)
+    def server(self, key: str, template: str | None) -> PlannedServe:
+        """The running server of that name, or with no name the last one that listens."""
+        server = (
+            self.text(key, template) if template else next(reversed(self.listeners or self.servers), None)
+        )
         with self.key(key):
             if server is None or not self.servers:
                 raise ValueError("no server is running here. Put a `serve` step before this one.")
             if server not in self.servers:
                 raise ValueError(f"no server {server!r} is running here. {suggest(server, self.servers)}")
-        return server
+        return self.servers[server]
 
     def request(self, step: RequestStep, timeout: float) -> dict[str, object]:
         server = self.server("to" if step.to else "request", step.to)
+        with self.key("to" if step.to else "request"):
+            if not server.listens:
+                raise ValueError(f"the server {server.id!r} has `port = false`. Ask one that listens.")
+        host = server.host if step.host is None else self.host
         leave_after = None if step.leave_after is None else self.seconds("leave_after", step.leave_after)
         with self.key("leave_after"):
             if leave_after is not None and leave_after >= timeout:
                 raise ValueError(f"must be less than the step's timeout of {timeout:g} s.")
-        self.data["port"] = self.ports[server]
+        self.data["port"] = server.port
         with self.key("json"):
             payload = None if step.payload is None else json.dumps(render(step.payload, self.names))
         return {
             "path": self.url_path("request", step.request),
-            "port": self.ports[server],
+            "port": server.port,
+            "host": host,
+            "address": None if host == server.host else self.hosts[server.host].address,
             "payload": payload,
             "body": step.body and self.text("body", step.body),
             "headers": {name: self.header(name, str(value)) for name, value in step.headers.items()},

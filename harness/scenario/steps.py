@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from harness.errors import suggest
 from harness.scenario.expressions.shapes import NUMBER, TEXT, TRUTH, AnyKeys, Shape
-from harness.scenario.fields import Condition, Data, Identifier, Number, Ready, Variables, Words
+from harness.scenario.fields import Condition, Data, Identifier, Number, Port, Ready, Variables, Words
 from harness.tomlfile import Table
 
 
@@ -19,6 +19,7 @@ class _Step(Table):
     condition: Condition | None = Field(None, alias="if")
     may_fail: bool = False
     timeout: Number = 1800
+    host: Number | None = None
 
 
 class _ProcessStep(_Step):
@@ -32,8 +33,14 @@ class ServeStep(_ProcessStep):
     evidence = ("ready", "alive", "exit_code", "log", "seconds", "stacks")
 
     serve: Words
-    port: Number | None = None
+    port: Port | None = None
     ready: Ready = "/health"
+
+    @model_validator(mode="after")
+    def _check_ready(self) -> Self:
+        if self.port is False and self.ready and "ready" in self.model_fields_set:
+            raise ValueError("has `ready`, and with `port = false` nothing can be asked. Leave one out")
+        return self
 
 
 class RunStep(_ProcessStep):
