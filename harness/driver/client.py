@@ -23,8 +23,10 @@ _URL_CHARACTERS = "/?&=%:@!$'()*+,;[]~"
 _OUR_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.EADDRNOTAVAIL)
 
 
-def connect(port: int, timeout: float | None) -> socket.socket:
-    """Reach a server on either loopback address: `localhost` means IPv6 to some."""
+def connect(port: int, timeout: float | None, address: str | None = None) -> socket.socket:
+    """Reach a server at `address`, or else on either loopback address: `localhost` means IPv6 to some."""
+    if address:
+        return socket.create_connection((address, port), timeout)
     try:
         connection = socket.create_connection(("127.0.0.1", port), timeout)
     except ConnectionRefusedError as refused:
@@ -116,7 +118,10 @@ class Batch:
         count: int = 1,
         concurrency: int = 1,
         leave_after: float | None = None,
+        address: str | None = None,
     ) -> None:
+        """With no `address`, the server is on this host."""
+        self._address = address
         self._port, self._path, self._body, self._on_done = port, path, body, on_done
         self._leave_after = leave_after
         self._unsent = min(count, concurrency)
@@ -189,7 +194,7 @@ class Batch:
         from urllib.parse import quote
 
         try:
-            connection = connect(self._port, timeout=self._leave_after)
+            connection = connect(self._port, self._leave_after, self._address)
         except socket.timeout as error:
             if error.errno:  # The kernel gave up, not we.
                 raise
@@ -200,7 +205,7 @@ class Batch:
             exchange.connection = connection
             if exchange.left:
                 return
-            client = http.client.HTTPConnection("127.0.0.1", self._port)
+            client = http.client.HTTPConnection(self._address or "127.0.0.1", self._port)
             client.sock = (
                 connection.dup()
             )  # The client closes its own early, and we may still have to hang up.

@@ -7,6 +7,12 @@ import time
 
 from .logs import Logs
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    Moment = dict[str, Any]
+
 
 class Events:
     def __init__(self, path: str, logs: Logs) -> None:
@@ -17,9 +23,17 @@ class Events:
         """Add to what is known about a step."""
         self._write({"step": step_id, **facts})
 
-    def fault(self, message: str) -> None:
+    def now(self) -> Moment:
+        """The time, and how far each log has come."""
+        return {"time": time.monotonic(), "logs": dict(self._logs.sizes)}
+
+    def fault(self, message: str, since: Moment | None = None) -> None:
         """Say that something failed that is not the engine's."""
-        self._write({"fault": message, "time": time.monotonic(), "logs": self._logs.sizes})
+        self._write({"fault": message, **(since or self.now())})
+
+    def journal(self, entry: dict[str, Any]) -> None:
+        """Pass on what the emulator has noted on another host."""
+        self._write({"journal": entry})
 
     def pulse(self) -> None:
         """Say that the cell's processes are computing."""
@@ -27,7 +41,7 @@ class Events:
 
     def end(self) -> None:
         """Mark where the evidence ends, before teardown prints anything."""
-        self._write({"end": True, "time": time.monotonic(), "logs": self._logs.sizes})
+        self._write({"end": True, **self.now()})
 
     def _write(self, event: dict[str, object]) -> None:
         self._stream.write(json.dumps(event) + "\n")

@@ -30,6 +30,9 @@ class Logs:
         self._files: dict[int, tuple[str, int]] = {}  # By the pipe that feeds each.
         self._followed: dict[str, tuple[Redirected, int]] = {}
         self._muted: set[str] = set()
+        self._copies: dict[str, int] = {}
+        self.unsent: list[tuple[str, bytes]] | None = None
+        """On every host but the first: what the logs have gained since the first last asked."""
         self.sizes: dict[str, int] = {}
         self.last_words: dict[str, float] = {}
         """When each log last had what a dying process prints."""
@@ -41,14 +44,23 @@ class Logs:
     def open(self, step_id: str) -> int:
         """Start a step's log, and give the descriptor to print to."""
         name = f"{step_id}.log"
-        file = os.open(os.path.join(self._folder, name), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
+        file = self._create(name)
         pipe, inlet = os.pipe()
         os.set_blocking(pipe, False)
         with suppress(OSError):
             fcntl.fcntl(pipe, _F_SETPIPE_SZ, _PIPE_SIZE)
         self._files[pipe] = name, file
-        self.sizes[name] = 0
         return inlet
+
+    def copy(self, name: str, data: bytes) -> None:
+        """Add to the log of a step on another host."""
+        if name not in self._copies:
+            self._copies[name] = self._create(name)
+        self._write(name, self._copies[name], data)
+
+    def _create(self, name: str) -> int:
+        self.sizes[name] = 0
+        return os.open(os.path.join(self._folder, name), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
 
     def follow_files(self, step_id: str) -> Redirected:
         """Give an open log what its step prints into files, too."""
@@ -82,6 +94,8 @@ class Logs:
                     self._write(name, file, data)
 
     def _write(self, name: str, file: int, data: bytes) -> None:
+        if self.unsent is not None:
+            self.unsent.append((name, data))
         if any(words in data for words in _LAST_WORDS):
             self.last_words[name] = time.monotonic()
         try:

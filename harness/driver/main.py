@@ -9,18 +9,29 @@ import sys
 
 from . import attended, isolation, kills
 from .events import Events
+from .host import Host
 from .logs import Logs
 from .processes import Processes
 from .redirected import write_observed_scripts
 from .steps import run_steps
 from .watch import Watch
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .crew import Crew
+
 
 def main(job_file: str) -> None:
     with open(job_file, encoding="utf-8") as stream:
         job = json.load(stream)
     isolation.apply(job["isolation"])
-    folder, confinement = os.path.dirname(job["logs"]), None
+    folder, confinement, crew = os.path.dirname(job["logs"]), None, None
+    if job["among_hosts"]:
+        from .crew import Crew
+
+        crew = Crew(job["among_hosts"], job["isolation"], folder)
     if view := job["isolation"].get("view"):
         from .confinement import Confinement
 
@@ -32,13 +43,7 @@ def main(job_file: str) -> None:
     kills_before = kills.count_kills() if job["isolation"].get("in_container") else None
     try:
         if job["shell"] is None:
-            write_observed_scripts(job["steps"])
-            watch = Watch(processes, Events(job["events"], logs), job["stacks"])
-            if job["debug_mark"]:
-                watch.chores.append(lambda: attended.stand_still(watch, job["debug_mark"]))
-            if job["held_shell"]:
-                watch.chores.append(lambda: attended.end_if_asked(job["end_mark"]))
-            run_steps(watch, job["steps"])
+            _run(job, processes, crew)
         if variables := job["shell"] or job["held_shell"]:
             from .shell import run_shell
 
@@ -53,3 +58,19 @@ def main(job_file: str) -> None:
         print(kills.NOTICE, file=sys.stderr)
     sys.stderr.flush()
     os._exit(0)  # Threads may still hang in requests.
+
+
+def _run(job: dict[str, Any], processes: Processes, crew: Crew | None) -> None:
+    write_observed_scripts(job["steps"])
+    host = Host(processes, job["steps"], job["stacks"])
+    watch = Watch(processes, Events(job["events"], processes.logs), [host])
+    if crew and not crew.leads:
+        crew.follow(host, processes)
+        return
+    if crew:
+        crew.lead(watch)
+    if job["debug_mark"]:
+        watch.chores.append(lambda: attended.stand_still(watch, job["debug_mark"]))
+    if job["held_shell"]:
+        watch.chores.append(lambda: attended.end_if_asked(job["end_mark"]))
+    run_steps(watch, job["steps"])

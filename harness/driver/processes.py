@@ -27,7 +27,7 @@ class Stopped(BaseException):
 class Processes:
     def __init__(self, logs: Logs) -> None:
         self.logs = logs
-        self._exit_codes: dict[int, int | None] = {}
+        self.exit_codes: dict[int, int | None] = {}
         self._users_file_limit: int | None = None
         self._alarm, self._bell = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(self._bell, warn_on_full_buffer=False)
@@ -66,14 +66,14 @@ class Processes:
             )
         finally:
             os.close(inlet)
-        self._exit_codes[pid] = None
+        self.exit_codes[pid] = None
         if redirected:
             redirected.leader = pid
         return pid
 
     def exit_code(self, pid: int) -> int | None:
         """None while it runs. As in a shell, a signal gives 128 plus its number."""
-        return self._exit_codes[pid]
+        return self.exit_codes[pid]
 
     def wake(self) -> None:
         """End the present pause, from any thread."""
@@ -117,6 +117,6 @@ class Processes:
                 return False
             if pid == 0:
                 return True
-            if self._exit_codes.get(pid, 0) is None:
+            if self.exit_codes.get(pid, 0) is None:
                 code = os.waitstatus_to_exitcode(status)
-                self._exit_codes[pid] = code if code >= 0 else 128 - code
+                self.exit_codes[pid] = code if code >= 0 else 128 - code

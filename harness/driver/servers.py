@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 import time
 
-from .client import Batch, is_listening
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from typing import Any
+
+    from .host import Host
 
 _PAUSE_AFTER_REFUSAL = 0.02
 _PAUSE_AFTER_ANSWER = 0.25  # Each answer may cost the server a line of log.
@@ -18,16 +17,16 @@ _LONGEST_PROBE = 60
 
 
 class Server:
-    def __init__(self, step: dict[str, Any], pid: int, wake: Callable[[], None]) -> None:
+    def __init__(self, step: dict[str, Any], host: Host, pid: int) -> None:
         self.step = step
+        self.host = host
         self.pid = pid
         self.was_ready = False
         self.ready_at = math.inf
         self.members: list[int] = []
         """Its processes when it became ready."""
         self.has_died = False
-        self._wake = wake
-        self._probe: Batch | None = None
+        self._probe: int | None = None
         self._probe_sent = 0.0
         self._next_probe = 0.0
 
@@ -37,18 +36,22 @@ class Server:
 
     def answers(self) -> bool:
         """Say, without waiting, whether a probe has just succeeded. Call it again and again."""
+        if not self.step["listens"]:
+            return True
         now = time.monotonic()
         if self._probe is None and now >= self._next_probe:
-            if not is_listening(self.step["port"]):
+            if not self.host.is_listening(self.step["port"]):
                 self._next_probe = now + _PAUSE_AFTER_REFUSAL
             elif self.step["ready"] is None:
                 return True
             else:
-                self._probe, self._probe_sent = Batch(self.step["port"], self.step["ready"], self._wake), now
-        if self._probe is None or not (self._probe.done or now > self._probe_sent + _LONGEST_PROBE):
+                self._probe, self._probe_sent = self.host.probe(self.step["id"]), now
+        if self._probe is None:
             return False
-        status = self._probe.records()[0]["status"]
-        self._probe.hang_up()
+        if not self.host.progress(self._probe)["done"] and now <= self._probe_sent + _LONGEST_PROBE:
+            return False
+        status = self.host.records(self._probe)[0]["status"]
+        self.host.hang_up(self._probe)
         self._probe = None
         if isinstance(status, int) and 200 <= status < 300:
             return True

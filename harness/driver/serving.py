@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import signal
 import time
-from contextlib import suppress
 
-from .client import is_listening
 from .servers import Server
-from .trees import descendants, is_running, memory_bytes
 from .watch import StepsEnded
 
 TYPE_CHECKING = False
@@ -32,14 +28,15 @@ def serve(watch: Watch, steps: list[Step]) -> None:
     if watch.is_ending:
         raise StepsEnded
     for step in steps:
-        if is_listening(step["port"]):  # Its answers would pass for our server's.
+        # Its answers would pass for our server's.
+        if step["listens"] and watch.hosts[step["host"]].is_listening(step["port"]):
             watch.fail(
                 f"Port {step['port']}, for {step['id']!r}, is taken already. Free it, or choose another."
             )
     group, started = [], watch.now()
     for step in steps:
         watch.events.step(step["id"], started=time.monotonic(), ready=False)
-        group.append(Server(step, watch.start(step), watch.processes.wake))
+        group.append(Server(step, watch.hosts[step["host"]], watch.start(step)))
     watch.servers += group
     while waiting := [server for server in group if not server.was_ready]:
         watch.pause(0.02)
@@ -47,7 +44,7 @@ def serve(watch: Watch, steps: list[Step]) -> None:
         for server in waiting:
             if not server.has_died and server.answers():
                 server.was_ready, server.ready_at, watch.last_action = True, now, now
-                server.members = descendants(server.pid, with_session=True)
+                server.members = server.host.members(server.pid)
                 watch.events.step(server.step["id"], ready=True, ended=now)
         waiting = [server for server in waiting if not server.was_ready]
         late = [server for server in waiting if watch.now() > started + server.step["timeout"]]
@@ -67,7 +64,7 @@ def _give_up(watch: Watch, waiting: list[Server], late: list[Server]) -> None:
 
 def measure_memory(watch: Watch, step: Step) -> dict[str, object]:
     server = _named(watch, step)
-    sizes = [size for pid in descendants(server.pid, with_session=True) if (size := memory_bytes(pid))]
+    sizes = server.host.memory(server.pid)
     watch.pause(0)
     if server.has_died:  # What is left of it would pass for a server that has freed its memory.
         return {}
@@ -81,23 +78,17 @@ def stop(watch: Watch, step: Step) -> dict[str, object]:
     server = _named(watch, step)
     look_at(watch, [server])
     watch.servers.remove(server)
-    watch.processes.logs.mute(step["server"])
+    server.host.mute(step["server"])
     watch.events.step(step["id"], started=time.monotonic())
     watch.events.step(step["server"], stopped=time.monotonic())
-    members = set(descendants(server.pid, with_session=True))
+    members = server.host.members(server.pid)
 
     def is_gone(number: int = 0) -> bool:
         """Children that lose their parent leave the tree, so each is remembered."""
-        running = {pid for pid in (*members, *descendants(server.pid, with_session=True)) if is_running(pid)}
-        members.intersection_update(running)
-        members.update(running)
-        for pid in members if number else ():
-            with suppress(ProcessLookupError, PermissionError):
-                os.kill(pid, number)
+        members[:] = server.host.running(sorted({*members, *server.host.members(server.pid)}), number)
         return not members
 
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(server.pid, signal.SIGTERM)
+    server.host.terminate(server.pid)
     in_time = watch.wait_for(is_gone, step["timeout"])
     if not in_time and not watch.wait_for(lambda: is_gone(signal.SIGKILL), _KILL_PATIENCE):
         watch.fail(f"The server {step['server']!r} cannot be killed. Check the device's driver.")
@@ -137,13 +128,13 @@ def look_at(watch: Watch, servers: list[Server]) -> None:
 def _give_grace(watch: Watch, servers: list[Server]) -> None:
     """A server that has answered may still die of it. Time that `wait` steps took counts."""
     latest = time.monotonic() + GRACE + GRACE_FOR_THE_DYING
-    while not watch.is_ending and watch.processes.reap():
+    while not watch.is_ending and watch.has_processes():
         ends = [watch.last_action + GRACE]
         for server in (server for server in servers if not server.has_died):
             last_words = watch.processes.logs.last_words.get(f"{server.step['id']}.log", 0)
             if last_words > server.ready_at:
                 ends.append(last_words + GRACE_FOR_THE_DYING)
-            if not all(map(is_running, server.members)):
+            if server.host.running(server.members) != server.members:
                 ends.append(watch.last_action + GRACE_FOR_THE_DYING)
         if (left := min(max(ends), latest) - time.monotonic()) <= 0:
             return
@@ -153,12 +144,12 @@ def _give_grace(watch: Watch, servers: list[Server]) -> None:
 def _settle(watch: Watch) -> None:
     started = changed = time.monotonic()
     sizes = dict(watch.processes.logs.sizes)
-    while watch.processes.reap():
+    while watch.has_processes():
         now = time.monotonic()
         if now > changed + _QUIET or now > started + (
             _SETTLING_AFTER_DEATH if watch.is_ending else _SETTLING
         ):
             return
-        watch.processes.pause()
+        watch.rest()
         if sizes != (sizes := dict(watch.processes.logs.sizes)):
             changed = time.monotonic()

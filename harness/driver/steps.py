@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import itertools
-import os
 import time
 from contextlib import suppress
 
 from . import serving
 from .logs import LogsLost
-from .privileges import open_as_step
 from .processes import Stopped
 from .requests import Request
-from .trees import cpu_ticks, descendants
-from .watch import StepsEnded
+from .watch import HostLost, StepsEnded
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,7 +32,7 @@ class _Pulse:
     def __call__(self) -> None:
         if self._watch.processes.logs.last_words and time.monotonic() >= self._due:
             self._due = time.monotonic() + _SECONDS_OF_A_PULSE
-            before, self._ticks = self._ticks, cpu_ticks(descendants(os.getpid()))
+            before, self._ticks = self._ticks, sum(host.ticks() for host in self._watch.hosts)
             if self._ticks >= before + _TICKS_OF_WORK:
                 self._watch.events.pulse()
 
@@ -53,6 +50,8 @@ def run_steps(watch: Watch, steps: list[Step]) -> None:
         watch.note_deaths()
     except LogsLost as loss:
         watch.events.fault(str(loss))
+    except HostLost as loss:
+        watch.events.fault(str(loss), since=loss.since)
     watch.events.end()
 
 
@@ -79,19 +78,19 @@ def _run_all(watch: Watch, steps: list[Step], requests: list[Request]) -> None:
 
 
 def _script(watch: Watch, step: Step) -> dict[str, object]:
+    host = watch.hosts[step["host"]]
     if step["result"]:
-        with suppress(OSError):
-            _remove(step["result"])  # What was there before must not pass for this script's result.
+        host.remove_result(step["id"])  # What was there before must not pass for this script's result.
     pid = watch.start(step)
     try:
-        finished = watch.wait_for(lambda: watch.processes.exit_code(pid) is not None, step["timeout"])
+        finished = watch.wait_for(lambda: host.exit_code(pid) is not None, step["timeout"])
     except StepsEnded:
-        watch.processes.kill(pid)
+        host.kill(pid)
         raise
-    exit_code, ended = watch.processes.exit_code(pid), time.monotonic()
+    exit_code, ended = host.exit_code(pid), time.monotonic()
     if not finished:
         watch.note_hang(step)
-        watch.processes.kill(pid)
+        host.kill(pid)
         watch.blame_helper(step, f"did not end within {step['timeout']:g} s")
     elif exit_code:
         watch.blame_helper(step, f"exited with code {exit_code}")
@@ -102,26 +101,16 @@ def _script(watch: Watch, step: Step) -> dict[str, object]:
     return facts if step["helper"] else {**facts, "ended": ended}
 
 
-def _remove(path: str) -> None:
-    folder = open_as_step(os.path.dirname(path) or ".", os.O_PATH)
-    try:
-        os.unlink(os.path.basename(path), dir_fd=folder)
-    finally:
-        os.close(folder)
-
-
 def _read_result(watch: Watch, step: Step) -> str | None:
-    path = step["result"]
-    if not path or not os.path.isfile(path):
+    host = watch.hosts[step["host"]]
+    if not step["result"] or (size := host.result_size(step["id"])) is None:
         return None
-    if os.path.getsize(path) > _LARGEST_RESULT:
+    if size > _LARGEST_RESULT:
         watch.fail(
             f"The result of {step['id']!r} is over {_LARGEST_RESULT // 10**6} MB. "
             "Make the step write a summary."
         )
-    with suppress(OSError), open(path, encoding="utf-8-sig", errors="replace", opener=open_as_step) as stream:
-        return stream.read()
-    return None
+    return host.read_result(step["id"])
 
 
 def _wait(watch: Watch, step: Step) -> dict[str, object]:

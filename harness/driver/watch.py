@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import math
-import os
 import time
-
-from .stacks import take_stacks
-from .trees import descendants, is_running
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any, NoReturn
 
-    from .events import Events
+    from .events import Events, Moment
+    from .host import Host
     from .processes import Processes
     from .servers import Server
 
@@ -32,8 +29,20 @@ class StepsEnded(Exception):
     """No further step can be run."""
 
 
+class HostLost(Exception):
+    """Another host no longer answers. What the cell did after `since` may be owed to that."""
+
+    def __init__(self, message: str, since: Moment) -> None:
+        super().__init__(message)
+        self.since = since
+
+
 class Watch:
-    def __init__(self, processes: Processes, events: Events, stacks_file: str) -> None:
+    def __init__(self, processes: Processes, events: Events, hosts: list[Host]) -> None:
+        """`processes` are those of the first host, which this driver is on."""
+        self.hosts = hosts
+        self.catch_up: Callable[[], None] = lambda: None
+        """Fetches the other hosts' logs and exit codes."""
         self.processes = processes
         self.events = events
         self.servers: list[Server] = []
@@ -46,7 +55,6 @@ class Watch:
         """Done after every pause."""
         self.stood_still = 0.0
         """The seconds that processes have spent in the debugger."""
-        self._stacks_file = stacks_file
         self._asked = -math.inf
 
     @property
@@ -57,8 +65,16 @@ class Watch:
         """The clock for timeouts."""
         return time.monotonic() - self.stood_still
 
-    def pause(self, most: float) -> None:
+    def has_processes(self) -> bool:
+        return any(host.has_processes() for host in self.hosts)
+
+    def rest(self, most: float = math.inf) -> None:
+        """Sleep until something may have changed, and take in what has."""
         self.processes.pause(most)
+        self.catch_up()
+
+    def pause(self, most: float) -> None:
+        self.rest(most)
         self.note_deaths()
         for chore in [*self.chores]:
             chore()
@@ -77,7 +93,7 @@ class Watch:
 
     def note_deaths(self) -> None:
         for server in self.servers:
-            exit_code = self.processes.exit_code(server.pid)
+            exit_code = server.host.exit_code(server.pid)
             if exit_code is not None and not server.has_died:
                 server.has_died = self.saw_trouble = True
                 self.events.step(server.step["id"], exit_code=exit_code, died=time.monotonic())
@@ -89,11 +105,16 @@ class Watch:
 
     def note_hang(self, step: Step) -> None:
         """Keep the stack of every Python process as the step's evidence."""
-        stacks = take_stacks(self._stacks_file, descendants(os.getpid()), self.processes.pause)
+        stacks, lost = [], []
+        for number, host in enumerate(self.hosts):
+            found = host.stacks()
+            stacks += [{**stack, "host": number} for stack in found]
+            pids = [stack["pid"] for stack in found]
+            lost += sorted(set(pids).difference(host.running(pids)))
         self.events.step(step["id"], stacks=stacks)
         if stacks:
             self._asked = time.monotonic()
-        if lost := [stack["pid"] for stack in stacks if not is_running(stack["pid"])]:
+        if lost:
             self._blame_asking(f"The process {lost[0]}")
 
     def _blame_asking(self, who: str) -> None:
@@ -101,9 +122,7 @@ class Watch:
 
     def start(self, step: Step) -> int:
         try:
-            return self.processes.start(
-                step["id"], step["command"], step["env"], follow_files=step["follow_files"]
-            )
+            return self.hosts[step["host"]].start(step["id"])
         except OSError as error:
             self.fail(f"The step {step['id']!r} cannot be started: {error}.")
 

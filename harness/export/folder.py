@@ -57,6 +57,11 @@ def export_cell(cell: Cell, services: Services, out: Path, results: Path) -> Non
 
 class _Export:
     def __init__(self, cell: Cell, services: Services, folder: Path, stack: ExitStack) -> None:
+        if cell.hardware.hosts > 1:
+            raise UsageError(
+                f"An exported folder runs on one host, and {cell} has {cell.hardware.hosts}. "
+                "Send the scenario's own folder."
+            )
         self.cell = cell
         self.services = services
         self.folder = folder

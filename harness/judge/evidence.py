@@ -101,9 +101,11 @@ class Stack(_Record):
     command: str
     text: str
     """Empty if the process did not answer."""
+    host: int = 0
 
     def __str__(self) -> str:
-        return f"Process {self.pid}: {self.command}\n{self.text or 'It did not answer.'}"
+        where = f" on host {self.host}" * bool(self.host)
+        return f"Process {self.pid}{where}: {self.command}\n{self.text or 'It did not answer.'}"
 
 
 class StepRecord(_Record):

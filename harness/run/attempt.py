@@ -13,11 +13,11 @@ from harness.patience import patience
 from harness.run.attendance import Visit, attend
 from harness.run.cell import Cell
 from harness.run.follow import Recorder, follow
+from harness.run.hosts import open_hosts
 from harness.run.materials import Materials
 from harness.run.placement import Placement, place
 from harness.run.services import Services
 from harness.run.warm_start import WarmStart
-from harness.run.workspace import open_workspace
 from harness.sandbox.job import Runtime
 from harness.scenario.expressions.data import ExpressionError
 from harness.scenario.format import Slowdown
@@ -56,10 +56,8 @@ def _run_steps(
 
     With the evidence comes what opens the shell of `--hold`, if the judgement calls for it.
     """
-    with (
-        open_workspace(ready.cell, ready.materials, ready.runtime, services) as workspace,
-        ExitStack() as running,
-    ):
+    with open_hosts(ready.cell, ready.materials, ready.runtime, services) as hosts, ExitStack() as running:
+        workspace = hosts.first.workspace
         job, plan, symptom = workspace.job, workspace.plan, ready.cell.scenario.document.symptom
         if ready.warm_start:
             ready.warm_start.lay_out(job.home)
@@ -68,17 +66,15 @@ def _run_steps(
             attended = attend(ready.visit, workspace, ready.cell.hardware, ready.runtime.start, recorder)
             driver, hold = running.enter_context(attended)
         else:
-            driver, hold = running.enter_context(ready.runtime.start(job)), lambda _: None
+            started = hosts.start() if hosts.others else ready.runtime.start(job)
+            driver, hold = running.enter_context(started), lambda _: None
         evidence = follow(driver, job, plan, recorder, symptom, services.progress, services.clock)
         if not ready.visit:
             running.close()
         if ready.warm_start:
             ready.warm_start.collect(job.home)
-        # Nobody saw when a device broke, so nothing but a pass can be trusted.
-        broken = [
-            Fault(message=f"After the cell, {fault}. Have it mended.", time=0, log_sizes={}, certain=False)
-            for fault in services.leases.faults(job.devices)
-        ]
+        # Nobody saw when these began, so nothing but a pass can be trusted.
+        broken = [Fault(message=text, time=0, log_sizes={}, certain=False) for text in hosts.troubles()]
         yield evidence.model_copy(update={"faults": [*evidence.faults, *broken]}), hold
 
 

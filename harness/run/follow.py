@@ -80,6 +80,7 @@ class Recorder:
 
     def update(self) -> dict[str, bytes]:
         """Catch up, and give what each log has gained."""
+        journal = []  # What the emulator has noted on other hosts.
         for event in self._events.read_json_lines():
             self.signs_of_life += 1
             if "step" in event:
@@ -90,7 +91,9 @@ class Recorder:
                 self.add_fault(event["fault"], event["time"], _by_step(event["logs"]))
             elif "end" in event:
                 self._end = event
-        for entry in self._journal.read_json_lines():
+            elif "journal" in event:
+                journal.append(event["journal"])
+        for entry in (*journal, *self._journal.read_json_lines()):
             if "stand_in" in entry:
                 self._stand_ins.add(entry["stand_in"])
             else:
@@ -133,7 +136,7 @@ _IDLE_AFTER_SYMPTOM = 2
 _MOST_AFTER_SYMPTOM = 120
 _A_BACKLOG = 1_000_000
 _FULL_BELOW = 256_000
-_MEMORY_KILL = (
+MEMORY_KILL = (
     "The kernel killed a process for lack of memory. Run fewer things at once, or on a larger machine."
 )
 
@@ -162,7 +165,7 @@ def follow(
             gained = recorder.update()
             behind = any(len(data) > _A_BACKLOG for data in gained.values())
             kills = driver.memory_kills()
-            if shortage := _MEMORY_KILL if kills else _full_disk(job):
+            if shortage := MEMORY_KILL if kills else _full_disk(job):
                 recorder.add_fault(shortage, *sound, certain=False)
             elif kills is not None:
                 sound = now

@@ -18,7 +18,7 @@ from harness.run.confinement import check_files
 from harness.run.services import Services
 from harness.scenario.format import Scenario
 from harness.scenario.plan import Plan
-from harness.scenario.planning import Facts, installed_among, make_plan
+from harness.scenario.planning import Facts, HostAddress, installed_among, make_plan
 from harness.scenario.snapshot import take_snapshot
 
 _DUMMY_WEIGHTS = re.compile(r"(?i)load.?format\W+(LoadFormat\W+)?dummy\b")
@@ -77,7 +77,13 @@ class Materials:
         models = (folder for model in self.models.values() for folder in (model.root, *model.linked))
         return [*models, *self.sources.values()]
 
-    def plan(self, cell: Cell, ports: Iterator[int], spell: Callable[[Path], str] = str) -> Plan:
+    def plan(
+        self,
+        cell: Cell,
+        ports: Iterator[int],
+        spell: Callable[[Path], str] = str,
+        hosts: Sequence[HostAddress] = (),
+    ) -> Plan:
         models = {name: spell(model.path) for name, model in self.models.items()}
         return plan_cell(
             cell,
@@ -87,6 +93,7 @@ class Materials:
             lambda name: spell(self._source(name)),
             ports,
             self._withheld,
+            hosts,
         )
 
     def _source(self, name: str) -> Path:
@@ -108,7 +115,11 @@ def open_model(cell: Cell, name: str, services: Services) -> AbstractContextMana
         )
         needs_weights = not any(map(_DUMMY_WEIGHTS.search, texts))
     return services.models.open(
-        source, scenario.folder, says, devices=cell.hardware.count, needs_weights=needs_weights
+        source,
+        scenario.folder,
+        says,
+        devices=cell.hardware.count * cell.hardware.hosts,
+        needs_weights=needs_weights,
     )
 
 
@@ -131,6 +142,7 @@ def plan_cell(
     source: Callable[[str], str],
     ports: Iterator[int],
     withheld: Sequence[str] = (),
+    hosts: Sequence[HostAddress] = (),
 ) -> Plan:
     """`models` are paths, under the names that templates know them by."""
     sources = cell.scenario.variants[cell.variant].all_models
@@ -149,6 +161,7 @@ def plan_cell(
         },
         packages=lock.versions,
         free_ports=ports,
+        hosts=hosts,
         withheld=withheld,
         withheld_modules=lock.withheld.modules,
         withheld_files=lock.withheld.patterns,

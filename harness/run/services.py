@@ -39,6 +39,7 @@ from harness.timing import Clock
 
 if TYPE_CHECKING:
     from harness.environment.models.workshop import Workshop
+    from harness.run.hosts import Nodes
     from harness.sandbox.docker.backend import DockerBackend
     from harness.sandbox.docker.engine import Engine, OwnedImages
 
@@ -66,6 +67,8 @@ class Services:
         self._told: set[Choice] = set()
         self.machine = Machine()
         self.leases = Leases(self.machine, progress, self.clock)
+        self.nodes: Nodes | None = None
+        """On a cluster's node, those that are held for a cell of several hosts."""
 
     @cached_property
     def images(self) -> ImageCatalog:

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness.errors import SetupError
+from harness.errors import SetupError, UsageError
 from harness.run.cell import Cell
 from harness.run.materials import Materials, snapshot_cell
 from harness.run.placement import place
@@ -122,6 +122,8 @@ class Shell:
 def open_shell(cell: Cell, services: Services, results: Path) -> Iterator[Shell]:
     if lacking := services.machine.why_not_held(cell.hardware):
         raise SetupError(f"{cell} cannot run here. {lacking} Choose another --variant.")
+    if cell.hardware.hosts > 1:
+        raise UsageError(f"A shell is on one host, and {cell} has {cell.hardware.hosts}. Use `repro run`.")
     with ExitStack() as stack:
         placement = place(cell, services)
         services.progress.note(f"Backend: {placement}")

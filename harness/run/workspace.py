@@ -5,9 +5,9 @@ import shlex
 import shutil
 import socket
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from harness import emulator
@@ -19,8 +19,24 @@ from harness.run.services import Services
 from harness.run.variables import cell_variables, driver_steps
 from harness.sandbox.job import Job, Runtime
 from harness.scenario.plan import Plan
+from harness.scenario.planning import HostAddress
 
+HOST_VARIABLE = "REPRO_HOST"
+_ALIASES = "/tmp/repro-paths"  # Each of several hosts has a /tmp of its own.
 _LONGEST_TEMPORARY_ROOT = 12  # Engines put Unix sockets deep under TMPDIR, and such a path ends at 107 bytes.
+
+
+@dataclass(frozen=True)
+class Seat:
+    """One host's place in its cell."""
+
+    number: int = 0
+    hosts: Sequence[HostAddress] = ()
+    """Empty in a cell of one host."""
+    leases_for: int = 1
+    """Of hosts that share a machine, the first takes its memory for all. Or each could wait for another."""
+    ports: Sequence[int] = ()
+    """Those that the first host has chosen."""
 
 
 @dataclass(frozen=True)
@@ -30,21 +46,30 @@ class Workspace:
     variables: dict[str, str]
     """What every step starts from."""
     device_numbers: list[int]
+    ports: Sequence[int] = ()
+    """The free ports that the plan took."""
+    aliases: Mapping[str, Path] = field(default_factory=dict)
+    """In a cell of several hosts: the links that the plan names in place of models and sources."""
+
+
+def uses_machines_network(cell: Cell) -> bool:
+    """Real devices on several hosts need the real network between them."""
+    return bool(cell.environment.network) or (cell.hardware.needs_devices and cell.hardware.hosts > 1)
 
 
 @contextmanager
 def open_workspace(
-    cell: Cell, materials: Materials, runtime: Runtime, services: Services
+    cell: Cell, materials: Materials, runtime: Runtime, services: Services, seat: Seat | None = None
 ) -> Iterator[Workspace]:
-    network, versions = bool(cell.environment.network), materials.lock.versions
-    on_host_network = network or runtime.isolation_warning is not None
+    seat, versions = seat or Seat(), materials.lock.versions
+    on_host_network = uses_machines_network(cell) or runtime.isolation_warning is not None
     with ExitStack() as stack:
-        stack.enter_context(
-            services.leases.host(alone=on_host_network or bool(cell.scenario.document.slowdown))
-        )
-        devices = stack.enter_context(services.leases.devices(cell.hardware))
+        if seat.leases_for:
+            alone = on_host_network or bool(cell.scenario.document.slowdown)
+            stack.enter_context(services.leases.host(alone=alone))
+        devices = stack.enter_context(services.leases.devices(cell.hardware.of_one_host))
         needed = services.recipes.memory_gb(versions, cell.device) * cell.hardware.count
-        stack.enter_context(services.leases.memory(cell.environment.memory_gb or needed))
+        stack.enter_context(services.leases.memory((cell.environment.memory_gb or needed) * seat.leases_for))
         temporary = stack.enter_context(owned_folder(_temporary_root(), "repro-"))
         if cell.confined:  # The folder that keeps other users out must not be the steps' to open.
             (temporary := temporary / "t").mkdir()
@@ -52,23 +77,42 @@ def open_workspace(
             folder=stack.enter_context(owned_folder(services.scratch, "cell-")),
             temporary=temporary,
             read_only=[*materials.folders, *([emulator.toolkit()] if cell.hardware.emulated else [])],
-            network=network,
+            network=bool(cell.environment.network),
             devices=devices,
             confined=cell.confined,
             hidden=[cell.scenario.folder, *materials.hidden],
         )
         shutil.copytree(materials.snapshot, job.scratch, symlinks=True)
+        aliases: dict[Path, str] = {}
+
+        def spell(path: Path) -> str:
+            """Engines compare their models' paths between hosts, whose caches may lie anywhere."""
+            if seat.hosts:
+                return aliases.setdefault(path, f"{_ALIASES}/{len(aliases)}")
+            return _shell_safe(path, job.temporary)
+
+        taken: list[int] = []
         with ExitStack() as reservations:
             ports = _free_ports(reservations) if on_host_network else itertools.count(8000)
-            plan = materials.plan(cell, ports, lambda path: _shell_safe(path, job.temporary))
+            plan = materials.plan(cell, _noting(itertools.chain(seat.ports, ports), taken), spell, seat.hosts)
         lay_out_hub(plan.hub, job.home)
         numbers = runtime.device_numbers(devices) or list(range(cell.hardware.count))
         variables = {
             **cell_variables(job, cell.hardware, numbers, runtime.variables(devices)),
             **services.recipes.variables(versions, cell.device),
+            **({HOST_VARIABLE: str(seat.number)} if seat.hosts else {}),
         }
-        job = replace(job, steps=driver_steps(plan, variables, cell.hardware, numbers))
-        yield Workspace(job, plan, variables, numbers)
+        steps = driver_steps(plan, variables, cell.hardware.of_one_host, numbers)
+        job = replace(job, steps=steps, network=uses_machines_network(cell))
+        yield Workspace(
+            job, plan, variables, numbers, taken, {alias: path for path, alias in aliases.items()}
+        )
+
+
+def _noting(ports: Iterator[int], taken: list[int]) -> Iterator[int]:
+    for port in ports:
+        taken.append(port)
+        yield port
 
 
 def _temporary_root() -> Path:

@@ -37,6 +37,8 @@ class Job:
     """Whether the steps see only the system, `read_only` and their own folders."""
     hidden: Sequence[Path] = ()
     """What confined steps must not see even if it lies within the system's folders."""
+    among_hosts: Mapping[str, object] | None = None
+    """What the driver must know if the cell has several hosts. See harness/driver/crew.py."""
 
     @property
     def file(self) -> Path:
@@ -104,9 +106,9 @@ class Job:
             "debug_mark": self.debug_mark,
             "end_mark": self.end_mark,
         }
-        shells = {"shell": self.shell, "held_shell": self.held_shell}
+        roles = {"shell": self.shell, "held_shell": self.held_shell, "among_hosts": self.among_hosts}
         self.file.write_text(
-            json.dumps({"steps": self.steps, "isolation": isolation, **shells, **paths}, default=str)
+            json.dumps({"steps": self.steps, "isolation": isolation, **roles, **paths}, default=str)
         )
 
 

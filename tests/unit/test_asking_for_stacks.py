@@ -1,6 +1,5 @@
 """A server that our request for its stack may have ended must not count as one that crashed."""
 
-import os
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -23,10 +22,10 @@ from harness.driver import watch
 def test_a_death_soon_after_the_request_is_a_fault(monkeypatch, listens, seconds_later, exit_code, is_ours):
     clock, events = Mock(return_value=100), Mock()
     monkeypatch.setattr(watch, "time", SimpleNamespace(monotonic=clock))
-    monkeypatch.setattr(watch, "take_stacks", lambda *_: [{"pid": os.getpid()}] if listens else [])
+    host = Mock(exit_code=lambda _: exit_code, stacks=lambda: [{"pid": 2}] * listens, running=list)
     step = {"id": "server", "helper": False, "may_fail": False}
-    watching = watch.Watch(Mock(exit_code=lambda _: exit_code), events, "stacks")
-    watching.servers.append(SimpleNamespace(pid=2, step=step, has_died=False))
+    watching = watch.Watch(Mock(), events, [host])
+    watching.servers.append(SimpleNamespace(pid=2, host=host, step=step, has_died=False))
 
     watching.note_hang(step)
     clock.return_value += seconds_later

@@ -44,6 +44,17 @@ def installed_count() -> int:
     return int(os.environ.get("REPRO_EMULATOR_DEVICES", "1"))
 
 
+def host() -> int | None:
+    """Which of its cell's hosts this is. None if the cell has only one."""
+    number = os.environ.get("REPRO_HOST")
+    return int(number) if number else None
+
+
+def uuid(index: int) -> str:
+    """runtime.c reads the index back from its end."""
+    return f"{host() or 0:08d}-0000-0000-0000-{index:012d}"
+
+
 def visible(variable: str) -> list[int]:
     """The devices that `variable` shows now. As with the real drivers, an entry that names none ends it."""
     known = [str(index) for index in range(installed_count())]

@@ -155,7 +155,7 @@ def get_device_properties(device_name: Any = None) -> Any:
         total_memory=current.memory_bytes,
         cube_core_num=current.processors,
         vector_core_num=2 * current.processors,
-        uuid=f"00000000-0000-0000-0000-{backend.visible_devices()[index_of(device_name)]:012}",
+        uuid=profile.uuid(backend.visible_devices()[index_of(device_name)]),
     )
 
 
