@@ -125,7 +125,8 @@ report.site: report.in_parallel
 run.attempt: run.comparison
 run.cluster.connection: cluster.connection
 run.cluster.courier: cluster.courier
-run.cluster.dispatch: cluster.nodes cluster.dispatch
+run.cluster.dispatch: cluster.dispatch
+run.cluster.nodes: cluster.nodes
 run.cluster.joining: cluster cluster.supervision
 run.cluster.roster: cluster.roster
 run.cluster.parcels: cluster.parcels

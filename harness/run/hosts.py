@@ -35,11 +35,14 @@ class OtherHost(Protocol):
 class Nodes(Protocol):
     """The nodes of a cluster that are held for a cell. This process is on the first."""
 
-    addresses: Sequence[HostAddress]
-    machines: Sequence[str]
-    """Nodes that share a machine's leases have the same name here."""
+    @property
+    def addresses(self) -> Sequence[HostAddress]: ...
 
-    def prepare(self, cell: Cell, materials: Materials) -> Sequence[OtherHost]:
+    @property
+    def machines(self) -> Sequence[str]:
+        """Nodes that share a machine's leases have the same name here."""
+
+    def prepare(self, cell: Cell, materials: Materials, runtime: Runtime) -> Sequence[OtherHost]:
         """Give the other nodes, once they have the same environment and models."""
 
 
@@ -146,7 +149,7 @@ def open_hosts(cell: Cell, materials: Materials, runtime: Runtime, services: Ser
     if count > 1 and cell.attendance:
         raise SetupError("--debug and --hold need a cell of one host. Leave them out, and read the logs.")
     if count > 1 and nodes:
-        others, machines = list(nodes.prepare(cell, materials)), list(nodes.machines)
+        others, machines = list(nodes.prepare(cell, materials, runtime)), list(nodes.machines)
     elif count > 1 and uses_machines_network(cell):
         raise SetupError(
             "Hosts on one machine have a network of their own, which leads nowhere else. "

@@ -69,6 +69,8 @@ class Services:
         self.leases = Leases(self.machine, progress, self.clock)
         self.nodes: Nodes | None = None
         """On a cluster's node, those that are held for a cell of several hosts."""
+        self.given_lock: Lock | None = None
+        """On the other nodes of such a cell, the first one's."""
 
     @cached_property
     def images(self) -> ImageCatalog:
@@ -190,6 +192,8 @@ class Services:
 
     def lock(self, cell: Cell) -> Lock:
         """The cell's lock, which knows what of it the cell does not install."""
+        if self.given_lock:
+            return self.given_lock
         request = self.lock_request(cell)
         lock = self.locks.get(request)
         if request.vouched:

@@ -174,6 +174,8 @@ class _Planner:
     def doubts(self) -> Iterator[str]:
         symptom = self.scenario.document.symptom
         yield from self.scenario.variants[self.variant].doubts
+        if len({host.address for host in self.hosts}) < len(self.hosts):
+            yield "Two of the hosts have one address, so the engine may take them for one host."
         yield from doubts_about(symptom.message or "")
         if symptom.shows_in_logs or any(key == "log" for item in symptom.when for _, key in item.references):
             for text in dict.fromkeys([*self.unseen, *hiding_scripts(self.scenario.folder, self.scripts)]):

@@ -4,9 +4,18 @@ import uuid
 import pytest
 
 from tests.cluster.nodes import ADDRESS
+from tests.support.hosts import FETCH, SHARE, lasting, on_hosts, processes_marked
 from tests.support.machine import processes_with
 from tests.support.project import eventually
-from tests.support.scenarios import chat_scenario, expecting, script_scenario, table
+from tests.support.scenarios import (
+    chat_scenario,
+    expecting,
+    scenario_text,
+    script_scenario,
+    step,
+    success,
+    table,
+)
 
 
 def variant(name, **hardware):
@@ -26,9 +35,9 @@ def held_scenario(project, name, *parts):
 
 def await_cell(process, word):
     """Give the id of a held cell's process."""
-    eventually(lambda: processes_with(word) or process.poll() is not None)
+    found = eventually(lambda: processes_with(word) or process.poll() is not None)
     assert process.poll() is None, process.communicate()
-    return processes_with(word)[0]
+    return found[0]
 
 
 def test_files_travel_out_and_results_come_back(cluster, tmp_path):
@@ -90,6 +99,39 @@ def test_variants_are_chosen_for_the_cluster_and_what_no_node_holds_is_skipped(c
     assert "2 x 910B3" in too_many["reason"]
 
 
+def test_a_cell_runs_on_several_nodes_and_one_that_needs_more_is_skipped(cluster, tmp_path):
+    project = cluster.project
+    project.index.publish("engine==1.0")
+    steps = [
+        table("versions", reported="engine==1.0"),
+        step(host=1, run="echo {{ model }} > path; cat {{ model }}/config.json"),
+        step(id="files", host=1, serve=SHARE, ready="/path"),
+        step(
+            id="script",
+            run=f"test ! -e path && {FETCH} {{{{ hosts[1] }}}}:{{{{ port }}}} path && cat $(cat path)/*",
+        ),
+        success("script.exit_code == 0"),
+    ]
+    model = {"weights/config.json": "{}\n"}
+    texts = {
+        "125-apart": scenario_text(on_hosts(2), 'model = "./weights"', *steps),
+        "126-own": scenario_text(
+            on_hosts(2), 'model = "./weights"', table("environment", network=True), *steps
+        ),
+        "127-four": scenario_text(on_hosts(4), 'model = "./weights"', *steps),
+        "128-npus": scenario_text(on_hosts(2, kind="ascend"), 'model = "./weights"', *steps),
+    }
+
+    outcome = cluster.run(*(project.scenario(*item, model) for item in texts.items()), "--results", tmp_path)
+
+    assert outcome.verdicts == ["passed", "passed", "skipped", "skipped"]
+    apart, own, four, _ = outcome.cells
+    assert apart.log() == own.log() == "{}\n"
+    assert "10.64.0.1 - - " in apart.log("files")
+    assert "Two of the hosts have one address" in own["reason"]
+    assert "the cluster has only 3" in four["reason"]
+
+
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGTERM, 130), (signal.SIGKILL, -9)])
 def test_the_end_of_the_command_ends_its_cells(cluster, tmp_path, number, code):
     folder, word, _ = held_scenario(cluster.project, "130-held")
@@ -139,6 +181,21 @@ def test_a_cell_whose_node_dies_runs_again_elsewhere_and_is_recorded_once(cluste
     assert moved.result["machine"]["host"] != "second"
     assert len(moved.result["attempts"]) == 1
     assert "No result came back from the node second" in moved.result["notes"][0]
+
+
+def test_a_lost_host_is_an_error_and_leaves_nothing_on_the_others(cluster, tmp_path):
+    project, mark = cluster.project, uuid.uuid4().hex
+    cluster.start("third")
+    folder = project.scenario("145-hosts", lasting(mark, hosts=3))
+    process = project.start("run", folder, "--json", "--ray", ADDRESS, "--results", tmp_path)
+    eventually(lambda: len(processes_marked(mark)) == 2 or process.poll() is not None)
+
+    cluster.kill("third")
+    outcome = project.finish(process)
+
+    assert (outcome.code, outcome.verdicts) == (3, ["error"])
+    assert "was lost" in outcome.cell["reason"]
+    eventually(lambda: not processes_marked(mark))
 
 
 def test_losing_the_only_node_that_holds_a_cell_is_an_error(cluster, tmp_path):

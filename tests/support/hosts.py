@@ -14,7 +14,7 @@ FETCH = (
 
 
 def on_hosts(count: int, **hardware: object) -> str:
-    return table("variants.default", hardware={"hosts": count, **hardware})
+    return table("variants.default", hardware={"hosts": count} | hardware)
 
 
 def two_hosts(*parts: str) -> str:

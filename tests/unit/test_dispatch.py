@@ -11,8 +11,9 @@ from harness.results.model import StoredResult
 from harness.results.reading import read_results
 from harness.results.writing import ResultStore
 from harness.run.cell import Cell
-from harness.run.cluster.dispatch import ClusterMachine, Dispatch, Node, choose_node
+from harness.run.cluster.dispatch import Dispatch, HostLostError
 from harness.run.cluster.joining import join_cluster
+from harness.run.cluster.nodes import ClusterMachine, Node, choose_team
 from harness.run.cluster.parcels import Parcel, Piece, pack, unpack
 from harness.run.resume import EarlierResults
 from harness.run.services import Services
@@ -28,7 +29,11 @@ def node(name, cpus=1, gpus=(), offered=None):
     """`gpus` are sizes in gigabytes."""
     devices = tuple(Device("cuda", f"GPU-{n}", n, f"G{size}", size * 10**9, 0) for n, size in enumerate(gpus))
     resources = {"CPU": cpus, "GPU": len(gpus) if offered is None else offered}
-    return Node(name, name, resources, {"cuda": Inventory(devices), "ascend": Inventory()})
+    return Node(name, name, resources, {"cuda": Inventory(devices), "ascend": Inventory()}, machine=name)
+
+
+def chosen(nodes, hardware, environment="", apart=False):
+    return [item for item, _ in choose_team(nodes, hardware, environment, apart=apart)]
 
 
 @pytest.mark.parametrize(
@@ -52,10 +57,29 @@ def test_what_is_asked_of_a_node(offer, hardware, demand):
 def test_a_cell_goes_where_its_environment_is_and_spares_devices():
     nodes = with_gpu, plain, warm = node("gpu", gpus=[80]), node("plain"), node("warm")
     warm.environments.add("mine")
-    assert choose_node(nodes, CPU, "mine") is warm
-    assert choose_node(nodes, CPU, "other") is plain
+    assert chosen(nodes, CPU, "mine") == [warm]
+    assert chosen(nodes, CPU, "other") == [plain]
     with_gpu.taken["CPU"] = 1
-    assert choose_node(nodes, GPU, "mine") is None
+    assert chosen(nodes, GPU, "mine") == []
+
+
+def test_a_cell_gets_all_its_hosts_or_none_and_they_are_alike():
+    nodes = c, _, a, twin = [
+        node("c", gpus=[80]),
+        node("small", gpus=[24]),
+        node("a", gpus=[80]),
+        node("twin"),
+    ]
+    twin.machine, two = a.machine, Hardware(kind="cuda", hosts=2)
+    assert chosen(nodes, two) == [a, c]
+    assert chosen([a, twin], Hardware(hosts=2)) == [a, twin]
+    assert chosen([a, twin], Hardware(hosts=2), apart=True) == []
+    assert ClusterMachine(nodes).why_not_held(two) is None
+    assert "has only 2" in ClusterMachine(nodes).why_not_held(Hardware(kind="cuda", hosts=3))
+    c.architecture = "aarch64"
+    assert chosen(nodes, two) == []
+    c.architecture, a.taken["GPU"] = "", 1
+    assert chosen(nodes, two) == []
 
 
 class Stage:
@@ -69,24 +93,25 @@ class Stage:
     def refresh(self):
         pass
 
-    def run(self, cell, node, demand, notes):
+    def run(self, cell, team, notes):
+        node = team[0][0]
         with self._lock:
             self.sent.append(node.name)
             self.overfull |= any(count > node.resources[name] for name, count in dict(node.taken).items())
             if node.name in self._dying:
                 self.nodes = [other for other in self.nodes if other is not node]
         if node.name in (*self._dying, *self._failing):
-            raise SetupError("it broke")
+            raise (HostLostError if team[1:] else SetupError)("it broke")
         self.notes += notes
         return StoredResult(None, None)
 
-    def dispatch(self, *kinds):
+    def dispatch(self, *kinds, hosts=1):
         services = Services()
         services.machine = ClusterMachine(list(self.nodes))
         store, cells = ResultStore(self.root / "results", services.redactor), []
         for number, kind in enumerate(kinds):
             (folder := self.root / f"{number}-cell").mkdir()
-            text = script_scenario("true", table("variants.one", hardware={"kind": kind}))
+            text = script_scenario("true", table("variants.one", hardware={"kind": kind, "hosts": hosts}))
             (folder / "scenario.toml").write_text(text)
             cells.append(Cell(load_scenario(folder), "one", Target()))
         finished = sorted(
@@ -107,6 +132,19 @@ def test_no_node_is_given_more_than_it_has(tmp_path):
     stage.dispatch(*["cpu", "cuda"] * 6)
     assert (len(stage.sent), stage.overfull) == (12, False)
     assert all(item.taken == Counter() for item in stage.nodes)
+
+
+def test_cells_of_several_hosts_give_back_every_node(tmp_path):
+    stage = Stage(tmp_path, [node(name) for name in "abc"])
+    stage.dispatch(*["cpu"] * 5, hosts=2)
+    assert (len(stage.sent), stage.overfull) == (5, False)
+    assert all(item.taken == Counter() for item in stage.nodes)
+
+
+def test_a_cell_that_loses_a_host_is_an_error_and_is_not_handed_on(tmp_path):
+    stage = Stage(tmp_path, [node(name) for name in "abc"], dying=["a"])
+    (result,) = stage.dispatch("cpu", hosts=2)
+    assert (result.verdict, stage.sent) == ("error", ["a"])
 
 
 def test_a_cell_that_no_node_holds_is_skipped_and_never_sent(tmp_path):

@@ -18,7 +18,8 @@ from harness.results.model import StoredResult
 from harness.results.writing import ResultStore
 from harness.run.cell import Cell
 from harness.run.cluster.courier import Courier
-from harness.run.cluster.dispatch import ClusterMachine, Dispatch
+from harness.run.cluster.dispatch import Dispatch
+from harness.run.cluster.nodes import ClusterMachine
 from harness.run.cluster.roster import Roster, last_line
 from harness.run.resume import EarlierResults
 from harness.run.schedule import Finishing

@@ -1,8 +1,8 @@
-"""Send one cell to one node, and store the result that comes back."""
+"""Send one cell to its node or nodes, and store the result that comes back."""
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -15,10 +15,11 @@ from harness.results.model import StoredResult
 from harness.results.reading import folder_as_stored
 from harness.results.writing import ResultStore
 from harness.run.cell import Cell
-from harness.run.cluster.dispatch import Node
+from harness.run.cluster.nodes import Team
 from harness.run.cluster.parcels import Parcel, pack
 from harness.run.cluster.roster import last_line, only_on
 from harness.run.cluster.tasks import Errand, Remark, run_errand
+from harness.run.cluster.team import hold_team, resources_of
 from harness.run.materials import snapshot_cell
 from harness.run.services import Services
 
@@ -38,26 +39,28 @@ class Courier:
         self._lock = threading.Lock()
         self._task = ray.remote(max_calls=1)(run_errand)
 
-    def run(self, cell: Cell, node: Node, demand: Mapping[str, int], notes: Sequence[str]) -> StoredResult:
+    def run(self, cell: Cell, team: Team, notes: Sequence[str]) -> StoredResult:
         """Raises SetupError, with nothing stored, unless the whole result arrives."""
         earlier = [
             stored
             for stored in self._earlier.get((cell.scenario.id, cell.variant), ())
             if cell.target.follows_latest or stored.result.target == str(cell.target)
         ]
+        node, demand = team[0]
         try:
-            stream = self._task.options(
-                num_cpus=demand["CPU"],
-                num_gpus=demand.get("GPU", 0),
-                resources={name: count for name, count in demand.items() if name not in ("CPU", "GPU")},
-                _generator_backpressure_num_objects=_PARCELS_UNDER_WAY,
-                **only_on(node.id),
-            ).remote(Errand.of(cell, self._scenario(cell), self._images, earlier))
-            try:
-                return self._receive(cell, map(ray.get, stream), notes)
-            except OSError:
-                ray.cancel(stream, force=True)
-                raise
+            with ExitStack() as stack:
+                errand, where = Errand.of(cell, self._scenario(cell), self._images, earlier), only_on(node.id)
+                if len(team) > 1:
+                    errand, where = stack.enter_context(hold_team(team, errand))
+                    notes = [*notes, f"The hosts were, in order: {', '.join(item.name for item, _ in team)}."]
+                stream = self._task.options(
+                    _generator_backpressure_num_objects=_PARCELS_UNDER_WAY, **resources_of(demand), **where
+                ).remote(errand)
+                try:
+                    return self._receive(cell, map(ray.get, stream), notes)
+                except OSError:
+                    ray.cancel(stream, force=True)
+                    raise
         except (ray.exceptions.NodeDiedError, ray.exceptions.TaskUnschedulableError) as error:
             node.is_lost = True
             raise SetupError("it died, or was cut off") from error

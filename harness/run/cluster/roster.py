@@ -6,7 +6,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from harness.progress import Progress
-from harness.run.cluster.dispatch import Node, survey
+from harness.run.cluster.nodes import Node, survey
 
 _SURVEY_PATIENCE = 300
 
@@ -43,7 +43,8 @@ class Roster:
         for node_id in sorted(alive.keys() - self._asked):
             self._asked.add(node_id)
             if alive[node_id]["Resources"].get("CPU", 0) >= 1:
-                answer = ray.remote(survey).options(num_cpus=0, **only_on(node_id)).remote()
+                task = ray.remote(survey).options(num_cpus=0, **only_on(node_id))
+                answer = task.remote(alive[node_id]["NodeManagerAddress"])
                 self._surveys[answer] = alive[node_id]
         if self._surveys:
             for answer in ray.wait(list(self._surveys), num_returns=len(self._surveys), timeout=patience)[0]:
@@ -51,7 +52,7 @@ class Roster:
 
     def _admit(self, answer: Any, entry: dict[str, Any]) -> None:
         try:
-            host, inventories = ray.get(answer)
+            host, facts = ray.get(answer)
         except ray.exceptions.RayError as error:
             self._progress.warn(
                 f"The node {_address(entry)} gets no cells ({last_line(error)}). "
@@ -59,7 +60,7 @@ class Roster:
             )
         else:
             name = f"{host} ({entry['NodeID'][:6]})"
-            self.nodes.append(Node(entry["NodeID"], name, entry["Resources"], inventories))
+            self.nodes.append(Node(entry["NodeID"], name, entry["Resources"], **facts))
 
 
 def _address(entry: dict[str, Any]) -> str:

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal, Self
 
 import ray
@@ -19,6 +20,7 @@ from harness.results.model import StoredResult
 from harness.results.writing import ResultStore
 from harness.run.cell import Cell
 from harness.run.cluster.parcels import Parcel, pack, unpack
+from harness.run.hosts import Nodes
 from harness.run.pipeline import run_cell
 from harness.run.resume import EarlierResults
 from harness.run.services import Services
@@ -35,6 +37,8 @@ class Errand:
     fields: Mapping[str, Any]
     """All of the cell but its scenario."""
     earlier: Sequence[StoredResult]
+    nodes: Nodes | None = None
+    """For a cell of several hosts."""
 
     @classmethod
     def of(
@@ -44,8 +48,26 @@ class Errand:
         images: Sequence[Any] | None,
         earlier: Sequence[StoredResult],
     ) -> Self:
-        names = (field.name for field in dataclasses.fields(cell) if field.name != "scenario")
-        return cls(cell.scenario.id, scenario, images, {name: getattr(cell, name) for name in names}, earlier)
+        return cls(cell.scenario.id, scenario, images, fields_of(cell), earlier)
+
+    @contextmanager
+    def arrive(self, progress: Progress) -> Iterator[tuple[Cell, Services, Path]]:
+        """On the node: give the cell, the services for it, and a folder to work in."""
+        with owned_folder(locations.cache() / "work", "errand-") as folder:
+            os.environ.pop("REPRO_IMAGES", None)
+            if self.images is not None:
+                os.environ["REPRO_IMAGES"] = str(unpack(map(ray.get, self.images), folder / "images"))
+            copy = unpack(map(ray.get, self.scenario), folder / "scenarios" / self.scenario_id)
+            cell = Cell(load_scenario(copy), **self.fields)
+            cell = dataclasses.replace(cell, scenario=cell.changes.applied_to(cell.scenario, cell.variant))
+            services = Services(progress)
+            services.nodes, services.machine.hosts = self.nodes, cell.hardware.hosts
+            yield cell, services, folder
+
+
+def fields_of(cell: Cell) -> dict[str, Any]:
+    names = (field.name for field in dataclasses.fields(cell) if field.name != "scenario")
+    return {name: getattr(cell, name) for name in names}
 
 
 @dataclass(frozen=True)
@@ -56,15 +78,8 @@ class Remark:
 
 def run_errand(errand: Errand) -> Iterator[Remark | Parcel | StoredResult]:
     """Give progress, then the result's folder, and last the result. Without that last, nothing counts."""
-    with owned_folder(locations.cache() / "work", "errand-") as folder:
-        os.environ.pop("REPRO_IMAGES", None)
-        if errand.images is not None:
-            os.environ["REPRO_IMAGES"] = str(unpack(map(ray.get, errand.images), folder / "images"))
-        copy = unpack(map(ray.get, errand.scenario), folder / "scenarios" / errand.scenario_id)
-        cell = Cell(load_scenario(copy), **errand.fields)
-        cell = dataclasses.replace(cell, scenario=cell.changes.applied_to(cell.scenario, cell.variant))
-        relay = _Relay()
-        services = Services(relay)
+    relay = _Relay()
+    with errand.arrive(relay) as (cell, services, folder):
 
         def work() -> None:
             try:
