@@ -19,9 +19,8 @@ from harness.run.services import Services
 from harness.run.variables import cell_variables, driver_steps
 from harness.sandbox.job import Job, Runtime
 from harness.scenario.plan import Plan
-from harness.scenario.planning import HostAddress
+from harness.scenario.planning import HostAddress, own_network
 
-HOST_VARIABLE = "REPRO_HOST"
 _ALIASES = "/tmp/repro-paths"  # Each of several hosts has a /tmp of its own.
 _LONGEST_TEMPORARY_ROOT = 12  # Engines put Unix sockets deep under TMPDIR, and such a path ends at 107 bytes.
 
@@ -99,14 +98,30 @@ def open_workspace(
         numbers = runtime.device_numbers(devices) or list(range(cell.hardware.count))
         variables = {
             **cell_variables(job, cell.hardware, numbers, runtime.variables(devices)),
-            **services.recipes.variables(versions, cell.device),
-            **({HOST_VARIABLE: str(seat.number)} if seat.hosts else {}),
+            **_for_seat(services.recipes.variables(versions, cell.device), seat, is_shared=on_host_network),
         }
         steps = driver_steps(plan, variables, cell.hardware.of_one_host, numbers)
         job = replace(job, steps=steps, network=uses_machines_network(cell))
         yield Workspace(
             job, plan, variables, numbers, taken, {alias: path for path, alias in aliases.items()}
         )
+
+
+def _for_seat(variables: Mapping[str, str], seat: Seat, *, is_shared: bool) -> dict[str, str]:
+    """Recipes keep an engine on loopback, where no other host would find it.
+
+    A real host may have several networks, so there they name the cluster's. Elsewhere the engine finds it.
+    """
+    if not seat.hosts:
+        return dict(variables)
+    (loopback,), host = own_network(1), seat.hosts[seat.number]
+    real = {loopback.address: host.address, loopback.interface: host.interface}
+    kept = {
+        name: real.get(value, value)
+        for name, value in variables.items()
+        if value not in real or (is_shared and real[value])
+    }
+    return {**kept, "REPRO_HOST": str(seat.number)}
 
 
 def _noting(ports: Iterator[int], taken: list[int]) -> Iterator[int]:

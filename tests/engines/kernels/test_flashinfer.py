@@ -109,6 +109,18 @@ class Others(reference.KernelTest):
         self.assert_close(last[0, 0], [[1.5, 0], [1.5, 1]])
         self.assert_close(pool[:, 0], [[[0, 0], [0, 0]], [[3, 0], [3, 4]]])
 
+    def test_the_delta_rule_on_a_pool_of_states(self):
+        keys, values = torch.eye(2)[:, None].repeat(2, 1, 1), torch.tensor([[[4.0, 6]], [[0, 0]]] * 2)
+        halves, pool = torch.full((4, 1), 0.5), torch.ones(3, 1, 2, 2)
+        pool[1, 0] = torch.tensor([[4.0, 0], [0, 8]])
+        options = {"initial_state": pool, "output_state": pool, "output_final_state": True, "scale": 1.0}
+        options |= {"state_indices": numbers(1, -1), "output_state_indices": numbers(0, -1)}
+        out, _ = flashinfer.chunk_gated_delta_rule(
+            keys, keys, values, halves, halves, cu_seqlens=numbers(0, 2, 4), **options
+        )
+        self.assert_close(out[:, 0], [[3, 3], [0, 1], [2, 3], [0, 0]])
+        self.assert_close(pool[:, 0], [[[1.5, 0], [1.5, 1]], [[4, 0], [0, 8]], [[1, 1], [1, 1]]])
+
     def test_a_compiled_module_that_is_called_is_a_lack(self):
         with self.assert_lacks("compiled made_up"):
             flashinfer.jit.core.JitSpec.build_and_load(SimpleNamespace(name="made_up"))()

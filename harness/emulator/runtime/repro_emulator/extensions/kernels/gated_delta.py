@@ -78,11 +78,26 @@ def chunk_gated_delta_rule(
     checkpoint_cu_starts: Tensor | None = None,
     checkpoint_every_n_tokens: int = 0,
     checkpoint_state_indices: Tensor | None = None,
+    output_state: Tensor | None = None,
+    state_indices: Tensor | None = None,
+    output_state_indices: Tensor | None = None,
     use_cp: object = None,
     backend: str = "",
     **others: object,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """FlashInfer's, for prompts. `use_cp` and `backend` choose among its kernels."""
+    """FlashInfer's, for prompts. `use_cp` and `backend` choose among its kernels.
+
+    With `state_indices`, the states are rows of a pool. Row -1 reads as zeros, and is not written.
+    """
+
+    def read(states: Tensor, pool: Tensor, rows: Tensor) -> None:
+        for number, row in enumerate(rows.tolist()):
+            states[number] = pool[row] if row >= 0 else 0
+
+    def write(pool: Tensor, states: Tensor, rows: Tensor, bounds: Tensor) -> None:
+        for state, row, length in zip(states, rows.tolist(), bounds.diff().tolist()):
+            if row >= 0 and (length or output_state_indices is None):
+                pool[row] = state
 
     def each(out: Tensor, states: Tensor, bounds: Tensor, saved: list[Tensor], *inputs: Tensor) -> None:
         queries, *rest = (x.float().repeat_interleave(out.shape[1] // x.shape[1], dim=1) for x in inputs)
@@ -99,11 +114,23 @@ def chunk_gated_delta_rule(
     used = {name: isinstance(value, Tensor) or bool(value) for name, value in others.items()}
     refuse("FlashInfer's delta rule", **used)
     out = v.new_empty(*g.shape, v.shape[-1]) if output is None else output
-    states = torch.empty_like(initial_state, dtype=torch.float32)
-    launch(Tensor.copy_, states, initial_state)
+    states = initial_state.new_empty(len(cu_seqlens) - 1, *initial_state.shape[1:], dtype=torch.float32)
+    if state_indices is None:
+        launch(Tensor.copy_, states, initial_state)
+    else:
+        launch(read, states, initial_state, state_indices)
     saved = [state_checkpoints, checkpoint_cu_starts, checkpoint_state_indices]
     launch(each, out, states, cu_seqlens, saved, q, k, v, g, beta)
-    return (out, states) if output_final_state else out
+    if not output_final_state:
+        return out
+    if output_state is None:
+        return out, states
+    if state_indices is None:
+        launch(Tensor.copy_, output_state, states)
+    else:
+        rows = state_indices if output_state_indices is None else output_state_indices
+        launch(write, output_state, states, rows, cu_seqlens)
+    return out, output_state
 
 
 def fused_gdn_decode_post_conv_mtp(
