@@ -21,19 +21,22 @@ _EXACT_ARRIVALS = 16
 _ARRIVAL_STEP = 1.02  # Later pieces count as one while their times differ by less than this factor.
 _URL_CHARACTERS = "/?&=%:@!$'()*+,;[]~"
 _OUR_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.EADDRNOTAVAIL)
+OWN_ADDRESSES = ["127.0.0.1", "::1"]
+"""Where a server of this host may listen. `localhost` means IPv6 to some. One of several hosts has more."""
 
 
 def connect(port: int, timeout: float | None, address: str | None = None) -> socket.socket:
-    """Reach a server at `address`, or else on either loopback address: `localhost` means IPv6 to some."""
-    if address:
-        return socket.create_connection((address, port), timeout)
+    """Reach a server at `address`, or else on this host."""
+    first, *others = [address] if address else OWN_ADDRESSES
     try:
-        connection = socket.create_connection(("127.0.0.1", port), timeout)
-    except ConnectionRefusedError as refused:
-        try:
-            connection = socket.create_connection(("::1", port), timeout)
-        except OSError:
-            raise refused from None
+        connection = socket.create_connection((first, port), timeout)
+    except ConnectionRefusedError:
+        for other in others:
+            with suppress(OSError):
+                connection = socket.create_connection((other, port), timeout)
+                break
+        else:
+            raise
     if (
         connection.getsockname() == connection.getpeername()
     ):  # Linux can join a socket to itself on a free port.

@@ -12,7 +12,7 @@ import os
 import time
 from contextlib import suppress
 
-from . import network
+from . import client, network
 from .links import PATIENCE, open_links, take_connections
 from .logs import LogsLost
 from .privileges import open_as_step
@@ -38,6 +38,7 @@ class Crew:
         """This needs the privileges that a confined driver then gives up."""
         self._facts = facts
         self.leads = facts["number"] == 0
+        client.OWN_ADDRESSES.append(facts["addresses"][facts["number"]])
         self._wire = None
         if isolation["own_network"]:
             self._wire = network.plug_in(facts["number"], facts["addresses"], facts["interface"], folder)

@@ -61,7 +61,7 @@ class Cluster:
         project, number = self.project, len(list(self.project.root.glob("node-*")))
         home = project.root / f"node-{number}-{name}"
         (home / "bin").mkdir(parents=True)
-        if name == "npu":
+        if name.startswith("npu"):
             (home / "bin/npu-smi").write_text(f"#!/bin/sh\necho '{NPU_TABLE}'\n")
             (home / "bin/npu-smi").chmod(0o755)
         hide = 'hostname "$1" && mount -t tmpfs none "$2" && mount -t tmpfs none "$3" && shift 3 && exec "$@"'

@@ -36,7 +36,7 @@ def test_each_host_has_an_address_and_files_of_its_own_and_reaches_the_others(pr
         step(host=1, run=f'touch {private}; echo "$TMPDIR/only-here" "$PWD/only-here" > paths'),
         step(host=1, run="head -c 30000000 /dev/urandom > large; sha256sum large > sums"),
         step(id="files", host=1, serve=SHARE, port=8000, ready="/paths"),
-        step(id="same_port", host=2, serve=SHARE, port=8000, ready=False),
+        step(id="same_port", host=2, serve=SHARE + " --bind {{ hosts[2] }}", port=8000, ready="/"),
         step(
             host=2,
             run="".join(f"{FETCH} {{{{ hosts[1] }}}}:8000 {name} && " for name in ("large", "sums", "paths"))
