@@ -62,6 +62,7 @@ REPLACED = {
     **dict.fromkeys(("deep_gemm", "deep_gemm.jit.compiler"), "..extensions.sgl_kernel:fill_deep_gemm"),
     **dict.fromkeys(("flashinfer.norm", "flashinfer.activation"), "..extensions.sgl_kernel:fill_part"),
     "flashinfer.fused_moe": "..extensions.sgl_kernel:fill_routing",
+    "flashinfer.sampling": "..extensions.flashinfer:fill_sampling",
     "sgl_fa3": "..extensions.sgl_kernel:fill_attention",
     "mooncake": "..missing:hollow",
     "mooncake.*": "..missing:hollow",

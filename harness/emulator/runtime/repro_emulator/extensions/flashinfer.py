@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from .. import journal
-from ..missing import Partial
+from ..missing import Partial, hollow
 from ..pytorch import device
 from .kernels import flashinfer_attention, fused_experts, gated_delta, sampling, sgl
 
@@ -59,6 +59,12 @@ def patch_sampling(module: ModuleType) -> None:
     """Its compiled functions have no schemas, so the Python ones are stood in for."""
     for name in sampling.__all__:
         setattr(module, name, device.host_code(f"{module.__name__}.{name}", getattr(sampling, name)))
+
+
+def fill_sampling(module: ModuleType) -> None:
+    """Where FlashInfer is not installed."""
+    patch_sampling(module)
+    hollow(module)
 
 
 def patch_layers(module: ModuleType) -> None:
