@@ -24,6 +24,8 @@ EMULATOR_CELLS = (
     ["tests/engines/conformance", "tests/engines/kernels", "tests/engines/triton", "--at", "vllm==0.7.2"],
     ["tests/engines/ascend_kernels"],
 )
+# The real runners that the nightly must suit, by the kind of their devices.
+RUNNERS = {"h100:8": "cuda", "910b:8": "ascend", "a3:16": "ascend"}
 TONIGHT, NIGHTS = Path("reports/tonight"), Path("reports/nights")
 
 
@@ -92,6 +94,19 @@ def conformance(session: nox.Session) -> None:
     install(session)
     for arguments in EMULATOR_CELLS:
         session.run("repro", "run", "--variant", "emulated", *arguments, *session.posargs)
+
+
+@nox.session
+def plans(session: nox.Session) -> None:
+    """Plan each listed target and `latest` for real runners, and fail on a cell that cannot be placed."""
+    install(session)
+    for runner, kind in RUNNERS.items():
+        cells = ["--hardware", kind, "--matrix", "--at", "latest", *session.posargs]
+        # Only a plan that fails is shown whole. The Hub would only add the sizes of models.
+        plan = session.run(
+            "repro", "run", "--plan", "--assume", runner, *cells, env={"HF_HUB_OFFLINE": "1"}, silent=True
+        )
+        print(*str(plan).splitlines()[-3:], sep="\n")
 
 
 @nox.session

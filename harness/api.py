@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from harness.intake.matching import Match
     from harness.reduce.outcome import Reduction
     from harness.run.cell import Cell
+    from harness.run.preview import Preview
     from harness.run.schedule import Finishing
     from harness.run.selection import Selection
     from harness.verify.outcome import Verification
@@ -369,6 +370,24 @@ def open_run(
             scenarios, replace(selection, at=targets), cluster.services if cluster else services
         )
         yield Run(cells, store, start)
+
+
+def plan_run(
+    selectors: Sequence[Location | Scenario],
+    at: Sequence[str],
+    selection: "Selection",
+    progress: Progress,
+    assume: str | None = None,
+) -> "list[Preview]":
+    """Choose the cells as `open_run` does, and say what a run would do with each."""
+    from harness.run.preview import Previewer, services_assuming
+    from harness.run.selection import expand_target, select_cells
+
+    services = services_assuming(assume, progress)
+    scenarios = load_scenarios(*selectors, progress=progress)
+    targets = [target for text in at for target in expand_target(text, services.index)]
+    cells = select_cells(scenarios, replace(selection, at=targets), services)
+    return [*map(Previewer(services).preview, cells)]
 
 
 def as_day(day: datetime.date | str | None) -> datetime.date | None:

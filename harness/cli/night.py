@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from harness.cli import nights, options
-from harness.errors import UsageError
+from harness.errors import ExitCode, UsageError
 
 if TYPE_CHECKING:
     from harness.night.record import NightRecord
+    from harness.night.running import Night
+    from harness.run.services import Services
 
 
 def night(
@@ -19,6 +21,7 @@ def night(
         str, typer.Option(metavar="TIME", help="Stop after this long, as in 3h, 1h30m or 90s.")
     ] = "3h",
     plan: Annotated[bool, typer.Option("--plan", help="Print what would run, and run nothing.")] = False,
+    assume: options.Assume = None,
     results: options.Results = options.DEFAULT_RESULTS,
     history: Annotated[
         list[Path] | None,
@@ -58,10 +61,11 @@ def night(
     from harness.cli.outcome import show_matrix
     from harness.night.budget import parse_budget
     from harness.night.running import Night, Options
+    from harness.run.preview import services_assuming
     from harness.run.selection import Selection
-    from harness.run.services import Services
     from harness.terminal import TerminalProgress, make_console
 
+    options.check_assume(assume, plan=plan)
     progress = TerminalProgress(side_by_side=workers > 1)
     wishes = Options(
         budget=parse_budget(budget),
@@ -89,10 +93,12 @@ def night(
             raise UsageError(f"{folder} is a file. Name a folder of results.")
     for folder in (folder for folder in history or () if not folder.exists()):
         progress.warn(f"--history: {folder} does not exist, as is right only on the first night.")
-    tonight = Night(api.load_scenarios(*selectors or (), progress=progress), wishes, Services(progress))
+    services = services_assuming(assume, progress)
+    tonight = Night(api.load_scenarios(*selectors or (), progress=progress), wishes, services)
     if plan:
-        _show(tonight.plan(), as_json=as_json)
-        return
+        record, faults = tonight.plan(), _unplaceable(tonight, services) if assume else []
+        _show(record.model_copy(update={"notes": [*record.notes, *faults]}), as_json=as_json)
+        raise typer.Exit(ExitCode.ERROR if faults else ExitCode.AS_EXPECTED)
     tonight.store.check()
     try:
         tonight.run()
@@ -100,6 +106,15 @@ def night(
         _show(record := tonight.record, as_json=as_json)
     show_matrix(make_console(stderr=True), tonight.store.root, progress)
     raise typer.Exit(record.exit_code)
+
+
+def _unplaceable(tonight: "Night", services: "Services") -> list[str]:
+    """Among the cells whose `error` would fail a night. An unlisted release may well have no lock."""
+    from harness.run.preview import Previewer
+
+    previews = map(Previewer(services).preview, tonight.required_cells)
+    faults = (f"{item.cell} cannot be placed. {item.reason}" for item in previews if item.status == "error")
+    return [*map(services.redactor.text, faults)]
 
 
 def _show(record: "NightRecord", *, as_json: bool) -> None:

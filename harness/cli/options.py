@@ -80,6 +80,14 @@ PatchFile = Annotated[
 Confine = Annotated[
     bool, typer.Option("--confine", help="Keep the steps from your files, as for a stranger's scenario.")
 ]
+Assume = Annotated[
+    str | None,
+    typer.Option(
+        "--assume",
+        metavar="PROFILE:COUNT",
+        help="With --plan: plan for a new runner such as h100:8 or 910b:8.",
+    ),
+]
 Results = Annotated[Path, typer.Option("--results", metavar="DIR", help="Store results here.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document on standard output.")]
 
@@ -99,6 +107,13 @@ def parse_targets(texts: Sequence[str] | None, services: "Services") -> list["Ta
     from harness.run.selection import expand_target
 
     return [target for text in texts or () for target in expand_target(text, services.index)]
+
+
+def check_assume(assume: str | None, *, plan: bool) -> None:
+    if assume is not None and not plan:
+        raise UsageError(
+            "--assume describes a runner that is not here, so nothing can run on it. Add --plan."
+        )
 
 
 def parse_shard(text: str | None) -> tuple[int, int]:

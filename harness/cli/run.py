@@ -65,6 +65,11 @@ def run(
         bool, typer.Option("--hold", help="Keep a failed cell's servers up, and open a shell in it.")
     ] = False,
     confine: options.Confine = False,
+    plan: Annotated[
+        bool,
+        typer.Option("--plan", help="Print each cell's image, devices, downloads and disk. Run nothing."),
+    ] = False,
+    assume: options.Assume = None,
 ) -> None:
     """Run scenarios on pinned releases, store the results and write the matrix."""
     gc.disable()  # What imports make lasts for ever, and searching it for cycles would slow a short run.
@@ -87,11 +92,14 @@ def run(
         raise UsageError("--debug and --hold need the cell to run. Leave out --resume.")
     if expect and git_bisect:
         raise UsageError("--git-bisect has exit codes of its own. Leave out --expect.")
+    options.check_assume(assume, plan=plan)
+    if plan and (ray is not None or resume or git_bisect or debug or hold):
+        raise UsageError("--plan runs nothing. Leave out --ray, --resume, --git-bisect, --debug and --hold.")
     if ray is not None and (code := go_on_in_child()) is not None:
         raise typer.Exit(code)
     json_to = sys.stdout if as_json else None
     with ExitStack() as stack:
-        if as_json:  # Ray prints its own news of the cluster there.
+        if as_json and not plan:  # Ray prints its own news of the cluster there.
             stack.enter_context(redirect_stdout(sys.stderr))
         progress = TerminalProgress(side_by_side=side_by_side, live=not (debug or hold))
         selection = Selection(
@@ -112,6 +120,11 @@ def run(
             attendance=Attendance(Terminal(as_json), debug, hold) if debug or hold else None,
             confine=confine,
         )
+        if plan:
+            from harness.cli.previews import present_plan
+
+            previews = api.plan_run(selectors or (), at or (), selection, progress, assume)
+            raise typer.Exit(present_plan(previews, as_json=as_json))
         run = stack.enter_context(api.open_run(selectors or (), at or (), selection, results, progress, ray))
         stray = [cell for cell in run.cells if cell.target.pins and not cell.target.unreleased]
         if git_bisect and stray:

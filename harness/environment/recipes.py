@@ -4,10 +4,10 @@ import shlex
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self, TypeVar
+from typing import Annotated, Literal, Self, TypeVar
 
 from packaging.version import Version
-from pydantic import Field, field_validator
+from pydantic import Field, StringConstraints, field_validator
 
 from harness import locations, tomlfile
 from harness.environment.lock import Withheld, WithholdRule
@@ -31,6 +31,8 @@ class Recipe(tomlfile.Table):
     when: list[RangeField]
     unless: list[RangeField] = Field(default_factory=list)
     devices: list[Device] | None = None
+    tiny_models: bool = False
+    """Whether its flags are only for a variant whose models are all tiny."""
     python: PythonVersion | None = None
     needs: list[str] = Field(default_factory=list)
     extras: dict[str, list[str]] = Field(default_factory=dict)
@@ -43,6 +45,8 @@ class Recipe(tomlfile.Table):
     memory_gb: float = 0
     keeps: list[str] = Field(default_factory=list)
     """Glob patterns of small text files, below the home folder, for a cell's warm start."""
+    kernels: dict[str, Annotated[str, StringConstraints(pattern=r"^\w+$")]] = Field(default_factory=dict)
+    """The variables that tell compilers where to keep their kernels, each with the name of a folder."""
     serve: dict[str, Words] = Field(default_factory=dict)
     """By engine, the command that starts its server, up to where the model goes."""
     flags: dict[str, dict[str, bool | int | float | str]] = Field(default_factory=dict)
@@ -94,9 +98,11 @@ class Recipes:
         """The host memory to reserve for each of a cell's devices."""
         return max((recipe.memory_gb for recipe in self.matching(versions, device)), default=0)
 
-    def launches(self, versions: Mapping[str, Version], device: Device) -> dict[str, Launch]:
+    def launches(
+        self, versions: Mapping[str, Version], device: Device, *, tiny_models: bool = False
+    ) -> dict[str, Launch]:
         """How each installed engine is started. A later recipe wins."""
-        recipes = self.matching(versions, device)
+        recipes = [item for item in self.matching(versions, device) if tiny_models or not item.tiny_models]
         commands = {engine: command for recipe in recipes for engine, command in recipe.serve.items()}
         launches = {}
         for engine, command in commands.items():
@@ -122,6 +128,9 @@ class Recipes:
             name: value for recipe in self.matching(versions, device) for name, value in recipe.env.items()
         }
 
+    def kernel_folders(self, versions: Mapping[str, Version], device: Device) -> dict[str, str]:
+        return _merged(recipe.kernels for recipe in self.matching(versions, device))
+
 
 def _merged(tables: Iterable[Mapping[str, T] | None]) -> dict[str, T]:
     return {name: value for table in tables for name, value in (table or {}).items()}
@@ -146,11 +155,21 @@ class Pairing(tomlfile.Table):
     releases: dict[str, str] = Field(default_factory=dict)
     stated: list[Statement] = Field(default_factory=list)
     """Where a commit of the leader may name its follower's release."""
+    checked_to: str | None = None
+    """The leader's newest release that the table was checked against. A later one's sdist is read."""
 
     @field_validator("releases")
     @classmethod
     def _check_versions(cls, releases: dict[str, str]) -> dict[str, str]:
         return {str(Version(leader)): str(Version(follower)) for leader, follower in releases.items()}
+
+    @field_validator("checked_to")
+    @classmethod
+    def _check_version(cls, version: str) -> str:
+        return str(Version(version))
+
+    def is_checked(self, leader: Version) -> bool:
+        return leader.public in self.releases or bool(self.checked_to and leader <= Version(self.checked_to))
 
     def version_for(self, leader: Version) -> Version | None:
         listed = self.releases.get(leader.public, leader.base_version if self.same_number else None)

@@ -9,6 +9,7 @@ from packaging.utils import canonicalize_name
 
 from harness.judge.evidence import Evidence, Log
 from harness.judge.logs import Logs, headline, sight, sight_span
+from harness.judge.runner_faults import find_runner_fault
 from harness.judge.verdicts import Sighting
 from harness.scenario.plan import Plan, PlannedRun, PlannedServe
 from harness.tracebacks.model import Traceback
@@ -60,6 +61,10 @@ def find_harness_fault(logs: Logs, plan: Plan) -> tuple[str, Sighting] | None:
     """Give the reason for an `error`, and the traceback that shows it."""
     if found := logs.first_traceback(lambda traceback: traceback.matches("BdbQuit")):
         return "The code has a breakpoint(), and no terminal. Pass --debug, or take it out.", sight(*found)
+    if runners := find_runner_fault(logs, plan):
+        return runners
+    if _caps_real_cache(plan) and (found := logs.first_traceback(_finds_cache_too_small)):
+        return "The KV cache is too small for this model. Raise --num-gpu-blocks-override.", sight(*found)
     if not plan.withheld and not plan.emulated:
         return None
     if found := logs.first_traceback(lambda traceback: _reason(traceback, plan) is not None):
@@ -74,6 +79,15 @@ def find_harness_fault(logs: Logs, plan: Plan) -> tuple[str, Sighting] | None:
         )
         return reason, sight(*found)
     return None if logs.first_traceback() else _last_words(logs, plan)
+
+
+def _caps_real_cache(plan: Plan) -> bool:
+    commands = (step.command for step in plan.steps if isinstance(step, PlannedServe | PlannedRun))
+    return plan.real_devices and any("--num-gpu-blocks-override" in command for command in commands)
+
+
+def _finds_cache_too_small(traceback: Traceback) -> bool:
+    return traceback.message.startswith((_CACHE_TOO_SMALL, "The model's max seq len"))
 
 
 def _last_words(logs: Logs, plan: Plan) -> tuple[str, Sighting] | None:

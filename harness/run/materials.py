@@ -108,12 +108,7 @@ def open_model(cell: Cell, name: str, services: Services) -> AbstractContextMana
     source, says = variant.all_models[name], variant.said_by(name)
     needs_weights = True
     if source.startswith("tiny:./") and not any("+" in item for item in variant.all_models.values()):
-        scripts = (file for suffix in ("py", "sh", "yaml") for file in scenario.folder.glob(f"*.{suffix}"))
-        steps = (str(value) for step in scenario.document.steps for value in dict(step).values())
-        texts = itertools.chain(
-            steps, [repr(variant.vars)], (file.read_text(errors="replace") for file in scripts)
-        )
-        needs_weights = not any(map(_DUMMY_WEIGHTS.search, texts))
+        needs_weights = not any(map(_DUMMY_WEIGHTS.search, cell.texts()))
     return services.models.open(
         source,
         scenario.folder,
@@ -165,6 +160,7 @@ def plan_cell(
         withheld=withheld,
         withheld_modules=lock.withheld.modules,
         withheld_files=lock.withheld.patterns,
-        launches=recipes.launches(lock.versions, cell.device),
+        launches=recipes.launches(lock.versions, cell.device, tiny_models=cell.has_tiny_models),
     )
-    return make_plan(cell.scenario, cell.variant, facts).model_copy(update={"hub": hub})
+    plan = make_plan(cell.scenario, cell.variant, facts)
+    return plan.model_copy(update={"hub": hub, "real_devices": cell.hardware.needs_devices})

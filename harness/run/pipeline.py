@@ -8,7 +8,7 @@ from pathlib import Path
 from harness.environment.cache.store import DamageCheck
 from harness.errors import SetupError
 from harness.judge.evidence import Evidence
-from harness.judge.verdicts import Verdict, is_surprise
+from harness.judge.verdicts import Judgement, Verdict, is_surprise
 from harness.redaction import readable
 from harness.results.model import BASELINE_LOCK_NAME, Attempt, ModelFacts, Result, StoredResult
 from harness.results.reading import folder_as_stored
@@ -17,9 +17,11 @@ from harness.run.attempt import ReadyCell, judge_attempt, open_baseline
 from harness.run.attendance import Visit
 from harness.run.cell import Cell
 from harness.run.confinement import blame_confinement
+from harness.run.kernels import keeping_kernels
 from harness.run.materials import Materials, snapshot_cell
 from harness.run.patching import describe_left_out_of_patch
 from harness.run.placement import Placement, choose_backend, place
+from harness.run.preflight import UnsupportedDeviceError
 from harness.run.record import CellRecord
 from harness.run.resume import EarlierResults, inputs_digest
 from harness.run.services import Services
@@ -57,16 +59,21 @@ def run_cell(
     """
     known = earlier or EarlierResults()
 
+    def not_run(idle: Result) -> Result | StoredResult:
+        return known.find(idle, attempts=0) or idle
+
     def pipeline(run: _Run, stack: ExitStack) -> Result | StoredResult:
         record = run.record
         # 1. Copy the scenario, so that an edit during the run changes nothing.
         snapshot = run.copy_scenario(store.root, stack)
-        # 2. Pin the target, and stop if the cell does not apply or cannot run here.
-        if why_not := run.pin_target():
-            idle = record.result(*why_not)
-            return known.find(idle, attempts=0) or idle
-        # 3. Choose the backend and find the lock. With that, `--resume` can recognise the cell.
-        placement = run.find_lock(snapshot)
+        try:
+            # 2. Pin the target, and stop if the cell does not apply or cannot run here.
+            if why_not := run.pin_target():
+                return not_run(record.result(*why_not))
+            # 3. Find the backend and the lock, and check the runner. With that, `--resume` knows the cell.
+            placement = run.find_lock(snapshot)
+        except UnsupportedDeviceError as error:
+            return not_run(record.result("skipped", str(error)))
         if stored := known.find(record.result("error", ""), record.cell.attempts_wanted, record.cell):
             return stored
         for _ in range(1 + _REPAIRS):
@@ -236,7 +243,7 @@ class _Run:
             title = f"Running the steps again, as {record.attempts[0].verdict} is a surprise"
         warm = find_warm_start(record, self.services)
         with self.services.progress.task(title):
-            judgement = judge_attempt(replace(ready, warm_start=warm), baseline, self.services, keep)
+            judgement = self._with_kept_kernels(replace(ready, warm_start=warm), baseline, keep)
         if (
             ready.visit
             and ready.visit.attendance.debug
@@ -262,6 +269,25 @@ class _Run:
                 update={"verdict": "error", "reason": f"{doubt} {judgement.reason}"}
             )
         return Attempt(**dict(judgement), seconds=round(sum(seconds), 3))
+
+    def _with_kept_kernels(
+        self, ready: ReadyCell, baseline: ReadyCell | None, keep: Callable[[Evidence], None]
+    ) -> Judgement:
+        record = self.record
+        with keeping_kernels(record, ready.runtime, self.services) as keeping:
+            judgement = judge_attempt(
+                replace(ready, runtime=keeping or ready.runtime), baseline, self.services, keep
+            )
+            if keeping:
+                verdict, expected = judgement.verdict, record.expected()
+                if keeping.kernels.was_warm and not record.attempts:
+                    record.notes.append("It started with kernels that earlier cells had compiled.")
+                # A pass is no reason to doubt them. A failure that nobody foresaw is.
+                is_foreseen = verdict == expected or (verdict == "reproduced" and expected is None)
+                keeping.kernels.settle(
+                    has_passed=verdict == "passed", is_suspect=verdict != "passed" and not is_foreseen
+                )
+        return judgement
 
 
 def _stored(

@@ -1,16 +1,22 @@
 """Find this machine's real devices, and tell which variants it can hold."""
 
 import collections
+import math
 import os
 import re
 import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
+from harness import locations
 from harness.locations import gigabytes_from
 from harness.progress import format_bytes
 from harness.scenario.format import Hardware
+
+if TYPE_CHECKING:
+    from harness.environment.runners import RunnerRules
 
 # Real devices, whoever made them.
 
@@ -33,6 +39,10 @@ class Device:
     fault: str | None = None
     is_split: bool = False
     """By MIG. That is how the machine is set up, so it counts as not having the device."""
+    capability: str | None = None
+    """A GPU's compute capability, such as 9.0."""
+    card: int | None = field(default=None, compare=False)
+    """The card that an NPU is on."""
 
     @property
     def trouble(self) -> str | None:
@@ -54,6 +64,10 @@ class Inventory:
     devices: tuple[Device, ...] = ()
     remark: str | None = None
     """Why there are none, or fewer than the host has."""
+    driver: str | None = None
+    """The version of NVIDIA's driver."""
+    cuda: str | None = None
+    """The newest CUDA that the driver runs, which a package for forward compatibility may have raised."""
 
 
 Discover = Callable[[], Inventory]
@@ -95,7 +109,9 @@ def discover_cuda() -> Inventory:
         return Inventory(remark=f"NVML says: {error}")
     try:
         count = pynvml.nvmlDeviceGetCount()
-        return visible_only("cuda", [_device(pynvml, number) for number in range(count)])
+        visible = visible_only("cuda", [_device(pynvml, number) for number in range(count)])
+        driver, cuda = (_ask(pynvml, f"nvmlSystemGet{name}Version") for name in ("Driver", "CudaDriver"))
+        return replace(visible, driver=driver, cuda=f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None)
     except pynvml.NVMLError as error:
         return Inventory(remark=f"NVML says: {error}")
     finally:
@@ -109,16 +125,19 @@ def _device(nvml: Any, number: int) -> Device:
         memory = nvml.nvmlDeviceGetMemoryInfo(handle)
     except nvml.NVMLError as error:  # One that has fallen off the bus keeps its number.
         return Device("cuda", f"unreadable-{number}", number, "GPU", 0, 0, fault=str(error))
-    is_split = _is_split(nvml, handle)
+    mig = _ask(nvml, "nvmlDeviceGetMigMode", handle)
+    is_split = bool(mig and mig[0] == nvml.NVML_DEVICE_MIG_ENABLE)
     fault = "it is split by MIG, and only whole devices are leased" if is_split else None
-    return Device("cuda", uuid, number, model, memory.total, memory.used, fault, is_split)
+    capability = ".".join(map(str, _ask(nvml, "nvmlDeviceGetCudaComputeCapability", handle) or ())) or None
+    return Device("cuda", uuid, number, model, memory.total, memory.used, fault, is_split, capability)
 
 
-def _is_split(nvml: Any, handle: object) -> bool:
+def _ask(nvml: Any, function: str, *arguments: object) -> Any:
+    """None if the device or the driver does not support the question."""
     try:
-        return bool(nvml.nvmlDeviceGetMigMode(handle)[0] == nvml.NVML_DEVICE_MIG_ENABLE)
-    except nvml.NVMLError:  # Most devices do not have the feature.
-        return False
+        return getattr(nvml, function)(*arguments)
+    except (nvml.NVMLError, AttributeError):
+        return None
 
 
 # Find Ascend devices in the table that `npu-smi info` prints.
@@ -155,12 +174,13 @@ def parse_table(text: str) -> list[Device]:
             total << 20,
             used << 20,
             None if health in _USABLE else health,
+            card=card,
         )
-        for number, (node, model, health, used, total) in enumerate(chips)
+        for number, (node, card, model, health, used, total) in enumerate(chips)
     ]
 
 
-def _chips(text: str) -> Iterator[tuple[int, str, str, int, int]]:
+def _chips(text: str) -> Iterator[tuple[int, int, str, str, int, int]]:
     """A card's row (id, name, health) is followed by a row for each chip (ids, bus, memory)."""
     card = None
     for line in text.partition("Process id")[0].splitlines():
@@ -174,7 +194,7 @@ def _chips(text: str) -> Iterator[tuple[int, str, str, int, int]]:
             # The last pair is HBM, or DDR on a 310P, which has no HBM.
             used, total = map(int, (_MEMORY.findall(cells[2]) or [(0, 0)])[-1])
             # A 910B's node has its card's id. Where a card has several chips, the row gives the node's.
-            yield int(ids[1]) if len(ids) > 1 else card[0], card[1], card[2], used, total
+            yield int(ids[1]) if len(ids) > 1 else card[0], *card, used, total
 
 
 # The facts of this machine, and which variants it can hold.
@@ -186,7 +206,9 @@ class Machine:
     hosts = 1
     """How many a cell on real devices has here. On a cluster's node, the others are held for it."""
 
-    def __init__(self, discover: Mapping[str, Discover] | None = None) -> None:
+    def __init__(self, discover: Mapping[str, Discover] | None = None, *, is_real: bool = True) -> None:
+        """If it is not real, this host's compilers and toolkits say nothing about it."""
+        self.is_real = is_real
         self._discover = discover or {"cuda": discover_cuda, "ascend": discover_ascend}
         self._inventories: dict[str, Inventory] = {}
 
@@ -204,8 +226,33 @@ class Machine:
         if not hardware.needs_devices:
             return None
         devices = sorted(self.inventory(hardware.kind).devices, key=lambda device: device.memory)
-        counts = collections.Counter(device.model for device in devices if is_large_enough(device, hardware))
+        units = self.units([device for device in devices if is_large_enough(device, hardware)])
+        counts = collections.Counter(device.model for unit in units for device in unit)
         return next((model for model, count in counts.items() if count >= hardware.count), None)
+
+    def units(self, devices: Sequence[Device]) -> list[list[Device]]:
+        """What can be leased of these: single devices, or whole cards where chips work only together."""
+        units: dict[object, list[Device]] = {}
+        for device in devices:
+            units.setdefault(device.card if self._unit_size(device) > 1 else device.id, []).append(device)
+        return [unit for unit in units.values() if len(unit) >= self._unit_size(unit[0])]
+
+    def leased_count(self, hardware: Hardware) -> int:
+        """How many devices a cell takes, which may be more than it uses."""
+        model = self.device_model(hardware)
+        devices = self.inventory(hardware.kind).devices if model else ()
+        size = next((self._unit_size(device) for device in devices if device.model == model), 1)
+        return math.ceil(hardware.count / size) * size
+
+    def _unit_size(self, device: Device) -> int:
+        chip = None if device.card is None else self._rules.chip_of(device.model)
+        return self._rules.chips[chip].whole_cards if chip else 1
+
+    @cached_property
+    def _rules(self) -> "RunnerRules":
+        from harness.environment.runners import RunnerRules  # An exported folder does without it.
+
+        return RunnerRules.load(locations.images())
 
     def why_not_held(self, hardware: Hardware) -> str | None:
         """Say what is missing for a variant, if anything is."""
@@ -218,7 +265,9 @@ class Machine:
             return None
         inventory = self.inventory(hardware.kind)
         remark = f" ({inventory.remark})" if inventory.remark else ""
-        return f"It needs {hardware}, and this machine has {describe(inventory)}{remark}."
+        is_torn = sum(map(len, self.units(inventory.devices))) < len(inventory.devices)
+        cards = " These chips work only as whole cards." * is_torn
+        return f"It needs {hardware}, and this machine has {describe(inventory)}{remark}.{cards}"
 
 
 def is_large_enough(device: Device, hardware: Hardware) -> bool:

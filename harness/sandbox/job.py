@@ -39,6 +39,8 @@ class Job:
     """What confined steps must not see even if it lies within the system's folders."""
     among_hosts: Mapping[str, object] | None = None
     """What the driver must know if the cell has several hosts. See harness/driver/crew.py."""
+    writable: Sequence[Path] = ()
+    """Folders that outlast the job, and that steps may write unless they are confined."""
 
     @property
     def file(self) -> Path:
@@ -178,5 +180,20 @@ DRIVER_FILES = (
     "/usr/local/Ascend/driver/version.info",
     "/etc/ascend_install.info",
 )
-# CANN's images source these in their entrypoint, which we replace.
-SETUP_SCRIPTS = ("/usr/local/Ascend/ascend-toolkit/set_env.sh", "/usr/local/Ascend/nnal/atb/set_env.sh")
+# CANN's images source these in their entrypoint, which we replace. The second comes with CANN 8.5.
+SETUP_SCRIPTS = (
+    "/usr/local/Ascend/ascend-toolkit/set_env.sh",
+    "$ASCEND_HOME_PATH/share/info/ascendnpu-ir/bin/set_env.sh",
+    "/usr/local/Ascend/nnal/atb/set_env.sh",
+)
+
+
+def cann_setup(scripts: Sequence[str] = SETUP_SCRIPTS) -> str:
+    """Shell text to put before a command that needs CANN's variables.
+
+    ATB's script imports torch to choose between two builds of its libraries. With no driver in sight, that
+    import fails in torch-npu, and the script takes the wrong build. So torch-npu is not loaded meanwhile.
+    """
+    name = "TORCH_DEVICE_BACKEND_AUTOLOAD"
+    sourcing = "".join(f'[ ! -f "{script}" ] || . "{script}"; ' for script in scripts)
+    return f'autoload=${name}; export {name}=0; {sourcing}{name}=$autoload; [ "$autoload" ] || unset {name}; '

@@ -1,4 +1,7 @@
 {% include foundation ~ ".Dockerfile" %}
+{% if toolkit is defined and toolkit %}
+{% include "toolkit.Dockerfile" %}
+{% endif %}
 WORKDIR /repro
 COPY requirements.txt ./
 RUN ["{{ prefix }}/bin/python", "-m", "ensurepip"]

@@ -5,6 +5,8 @@ import shutil
 
 import pytest
 
+from harness.sandbox.docker.builder import read_contents
+from harness.sandbox.docker.engine import Engine
 from tests.support import REPOSITORY
 from tests.support.devices import fake_nvml
 from tests.support.scenarios import script_scenario, table
@@ -117,3 +119,38 @@ def test_latest_runs_in_the_official_image_where_it_can_have_no_lock(project, of
     cell = project.run_text(script_scenario("true"), "--at=engine==latest", "--backend=docker").cell
 
     assert (cell["verdict"], cell.result["image"]["name"]) == ("passed", f"{official}:v1.0")
+
+
+def test_nvcc_is_copied_from_the_toolkits_image_and_a_base_without_it_is_refused(with_gpu, base, api):
+    toolkit = f"repro-matrix-test-toolkit:{os.urandom(4).hex()}"
+    write = (
+        "import pathlib; nvcc = pathlib.Path('/usr/local/cuda-13.0/bin/nvcc'); "
+        "nvcc.parent.mkdir(parents=True); "
+        "nvcc.write_text('#!/bin/sh\\necho release 13.0, V13.0.88'); nvcc.chmod(0o755)"
+    )
+    container = api.create_container(base, ["python3", "-c", write], network_disabled=True)["Id"]
+    api.start(container)
+    api.wait(container)
+    api.commit(container, *toolkit.split(":"))
+    api.remove_container(container)
+    shutil.copytree(REPOSITORY / "images/docker", with_gpu.images / "docker")
+    (with_gpu.images / "docker/images.toml").write_text(
+        table("[bases]", when=["*"], devices=["cuda"], image=base)
+        + "\n"
+        + table("[toolkits]", when=["cuda"], image=toolkit)
+    )
+    (with_gpu.images / "runners.toml").write_text(
+        "format = 1\n" + table("[needs]", why="It compiles.", when=["engine"], compilers=["nvcc"])
+    )
+    with_gpu.index.publish("nvidia-cuda-runtime==13.0.96")
+    with_gpu.index.publish("engine==3.0", requires=["nvidia-cuda-runtime"])
+    text = script_scenario("true", table("versions", reported="engine==3.0"), GPU)
+
+    refused = with_gpu.run_text(text, f"--base-image={base}").cell
+    assert (refused["verdict"], with_gpu.environments) == ("error", [])
+    assert f"the base image {base} has none" in refused["reason"]
+
+    built = with_gpu.run_text(text).cell.result["image"]
+    contents = read_contents(Engine(), api.inspect_image(built["id"]), with_gpu.root)
+    api.remove_image(toolkit)
+    assert (contents.toolchain["nvcc"], contents.variables["CUDA_HOME"]) == ("13.0", "/opt/cuda")

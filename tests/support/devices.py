@@ -19,14 +19,16 @@ def nvmlDeviceGetUUID(index): return f"GPU-{{index}}aaa"
 def nvmlDeviceGetName(index): return "Test GPU"
 def nvmlDeviceGetMemoryInfo(index): return SimpleNamespace(total=24 * 2**30, used=2**28)
 def nvmlDeviceGetMigMode(index): raise NVMLError("Not Supported")
+def nvmlSystemGetDriverVersion(): return {driver!r}
+def nvmlDeviceGetCudaComputeCapability(index): return {capability!r}
 """
 
 
-def fake_nvml(project, count: int) -> None:
+def fake_nvml(project, count: int, driver: str = "580.65.06", capability=(8, 9)) -> None:
     """Give the project's commands `count` idle GPUs of 24 GiB."""
     folder = project.root / "nvml"
     folder.mkdir()
-    (folder / "pynvml.py").write_text(_NVML.format(count=count))
+    (folder / "pynvml.py").write_text(_NVML.format(count=count, driver=driver, capability=capability))
     project.variables |= {"PYTHONPATH": f"{folder}{os.pathsep}{REPOSITORY}", "CUDA_VISIBLE_DEVICES": None}
 
 

@@ -99,6 +99,9 @@ def test_a_lost_gpu_does_not_hide_the_others(monkeypatch):
         "nvmlDeviceGetName": lambda _: "H100",
         "nvmlDeviceGetMemoryInfo": lambda _: SimpleNamespace(total=80 << 30, used=1 << 29),
         "nvmlDeviceGetMigMode": lambda number: [int(number == 2), 0],
+        "nvmlDeviceGetCudaComputeCapability": lambda _: (9, 0),
+        "nvmlSystemGetDriverVersion": lambda: "570.86.15",
+        "nvmlSystemGetCudaDriverVersion": lambda: 12080,
     }
     for name, answer in answers.items():
         monkeypatch.setattr(
@@ -106,10 +109,12 @@ def test_a_lost_gpu_does_not_hide_the_others(monkeypatch):
         )  # Fails for a name that NVML's binding lacks.
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
 
-    lost, sound, split = devices.discover_cuda().devices
+    inventory = devices.discover_cuda()
 
+    lost, sound, split = inventory.devices
+    assert (inventory.driver, inventory.cuda) == ("570.86.15", "12.8")
     assert "lost" in lost.fault
-    assert sound == Device("cuda", "GPU-1", 1, "H100", 80 << 30, 1 << 29)
+    assert sound == Device("cuda", "GPU-1", 1, "H100", 80 << 30, 1 << 29, capability="9.0")
     assert "MIG" in split.fault
     assert "H100 of 86 GB split by MIG" in machine(split).why_not_held(Hardware(kind="cuda"))
 

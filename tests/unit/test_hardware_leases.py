@@ -106,3 +106,18 @@ def test_memory_is_not_oversubscribed(host, monkeypatch):
         assert host.time == 0
     with host.leases.memory(50):
         assert host.time > 0
+
+
+def test_an_a3_is_leased_in_whole_and_sound_cards(tmp_path):
+    chips = [Device("ascend", f"davinci{n}", n, "Ascend910", 64 << 30, 0, card=n // 2) for n in range(1, 10)]
+    chips[1] = replace(chips[1], fault="Alarm")
+    machine, host = Machine({"ascend": lambda: Inventory(tuple(chips))}), Host(tmp_path)
+    leases = Leases(machine, host, host, tmp_path)
+
+    with (
+        leases.devices(Hardware(kind="ascend")) as one,
+        leases.devices(Hardware(kind="ascend", count=3)) as three,
+    ):
+        assert (numbers(one), numbers(three)) == ([4, 5], [6, 7, 8, 9])
+    assert machine.leased_count(Hardware(kind="ascend", count=3)) == 4
+    assert "only as whole cards" in machine.why_not_held(Hardware(kind="ascend", count=9))

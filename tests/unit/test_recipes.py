@@ -115,7 +115,23 @@ def test_a_later_recipe_changes_or_takes_back_a_flag_and_unless_spares_a_range()
 
 
 @pytest.mark.parametrize("engine", ["vllm", "sglang"])
-def test_only_an_emulated_device_is_given_flags(engine):
+def test_a_real_model_on_a_real_device_is_given_no_flags(engine):
     installed = versions(**{engine: "0.4.3"})
     real, emulated = (SHIPPED.launches(installed, device)[engine] for device in ("cuda", "emulated"))
     assert (real.command, real.flags, bool(emulated.flags)) == (emulated.command, "", True)
+
+
+@pytest.mark.parametrize(
+    ("installed", "device", "given", "flags"),
+    [
+        ({"vllm": "0.7.2"}, "cuda", "", "--num-gpu-blocks-override 20000 --swap-space 1"),
+        ({"vllm": "0.35.0"}, "cuda", "--block-size 8", "--num-gpu-blocks-override 39322"),
+        ({"vllm": "0.35.0"}, "cuda", "--gpu-memory-utilization 0.3", ""),
+        ({"vllm": "0.23.0", "vllm_ascend": "0.23.0"}, "ascend", "", "--num-gpu-blocks-override 2500"),
+        ({"sglang": "1.0.1"}, "cuda", "", "--max-total-tokens 320000"),
+        ({"sglang": "1.0.1"}, "cuda", "--max-total-tokens 512", ""),
+    ],
+)
+def test_a_tiny_model_does_not_fill_a_real_device(tmp_path, installed, device, given, flags):
+    (launch,) = SHIPPED.launches(versions(**installed), device, tiny_models=True).values()
+    assert launch.flags_beside(given.split(), tmp_path) == flags

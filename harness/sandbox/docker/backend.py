@@ -13,6 +13,7 @@ from packaging.version import InvalidVersion, Version
 
 from harness import emulator
 from harness.environment.cache.bytecode import BytecodeCheck
+from harness.environment.images import Toolkit
 from harness.environment.lock import Lock, LockedPackage
 from harness.environment.recipes import Device
 from harness.files import owned_folder
@@ -103,7 +104,7 @@ class DockerRuntime:
             job.add_tool("python", f'exec {self.contents.python} "$@"')
         user = calling_user(rootless=self.engine.is_rootless)
         host = Host(user, usable_memory() // 2, accounts=write_accounts(job, user, self.contents.accounts))
-        writable = [self.bytecode] if self.bytecode else []
+        writable = [*job.writable, *([self.bytecode] if self.bytecode else [])]
         with (
             sweeping_bytecode(self.bytecode, job),
             run_container(
@@ -138,9 +139,11 @@ class DockerBackend:
         return Base(name, image, self._contents(image, with_cann))
 
     @contextmanager
-    def open_built(self, lock: Lock, device: Device, base_name: str) -> Iterator[DockerRuntime]:
+    def open_built(
+        self, lock: Lock, device: Device, base_name: str, toolkit: Toolkit | None = None
+    ) -> Iterator[DockerRuntime]:
         base = self.base(base_name)
-        with self.builder.open(lock, device, base) as (name, folder):
+        with self.builder.open(lock, device, base, toolkit) as (name, folder):
             image = self.engine.fetch_image(name, self.builder.progress)
             (bytecode := folder / "bytecode").mkdir(exist_ok=True)
             facts = ImageFacts(name=name, id=image["Id"], base=base.name, base_id=_digest_or_id(base.image))

@@ -3,6 +3,7 @@
 import csv
 import functools
 import importlib.metadata
+import inspect
 import json
 import os
 import re
@@ -21,7 +22,7 @@ from packaging.version import Version
 
 from harness.environment import startup
 from harness.environment.cache.store import Cache
-from harness.environment.images import PREFIX, ImageCatalog, foundation_template, is_shared
+from harness.environment.images import PREFIX, ImageCatalog, Toolkit, foundation_template, is_shared
 from harness.environment.lock import Lock
 from harness.environment.recipes import Device
 from harness.environment.startup import STARTUP_FILE
@@ -29,21 +30,23 @@ from harness.environment.venvs import Venv, Venvs, contents_key
 from harness.errors import SetupError
 from harness.files import digest_value, owned_folder, write_whole
 from harness.progress import Progress, format_bytes
+from harness.sandbox import toolchain
 from harness.sandbox.docker.containers import JOB_LABEL, run_container
 from harness.sandbox.docker.engine import REPOSITORY, Engine, explained, keeping
-from harness.sandbox.job import SETUP_SCRIPTS
+from harness.sandbox.job import cann_setup
 
 # Look inside an image: its Python, its packages and its variables. An image never changes, so once is enough.
 
 _PATIENCE = 300
 _MARK = "contents: "
-_PROBE = f"""
+_PROBE = f"""{inspect.getsource(toolchain)}
 import importlib.metadata, json, os, platform, sys
 first_wins = list(importlib.metadata.distributions())[::-1]
 packages = {{found.metadata["Name"]: found.version for found in first_wins}}
 print("\\n{_MARK}" + json.dumps({{
     "python": sys.executable, "python_version": platform.python_version(), "architecture": platform.machine(),
     "glibc": platform.libc_ver()[1], "packages": packages, "variables": dict(os.environ),
+    "toolchain": find_toolchain(os.environ),
     "accounts": {{
         path: open(path, errors="replace").read()
         for path in ("/etc/passwd", "/etc/group") if os.path.isfile(path)
@@ -63,6 +66,8 @@ class Contents:
     variables: dict[str, str]
     accounts: dict[str, str]
     """The text of /etc/passwd and /etc/group."""
+    toolchain: dict[str, str]
+    """As `find_toolchain` gives it. A note that lacks this is from an earlier release, and is made again."""
 
 
 def read_contents(
@@ -82,11 +87,10 @@ def read_contents(
 def _probe(engine: Engine, image: dict[str, Any], memory: Path, with_cann: bool) -> dict[str, Any]:
     command = ["python3", "-c", _PROBE]
     if with_cann:
-        setup = "".join(f"[ ! -f {script} ] || . {script}; " for script in SETUP_SCRIPTS)
         command = [
             "/bin/sh",
             "-c",
-            f'exec "$(command -v bash || echo sh)" -c {shlex.quote(setup + shlex.join(command))}',
+            f'exec "$(command -v bash || echo sh)" -c {shlex.quote(cann_setup() + shlex.join(command))}',
         ]
     with owned_folder(memory, "probe-") as owner:
         request = {
@@ -180,8 +184,8 @@ def _padding(size: int) -> Iterator[bytes]:
         yield bytes(-size % tarfile.BLOCKSIZE)
 
 
-# Build a lock's image as a chain: base, foundation, the packages shared on one torch, and the rest. Each link
-# is named by its content and is an entry of the cache, so it is built once and evicted like a venv.
+# Build a lock's image as a chain: base, foundation, nvcc, the packages shared on one torch, and the rest.
+# Each link is named by its content and is an entry of the cache, so it is built once and evicted like a venv.
 
 _COPIES_WHILE_BUILDING = 3  # The engine holds the context, the build's container and the new layer at once.
 
@@ -199,6 +203,8 @@ class Link:
     label: str
     dockerfile: str
     files: Callable[[], Mapping[str, Path]] = dict
+    copied_bytes: int = 0
+    """At most this much comes from another image."""
 
     @property
     def name(self) -> str:
@@ -214,7 +220,9 @@ class Builder:
     progress: Progress
 
     @contextmanager
-    def open(self, lock: Lock, device: Device, base: Base) -> Iterator[tuple[str, Path]]:
+    def open(
+        self, lock: Lock, device: Device, base: Base, toolkit: Toolkit | None = None
+    ) -> Iterator[tuple[str, Path]]:
         """Give the image's name, and its folder in the cache."""
         found = Lock(base.name, base.contents.python_version, base.contents.architecture, None, ())
         if difference := found.difference_from(lock.python, architecture=lock.architecture):
@@ -228,7 +236,7 @@ class Builder:
                     check_glibc(installed, base.contents.glibc, base.name)
                     return installed
 
-                chain = self._chain(lock, device, base, venv)
+                chain = self._chain(lock, device, base, toolkit, venv)
                 folders = [held.enter_context(self._open_link(link)) for link in chain]
             for link in reversed(
                 chain
@@ -236,9 +244,18 @@ class Builder:
                 held.enter_context(self._open_link(link))
             yield chain[-1].name, folders[-1]
 
-    def _chain(self, lock: Lock, device: Device, base: Base, venv: Callable[[], Venv]) -> list[Link]:
+    def _chain(
+        self, lock: Lock, device: Device, base: Base, toolkit: Toolkit | None, venv: Callable[[], Venv]
+    ) -> list[Link]:
         dockerfile = self.catalog.dockerfile(foundation_template(device), base=base.image["Id"])
         chain = [Link(digest_value(dockerfile), f"Python {lock.python} on {base.name}", dockerfile)]
+        if toolkit:
+            source = self.engine.fetch_image(toolkit.image, self.progress)
+            dockerfile = self.catalog.dockerfile(
+                "toolkit", parent=chain[-1].name, toolkit=Toolkit(source["Id"], toolkit.cuda)
+            )
+            label = f"the CUDA {toolkit.cuda} toolkit"
+            chain.append(Link(digest_value(dockerfile), label, dockerfile, copied_bytes=source["Size"]))
         if shared := [package for package in lock.installed if is_shared(package.name)]:
             dockerfile = self.catalog.dockerfile("layer", parent=chain[-1].name)
             # With hashes: a vendor's index can hold another build under the same version.
@@ -273,7 +290,7 @@ class Builder:
         if self.engine.find_image(link.name):  # Another cache on this host has built it.
             return
         files = link.files()
-        size = sum(file.stat().st_size for file in files.values())
+        size = link.copied_bytes + sum(file.stat().st_size for file in files.values())
         if size:
             self._make_room(size)
         with (
