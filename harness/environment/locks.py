@@ -1,10 +1,11 @@
 """Find the lock for a request: among the shipped ones, then in the cache, and only then from the index."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from harness.environment.commits.locking import CommitLocks
+from harness.environment.index.uv import UnresolvableError
 from harness.environment.lock import Lock
 from harness.environment.request import LockRequest
 from harness.environment.resolver import Resolver, today
@@ -20,6 +21,8 @@ class Locks:
     resolver: Resolver
     progress: Progress
     commits: CommitLocks | None = None
+    _unresolvable: dict[Path, str] = field(default_factory=dict)
+    """Many cells may share a request that has no solution."""
 
     def get(self, request: LockRequest) -> Lock:
         lock = self._find(request)
@@ -31,8 +34,14 @@ class Locks:
         if lock := self.stored(request):
             return lock
         path = self._cached(request)
+        if path in self._unresolvable:
+            raise UnresolvableError(self._unresolvable[path])
         with hold(path.with_suffix(".hold")):  # Two runs that want the same lock end up with the same one.
-            lock = self.stored(request) or self._resolve(request)
+            try:
+                lock = self.stored(request) or self._resolve(request)
+            except UnresolvableError as error:
+                self._unresolvable[path] = str(error)
+                raise
             write_whole(path, lock.text())
         return lock
 

@@ -222,6 +222,7 @@ class _Export:
         return images.dockerfile(
             "export",
             foundation=foundation_template(cell.device),
+            toolkit=None if cell.base_image else images.toolkit(self.lock.versions, cell.device),
             base=cell.base_image or images.base(cell.target, cell.device, None, self.lock.python),
             python=".".join(self.lock.python.split(".")[:2]),
             from_sdist=builds,

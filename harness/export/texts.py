@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from harness.run.cell import Cell
-from harness.sandbox.job import CONTROL_NODES, DRIVER_FILES, SETUP_SCRIPTS
+from harness.sandbox.job import CONTROL_NODES, DRIVER_FILES, cann_setup
 from harness.scenario.expectation import Expected
 from harness.scenario.plan import Plan
 
@@ -164,8 +164,7 @@ def _commands(cell: Cell, models: Mapping[str, OutsideModel]) -> Iterator[str]:
             *(f"--device={node}" for node in nodes),
             *(f"--volume={path}:{path}:ro" for path in DRIVER_FILES),
         ]
-        setup = "".join(f". {script}; " for script in SETUP_SCRIPTS)
-        command = f" bash -c {shlex.quote(setup + 'python /repro/reproduce.py')}"
+        command = f" bash -c {shlex.quote(cann_setup() + 'python /repro/reproduce.py')}"
     for inside, model in models.items():
         if model.is_local:
             words.append('--volume="$PWD"' + shlex.quote(f"/../{model.source}:{inside}:ro"))

@@ -8,6 +8,7 @@ from harness.judge.evidence import Evidence, Fault
 from harness.judge.fields import logs_read_by
 from harness.judge.harness_faults import find_harness_fault, find_unstarted
 from harness.judge.logs import Logs, find_near_match, headline, sight
+from harness.judge.runner_faults import find_runner_fault, is_the_symptom
 from harness.judge.verdicts import Check, Judgement, Sighting
 from harness.patience import OutOfPatience, patience
 from harness.scenario.expressions.data import ExpressionError
@@ -52,7 +53,7 @@ def _judge_up_to(fault: Fault, scenario: Scenario, evidence: Evidence) -> Judgem
     examination = Examination(scenario, earlier)
     symptom = examination.symptom()
     if symptom.holds and not _rests_on_silence(scenario, earlier):
-        return _judge_symptom(examination, symptom)
+        return _judge_symptom(scenario, examination, symptom)
     mishap = first_mishap(evidence)
     return Judgement(
         verdict="error", reason=fault.message, sighting=Logs(evidence).tail(mishap[0]) if mishap else None
@@ -74,7 +75,7 @@ def _judge_sound_run(scenario: Scenario, evidence: Evidence) -> Judgement:
     examination = Examination(scenario, evidence)
     symptom = examination.symptom()
     if symptom.holds:
-        return _judge_symptom(examination, symptom)
+        return _judge_symptom(scenario, examination, symptom)
     if unstarted := find_unstarted(evidence):
         return Judgement(verdict="error", reason=unstarted[0], checks=symptom.checks, sighting=unstarted[1])
     if evidence.stopped_early:
@@ -111,11 +112,18 @@ def _judge_sound_run(scenario: Scenario, evidence: Evidence) -> Judgement:
     )
 
 
-def _judge_symptom(examination: Examination, symptom: SymptomFinding) -> Judgement:
+def _judge_symptom(scenario: Scenario, examination: Examination, symptom: SymptomFinding) -> Judgement:
     evidence, checks, reason = examination.evidence, symptom.checks, symptom.summary
     # A symptom of answers alone cannot tell our failure from the bug.
     if symptom.sighting is None and (
         ours := find_unstarted(evidence) or find_harness_fault(examination.logs, evidence.plan)
+    ):
+        return Judgement(verdict="error", reason=ours[0], checks=checks, sighting=ours[1])
+    # A runner that does not fit the release may cause any symptom, such as a failed start.
+    if (
+        symptom.sighting
+        and not is_the_symptom(scenario.document.symptom, symptom.sighting)
+        and (ours := find_runner_fault(examination.logs, evidence.plan))
     ):
         return Judgement(verdict="error", reason=ours[0], checks=checks, sighting=ours[1])
     success: list[Check] = []

@@ -103,6 +103,11 @@ class Night:
         return self._record("planned", self._next_cells(self._options.budget))
 
     @property
+    def required_cells(self) -> list[Cell]:
+        """The listed targets and `latest`, whether or not they are due."""
+        return [task.cell for task in self._plan.tasks if task.role in ("latest", "listed")]
+
+    @property
     def record(self) -> NightRecord:
         return self._record("finished" if self._is_finished else "unfinished", self._ran)
 

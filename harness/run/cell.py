@@ -1,10 +1,12 @@
 """A cell: one scenario, variant and target."""
 
 import datetime
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
+from harness.environment.models.spelling import PREFIX
 from harness.environment.recipes import Device
 from harness.judge.verdicts import Verdict
 from harness.run.changes import Changes
@@ -68,6 +70,19 @@ class Cell:
     def environment(self) -> Environment:
         wishes = Environment.model_construct(as_of=self.as_of, confined=self.confine)
         return self.scenario.environment(self.variant).overlaid(wishes)
+
+    @property
+    def has_tiny_models(self) -> bool:
+        """Whether it has models, and all of them are tiny."""
+        sources = self.scenario.variants[self.variant].all_models.values()
+        return bool(sources) and all(source.startswith(PREFIX) for source in sources)
+
+    def texts(self) -> Iterator[str]:
+        """Its steps, its `vars` and its scripts, in which to look for a flag."""
+        yield from (str(value) for step in self.scenario.document.steps for value in dict(step).values())
+        yield repr(self.scenario.variants[self.variant].vars)
+        for suffix in ("py", "sh", "yaml"):
+            yield from (file.read_text(errors="replace") for file in self.scenario.folder.glob(f"*.{suffix}"))
 
     def __str__(self) -> str:
         return f"{self.scenario.id} [{self.variant}] {self.target}".strip()

@@ -23,10 +23,11 @@ def inputs_digest(cell: Cell, lock: Lock, recipes: Recipes, snapshot: Path) -> s
     """A model from the Hub counts by its name: its revision is not known before it is fetched."""
     models = cell.scenario.variants[cell.variant].all_models
     programs = (file for file in snapshot_files(snapshot) if os.access(file, os.X_OK))
+    launches = recipes.launches(lock.versions, cell.device, tiny_models=cell.has_tiny_models)
     return digest_value(
         [
             recipes.variables(lock.versions, cell.device),
-            {name: astuple(launch) for name, launch in recipes.launches(lock.versions, cell.device).items()},
+            {name: astuple(launch) for name, launch in launches.items()},
             {name: _model_state(source, cell.scenario.folder) for name, source in models.items()},
             [str(file.relative_to(snapshot)) for file in programs],
             *lock.withheld.describe(),

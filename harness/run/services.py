@@ -8,12 +8,13 @@ from harness import locations
 from harness.environment.cache.budget import budget_from_environment
 from harness.environment.cache.store import Cache
 from harness.environment.commits.clones import Clones
-from harness.environment.commits.followers import Choice, guessed_follower, stated_follower
+from harness.environment.commits.followers import Choice, guessed_follower, released_follower, stated_follower
 from harness.environment.commits.history import describe_commits
 from harness.environment.commits.locking import CommitLocks, Locator, unchanged_commit
 from harness.environment.commits.project import BuildRules, Project
 from harness.environment.commits.wheels import CommitWheels
 from harness.environment.images import ImageCatalog
+from harness.environment.index.excerpts import Excerpts
 from harness.environment.index.releases import Index
 from harness.environment.index.settings import IndexSettings
 from harness.environment.index.uv import Uv
@@ -147,8 +148,9 @@ class Services:
 
     def paired(self, target: Target) -> Target:
         """Add the release that goes with each of the target's, unless it names one."""
+        excerpts = Excerpts(self.index, self.cache.root / "excerpts")
         followers = (
-            pairing.follower_of(target.versions[pairing.leader])
+            released_follower(pairing, target.versions[pairing.leader], excerpts)
             for pairing in self.pairings.all
             if pairing.leader in target.versions and pairing.follower not in target.names
         )

@@ -71,7 +71,10 @@ class Leases:
 
     @contextmanager
     def devices(self, hardware: Hardware) -> Iterator[list[Device]]:
-        """Lease all the real devices that a variant needs, or wait holding none."""
+        """Lease all the real devices that a variant needs, or wait holding none.
+
+        Where chips work only as whole cards, that can be more than the variant uses.
+        """
         if not hardware.needs_devices:
             yield []
             return
@@ -94,17 +97,20 @@ class Leases:
             fitting = {
                 item.id: item for item in present if item.model == model and is_large_enough(item, hardware)
             }
-            sound = [name for name, device in fitting.items() if device.trouble is None]
-            if taken := self._take(sound, hardware.count, lease):
-                return [fitting[name] for name in taken]
+            sound = [device for device in fitting.values() if device.trouble is None]
+            units = {unit[0].id: unit for unit in self.machine.units(sound)}
+            wanted = math.ceil(hardware.count / max(map(len, units.values()), default=1))
+            if taken := self._take([*units], wanted, lease):
+                return [device for name in taken for device in units[name]]
             if any(self._is_leased(name) for name in fitting):
                 give_up = self.clock.now() + _DRAIN_PATIENCE
             elif self.clock.now() >= give_up:
                 troubles = (
                     "; ".join(filter(None, (device.trouble for device in present))) or "some have vanished"
                 )
+                usable = sum(map(len, units.values()))
                 raise SetupError(
-                    f"The cell needs {hardware}, and only {len(sound)} can be used: {troubles}. "
+                    f"The cell needs {hardware}, and only {usable} can be used: {troubles}. "
                     "End what holds them, or have them mended."
                 )
             self.progress.detail(f"Waiting for {hardware}")

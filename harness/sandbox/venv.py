@@ -74,7 +74,9 @@ class VenvRuntime:
         read_only = [self.cache_root, locations.PACKAGE, *job.read_only]
         with (
             sweeping_bytecode(self.venv.bytecode, job),
-            self.sandbox.start(replace(job, read_only=read_only), [self.venv.bytecode]) as driver,
+            self.sandbox.start(
+                replace(job, read_only=read_only), [self.venv.bytecode, *job.writable]
+            ) as driver,
         ):
             yield driver
 
@@ -118,6 +120,11 @@ def _is_python_program_of_the_host(name: str) -> bool:
         with suppress(OSError), Path(program).open("rb") as stream:
             return _PYTHON_SCRIPT.match(stream.read(500)) is not None
     return False
+
+
+def host_variables(kind: str) -> dict[str, str]:
+    """What leads a cell on real devices to this machine's own programs."""
+    return {**_toolkit_variables(kind), "PATH": _SYSTEM_PATH}
 
 
 def _toolkit_folders(kind: str) -> list[Path]:

@@ -91,6 +91,7 @@ class Plan(BaseModel):
     packages: dict[str, str] = Field(default_factory=dict)
     """The installed versions, for `installed()`."""
     emulated: bool = False
+    real_devices: bool = False
     withheld: list[str] = Field(default_factory=list)
     """The packages that a recipe left out. Their absence is not the engine's failure."""
     withheld_modules: list[str] = Field(default_factory=list)

@@ -93,7 +93,7 @@ def _name(pin: str) -> str:
 # Keep the cache within its budget and its disk, by evicting what was used least recently.
 
 _DEFAULT_BUDGET = 40e9
-_UNPACKED_PER_DOWNLOADED = 2.3  # Engine environments come to between 1.9 and 2.3 times their wheels.
+UNPACKED_PER_DOWNLOADED = 2.3  # Engine environments come to between 1.9 and 2.3 times their wheels.
 _SPARE_BYTES = 1e9  # For logs and results; less on a small disk.
 _SPARE_SHARE = 0.05
 
@@ -123,11 +123,11 @@ class Budget:
 
     def make_room(self, wanted: Mapping[str, int]) -> None:
         """Evict until the install should fit, and raise SetupError if it certainly cannot."""
-        while not self._fits(self._to_download(wanted) * _UNPACKED_PER_DOWNLOADED) and self.evict_one(wanted):
+        while not self._fits(self._to_download(wanted) * UNPACKED_PER_DOWNLOADED) and self.evict_one(wanted):
             pass
         free = shutil.disk_usage(self.root).free
         if free < (download := self._to_download(wanted)):
-            needed = format_bytes(download * _UNPACKED_PER_DOWNLOADED)
+            needed = format_bytes(download * UNPACKED_PER_DOWNLOADED)
             raise SetupError(
                 f"Not enough disk space: the environment needs about {needed}, "
                 f"and {self.root} has {format_bytes(free)} free. Free some space, or move REPRO_CACHE."
@@ -140,7 +140,7 @@ class Budget:
 
     def has_room_for(self, wanted: Mapping[str, int]) -> bool:
         """Whether the install would fit beside what is in use, were all else evicted."""
-        needed = self._to_download(wanted) * _UNPACKED_PER_DOWNLOADED
+        needed = self._to_download(wanted) * UNPACKED_PER_DOWNLOADED
         in_use = sum(self.size_of(entry) for entry in list_entries(self.root) if entry.in_use)
         evictable = max(0, bytes_in(self.root) - in_use)
         return (

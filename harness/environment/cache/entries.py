@@ -66,7 +66,7 @@ def _names(root: str, inner: str) -> Iterator[str]:
 
 # One entry of the cache. It counts as built only while its mark exists, which is written last.
 
-KINDS = ("environments", "images", "models", "sources", "wheels")
+KINDS = ("environments", "images", "kernels", "models", "sources", "wheels")
 
 
 @dataclass(frozen=True)

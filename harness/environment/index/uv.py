@@ -51,6 +51,10 @@ class DiskFullError(SetupError):
     """An install ran out of space, and may succeed once there is more."""
 
 
+class UnresolvableError(SetupError):
+    """The index answered, and has no set of packages that meets the requirements."""
+
+
 @dataclass(frozen=True)
 class Uv:
     settings: IndexSettings
@@ -126,6 +130,7 @@ def _failure(doing: str, output: str) -> SetupError:
             f"Could not {doing}: the package index cannot be reached, or refuses us. "
             f"Check the network, and your pip or uv index settings.\n{output}"
         )
-    return SetupError(
+    kind = UnresolvableError if "No solution found" in output else SetupError
+    return kind(
         f"Could not {doing}. If a pin is at fault, see `repro docs environments` on recipes.\n{output}"
     )

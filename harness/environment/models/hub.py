@@ -25,9 +25,40 @@ class HubBusyError(SetupError):
     """The Hub may well have the model, and answer another time."""
 
 
+class HubUnreachableError(SetupError):
+    """It gave no answer at all."""
+
+
+def is_fetched(source: str, receipts: Path) -> bool:
+    return _receipt(source, receipts).is_file()
+
+
+def size_of(source: str) -> int:
+    """The bytes that `fetch` would download into an empty cache."""
+    try:
+        sizes = _list(source, patience=10)[1]
+    except Exception as error:
+        kind = SetupError if _status(error) else HubUnreachableError
+        raise kind(f"The model {source} cannot be fetched: {_explain(error)}") from None
+    return sum(sizes[name] or 0 for name in wanted_files(list(sizes)))
+
+
+def _receipt(source: str, receipts: Path) -> Path:
+    return receipts / f"{quote(source, safe='')}.json"
+
+
+def _list(source: str, patience: float = 60) -> tuple[str, dict[str, int | None]]:
+    """The commit, and the size of each of its files."""
+    import huggingface_hub
+
+    repo, _, revision = source.partition("@")
+    info = huggingface_hub.model_info(repo, revision=revision or None, files_metadata=True, timeout=patience)
+    return str(info.sha), {file.rfilename: file.size for file in info.siblings or ()}
+
+
 def fetch(source: str, receipts: Path, progress: Progress) -> Path:
     """Give the snapshot's folder, whose name is its commit. `source` is `org/name` or `org/name@revision`."""
-    receipt = receipts / f"{quote(source, safe='')}.json"
+    receipt = _receipt(source, receipts)
     earlier, sizes = None, {}
     with suppress(OSError, ValueError, KeyError):
         known = json.loads(receipt.read_bytes())
@@ -89,9 +120,8 @@ def _download(source: str, progress: Progress, only: Collection[str] = ()) -> tu
     repo, _, revision = source.partition("@")
     folder = Path(constants.HF_HUB_CACHE).absolute() / "--".join(["models", *repo.split("/")])
     try:
-        info = huggingface_hub.model_info(repo, revision=revision or None, files_metadata=True, timeout=60)
-        sizes = {file.rfilename: file.size for file in info.siblings or ()}
-        snapshot, files = folder / "snapshots" / str(info.sha), wanted_files(list(sizes))
+        commit, sizes = _list(source)
+        snapshot, files = folder / "snapshots" / commit, wanted_files(list(sizes))
         files = [name for name in files if not only or name in only]
         if not files:
             raise SetupError(f"The model {source} has no files that an engine can load. Name another.")
@@ -100,7 +130,7 @@ def _download(source: str, progress: Progress, only: Collection[str] = ()) -> tu
         with _reporting_size(folder, progress):
             for name in lacking:
                 is_cut = (snapshot / name).exists()
-                huggingface_hub.hf_hub_download(repo, name, revision=info.sha, force_download=is_cut)
+                huggingface_hub.hf_hub_download(repo, name, revision=commit, force_download=is_cut)
     except SetupError:
         raise
     except Exception as error:  # The client's HTTP library, and so its errors, differ by release.
