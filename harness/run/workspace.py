@@ -95,7 +95,7 @@ def open_workspace(
             ports = _free_ports(reservations) if on_host_network else itertools.count(8000)
             plan = materials.plan(cell, _noting(itertools.chain(seat.ports, ports), taken), spell, seat.hosts)
         lay_out_hub(plan.hub, job.home)
-        numbers = runtime.device_numbers(devices) or list(range(cell.hardware.count))
+        numbers = runtime.device_numbers(devices)[: cell.hardware.count] or list(range(cell.hardware.count))
         variables = {
             **cell_variables(job, cell.hardware, numbers, runtime.variables(devices)),
             **_for_seat(services.recipes.variables(versions, cell.device), seat, is_shared=on_host_network),

@@ -71,7 +71,7 @@ class Node:
             # To Ray all devices are alike. Where they are not, only all of them include the right ones.
             devices = self.inventories[hardware.kind].devices
             alike = all(item.model == model and is_large_enough(item, hardware) for item in devices)
-            wanted[resource] = hardware.count if alike else offered
+            wanted[resource] = self._machine.leased_count(hardware) if alike else offered
         return wanted
 
     def likeness(self, hardware: Hardware) -> tuple[str, str | None]:
