@@ -52,7 +52,7 @@ class Kernels:
 
     def _roll_back(self) -> None:
         """Remove what has been written since the last pass. A compiler may have been stopped halfway."""
-        whole = {}
+        whole: dict[str, list[int]] = {}
         with suppress(OSError, ValueError):
             whole = json.loads(self._list.read_bytes()) if self._entry.is_complete else {}
         for path, facts in self._files().items():
