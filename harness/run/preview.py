@@ -120,7 +120,8 @@ class Previewer:
         if (model := machine.device_model(hardware)) is None:
             return str(hardware)
         leased = machine.leased_count(hardware)
-        return f"{hardware.count} x {model}" + f" ({leased} leased)" * (leased != hardware.count)
+        devices = f"{hardware.count} x {model}" + f" ({leased} leased)" * (leased != hardware.count)
+        return devices + f" on each of {hardware.hosts} hosts" * (hardware.hosts > 1)
 
     def _needs(self, cell: Cell, route: Route) -> tuple[str, ...]:
         rules = self.services.images.runners

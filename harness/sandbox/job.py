@@ -179,6 +179,8 @@ DRIVER_FILES = (
     "/usr/local/Ascend/driver/lib64",
     "/usr/local/Ascend/driver/version.info",
     "/etc/ascend_install.info",
+    "/usr/local/Ascend/driver/tools/hccn_tool",  # These two tell the NPUs' own addresses, for other hosts.
+    "/etc/hccn.conf",
 )
 # CANN's images source these in their entrypoint, which we replace. The second comes with CANN 8.5.
 SETUP_SCRIPTS = (
