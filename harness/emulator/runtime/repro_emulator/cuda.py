@@ -25,6 +25,7 @@ PATCHED = {
     ),
     "vllm_flash_attn.flash_attn_interface": "..extensions.attention_libraries:patch_flash_attention",
     "vllm.vllm_flash_attn.flash_attn_interface": "..extensions.attention_libraries:patch_flash_attention",
+    "vllm.vllm_flash_attn.cute.interface": "..extensions.attention_libraries:patch_flash_attention_4",
     "vllm.model_executor.kernels.linear.cute_dsl.ll_bf16": "..extensions.vllm_languages:patch_router_product",
     "vllm.model_executor.kernels.mhc.tilelang_kernels": "..extensions.vllm_languages:patch_hyper_connections",
     **dict.fromkeys(_DEEPSEEK, "..extensions.vllm_languages:patch_deepseek"),
