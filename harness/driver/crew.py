@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from .watch import Watch
 
 _NEWS = "news"
+_A_STALL = 15  # Seconds. To the other hosts, a stalled one looks like an engine that hangs.
 
 
 class Crew:
@@ -106,13 +107,16 @@ class _RemoteHost:
 
     def _ask(self, name: str, *arguments: object) -> Any:
         self._link.send([name, arguments])
-        deadline = time.monotonic() + PATIENCE
+        asked = time.monotonic()
         self._processes.pause()
         while not self._link.messages:
-            if self._link.is_broken or time.monotonic() > deadline:
+            if self._link.is_broken or time.monotonic() > asked + PATIENCE:
                 how = "its link closed" if self._link.is_broken else f"it was silent for {PATIENCE} s"
                 raise HostLost(f"Host {self._number} was lost: {how}. Mend it, and run again.", self._sound)
             self._processes.pause()
+        if time.monotonic() > asked + _A_STALL:
+            message = f"Host {self._number} stood still for over {_A_STALL} s. Check it, and run again."
+            self._events.fault(message, self._sound, certain=False)
         outcome, value = self._link.messages.popleft()
         if outcome == "refused":
             raise OSError(value)

@@ -27,9 +27,9 @@ class Events:
         """The time, and how far each log has come."""
         return {"time": time.monotonic(), "logs": dict(self._logs.sizes)}
 
-    def fault(self, message: str, since: Moment | None = None) -> None:
+    def fault(self, message: str, since: Moment | None = None, *, certain: bool = True) -> None:
         """Say that something failed that is not the engine's."""
-        self._write({"fault": message, **(since or self.now())})
+        self._write({"fault": message, "certain": certain, **(since or self.now())})
 
     def journal(self, entry: dict[str, Any]) -> None:
         """Pass on what the emulator has noted on another host."""

@@ -88,7 +88,9 @@ class Recorder:
                     key: event[key] - self._began for key in _TIMES if key in event
                 }
             elif "fault" in event:
-                self.add_fault(event["fault"], event["time"], _by_step(event["logs"]))
+                self.add_fault(
+                    event["fault"], event["time"], _by_step(event["logs"]), certain=event["certain"]
+                )
             elif "end" in event:
                 self._end = event
             elif "journal" in event:

@@ -107,7 +107,7 @@ class Flash(AttentionTest):
             ({"causal": True, "softcap": 0.5}, {"softcap": 0.5}),
             ({"causal": True, "alibi_slopes": torch.tensor(SLOPES)}, {"slopes": SLOPES}),
         ):
-            if "alibi_slopes" in options and self.version == 3:
+            if "alibi_slopes" in options and self.version >= 3:
                 continue
             with self.subTest(options=options):
                 out, log_sums = self.packed(return_softmax_lse=True, **options)
@@ -187,6 +187,11 @@ class Flash3(Flash2):
         expected, (self.query, self.key, self.value) = self.expected()[0], narrow
         scales = dict.fromkeys(("q_descale", "k_descale", "v_descale"), torch.full((2, KEY_HEADS), 2.0))
         self.assert_close(self.packed(causal=True, out=torch.zeros_like(expected).half(), **scales), expected)
+
+
+@unittest.skipUnless(getattr(FLASH_ATTENTION, "is_fa_version_supported", lambda _: False)(4), "it is newer")
+class Flash4(Flash3):
+    version = 4
 
 
 @unittest.skipUnless(HAS_XFORMERS, "recent releases of vLLM do without it")
