@@ -13,8 +13,8 @@ FETCH = (
 )
 
 
-def on_hosts(count: int, **hardware: object) -> str:
-    return table("variants.default", hardware={"hosts": count} | hardware)
+def on_hosts(hosts: int, **hardware: object) -> str:
+    return table("variants.default", hardware={"hosts": hosts} | hardware)
 
 
 def two_hosts(*parts: str) -> str:
