@@ -249,7 +249,12 @@ class Venvs:
                     "--out-dir=.",
                     tree,
                 ]
-                variables = {**(build_variables(folder) if emulated else {}), **(package.build_env or {})}
+                variables = {
+                    # torch would load torch-npu, which needs CANN. A host that uses Docker has none.
+                    "TORCH_DEVICE_BACKEND_AUTOLOAD": "0",
+                    **(build_variables(folder) if emulated else {}),
+                    **(package.build_env or {}),
+                }
                 self.uv.run(arguments, doing=f"build {package.pin}", cwd=folder, variables=variables)
                 shutil.rmtree(tree)
 

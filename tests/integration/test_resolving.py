@@ -124,7 +124,7 @@ def test_a_recipe_builds_from_the_sdist_with_its_own_requirements(project):
     text = script_scenario("python {{ source('engine') }}/examples/demo.py")
     cell = project.run_text(text, "--at", "engine==2.0").cell
     assert cell.pins == ["dep==1", "engine==2.0"]
-    assert cell.log() == "{'BUILD_DEVICE': 'empty'}\n"
+    assert cell.log() == "{'BUILD_DEVICE': 'empty', 'TORCH_DEVICE_BACKEND_AUTOLOAD': '0'}\n"
 
 
 def test_a_shipped_lock_has_hashes_and_no_url_and_runs_keep_to_it(project):

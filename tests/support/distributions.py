@@ -8,14 +8,15 @@ from collections.abc import Iterable, Mapping
 Files = Mapping[str, str | bytes]
 
 _PYPROJECT = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
-# Needs nothing from an index. The wheel's module `built_with` keeps the BUILD_* variables that it saw.
+# Needs nothing from an index. The wheel's module `built_with` keeps some variables that it saw.
 _BACKEND = """\
 import glob, os, shutil, zipfile
 
 def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
     if os.environ.get("BUILD_FAILS"):
         raise SystemExit("the compiler gave up")
-    seen = {name: value for name, value in os.environ.items() if name.startswith("BUILD_")}
+    kept = ("BUILD_", "TORCH_DEVICE")
+    seen = {name: value for name, value in sorted(os.environ.items()) if name.startswith(kept)}
     wheel = shutil.copy(glob.glob("*.whl")[0], wheel_directory)
     with zipfile.ZipFile(wheel, "a") as archive:
         archive.writestr("built_with.py", f"VARIABLES = {seen!r}")
