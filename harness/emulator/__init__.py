@@ -12,8 +12,9 @@ from pathlib import Path
 
 from harness import locations
 from harness.emulator.runtime.repro_emulator.profile import Profile
+from harness.emulator.runtime.repro_emulator.vendor.ascend import npu_smi
 from harness.errors import SetupError
-from harness.files import digest_files, hold, owned_folder
+from harness.files import digest_files, hold, owned_folder, write_whole
 
 _HERE = Path(__file__).resolve().parent
 RUNTIME = _HERE / "runtime"
@@ -34,10 +35,23 @@ PROFILES = {name: Profile(**fields) for name, fields in _DATA["profiles"].items(
 
 _CUDA_RUNTIME = RUNTIME / "repro_emulator/vendor/cuda/runtime.c"
 _NPU_BACKEND = RUNTIME / "repro_emulator/vendor/ascend/backend.cpp"
-_PROGRAMS = ("nvcc", "nvidia-smi")
-_PROGRAM = """#!/bin/sh
-PYTHONPATH="$REPRO_EMULATOR_LIBRARIES" exec python3 -S -m repro_emulator.vendor.cuda.programs "${0##*/}" "$@"
-"""
+ASCEND_HOST = "ascend-host"
+"""Within the toolkit, what Ascend's driver installs on a host. Only a rehearsal has it."""
+SITE = "site"
+"""Within the toolkit. On PYTHONPATH, it starts the emulator in an environment that lacks our .pth file."""
+
+_RUN = '#!/bin/sh\nPYTHONPATH="$REPRO_EMULATOR_LIBRARIES" exec python3 -S -m repro_emulator.vendor.{} "$@"\n'
+_PROGRAMS = {
+    "bin/nvcc": _RUN.format("cuda.programs nvcc"),
+    "bin/nvidia-smi": _RUN.format("cuda.programs nvidia-smi"),
+    f"{ASCEND_HOST}/usr/local/bin/npu-smi": _RUN.format("ascend.npu_smi"),
+}
+_FILES = {
+    f"{SITE}/sitecustomize.py": STARTUP_LINE,
+    f"{ASCEND_HOST}/usr/local/Ascend/driver/version.info": f"Version={npu_smi.DRIVER_VERSION}\n",
+    f"{ASCEND_HOST}/etc/ascend_install.info": "Driver_Install_Path_Param=/usr/local/Ascend\n",
+    f"{ASCEND_HOST}/dev/davinci_manager": "",
+}
 
 
 def default_profile(kind: str) -> str:
@@ -87,11 +101,10 @@ _toolkit = toolkit
 
 def _build_toolkit(scratch: Path) -> Path:
     folder = scratch / "toolkit"
-    for part in ("bin", "lib"):
-        (folder / part).mkdir(parents=True)
-    for name in _PROGRAMS:
-        (folder / "bin" / name).write_text(_PROGRAM)
-        (folder / "bin" / name).chmod(0o755)
+    (folder / "lib").mkdir(parents=True)
+    for name, text in (_PROGRAMS | _FILES).items():
+        write_whole(folder / name, text)
+        (folder / name).chmod(0o755 if name in _PROGRAMS else 0o644)
     # Linked against no C library, it takes that of whichever image loads it.
     target = f"{platform.machine()}-linux-gnu.2.17"
     plain_cpp = [

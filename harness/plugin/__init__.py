@@ -38,6 +38,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         choices=("cuda", "ascend"),
         help="Take real devices of this kind only. If no cell can run on them, the run fails.",
     )
+    option("--repro-rehearse", metavar="PROFILE:COUNT", help="As --rehearse of `repro run`.")
     option(
         "--repro-expect",
         metavar="VERDICT",
@@ -58,6 +59,10 @@ def pytest_configure(config: pytest.Config) -> None:
         config.addinivalue_line("markers", f"{name}: {meaning}")
     if (attempts := config.getoption("repro_attempts")) is not None and attempts < 1:
         raise pytest.UsageError("--repro-attempts: give 1 or more.")
+    if config.getoption("repro_rehearse") is not None:
+        from harness.plugin.running import check_rehearsal
+
+        check_rehearsal(config)
     if not hasattr(config, "workerinput"):  # With xdist, the controller hears of every worker's cells.
         config.pluginmanager.register(Closing(config))
 

@@ -48,9 +48,13 @@ class Closing:
             self._lines.append(f"Matrix: {write_report(root)}")
         except Exception as error:  # The verdicts stand without it.
             self._lines.append(f"The matrix cannot be written: {error}")
-        kind = self._config.getoption("repro_hardware")
-        if kind and self._verdicts.isdisjoint(ABOUT_THE_ENGINE):
-            self._lines.append(f"No cell ran on a real {kind} device. See `repro doctor`.")
+        kind, rehearsal = self._config.getoption("repro_hardware"), self._config.getoption("repro_rehearse")
+        if rehearsal:
+            self._lines.append(f"This was a rehearsal of {rehearsal}. Nothing ran on a real device.")
+        if (kind or rehearsal) and self._verdicts.isdisjoint(ABOUT_THE_ENGINE):
+            self._lines.append(
+                "No cell ran." if rehearsal else f"No cell ran on a real {kind} device. See `repro doctor`."
+            )
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:

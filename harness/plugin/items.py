@@ -15,6 +15,7 @@ from harness.redaction import readable
 from harness.results.model import StoredResult
 from harness.run.cell import Cell
 from harness.run.schedule import run_order
+from harness.sandbox.rehearsal import Rehearsal
 from harness.scenario.catalog import folders_in
 from harness.terminal import plain
 
@@ -37,14 +38,16 @@ class ScenarioFile(pytest.File):
                 pytest.PytestCollectionWarning(f"{inner} is left out, as a file of this scenario. Move it.")
             )
         for cell in cells:  # xdist can send no name that is not UTF-8.
-            name = item_name(cell)
+            name = item_name(cell, self.config.stash[_RUNNING].rehearsal)
             yield CellItem.from_parent(self, name=name, nodeid=readable(f"{self.nodeid}::{name}"), cell=cell)
 
 
-def item_name(cell: Cell) -> str:
+def item_name(cell: Cell, rehearsal: Rehearsal | None = None) -> str:
     """As in emulated[vllm-0.9.1+vllm-ascend-0.9.1]: only characters that -k accepts."""
     pins = "+".join(str(pin).replace("==", "-") for pin in cell.target.pins)
-    return f"{cell.variant}[{pins}]" if pins else cell.variant
+    # A CI system keeps a test's history by its name, and a rehearsal is not the real variant's.
+    variant = f"{cell.variant}-rehearsed-{rehearsal.profile}" if rehearsal else cell.variant
+    return f"{variant}[{pins}]" if pins else variant
 
 
 class CellItem(pytest.Item):
@@ -53,7 +56,7 @@ class CellItem(pytest.Item):
         self.cell = cell
         self.next_cell: Cell | None = None
         self.add_marker(cell.hardware.kind)
-        if cell.hardware.emulated:
+        if cell.hardware.emulated or self.config.stash[_RUNNING].rehearsal:
             self.add_marker("emulated")
         for engine in ENGINE_MARKERS.keys() & cell.target.names:
             self.add_marker(ENGINE_MARKERS[engine])
@@ -136,7 +139,7 @@ def report_crash(config: pytest.Config, file: Path, report: pytest.TestReport) -
     """In xdist's controller: make the death of a worker the error of the cell that it was running."""
     running = Running(config)
     for cell in running.cells_of(load_scenario(file.parent)):
-        if report.nodeid.endswith(f"::{item_name(cell)}"):
+        if report.nodeid.endswith(f"::{item_name(cell, running.rehearsal)}"):
             stored = running.store_error(cell, _WORKER_DIED)
             report.when, report.longrepr = "setup", _account(stored)
             report.user_properties += _properties(stored)
@@ -147,6 +150,7 @@ def _properties(stored: StoredResult) -> list[tuple[str, object]]:
         ("repro_verdict", stored.result.verdict),
         ("repro_expected", stored.result.expected or ""),
         ("repro_emulated", stored.result.emulated),
+        *[("repro_rehearsal", stored.result.rehearsal)] * bool(stored.result.rehearsal),
         (RESULT_PROPERTY, readable(str(stored.folder or ""))),
     ]
 
@@ -154,7 +158,7 @@ def _properties(stored: StoredResult) -> list[tuple[str, object]]:
 def _headline(stored: StoredResult) -> str:
     result = stored.result
     remarks = "; ".join(
-        filter(None, ["emulated" * result.emulated, "flaky: " * result.flaky + result.counts])
+        filter(None, ["emulated" * result.emulated, "flaky: " * result.flaky + result.counts, result.changes])
     )
     return plain(f"{result.verdict}{f' ({remarks})' * bool(remarks)}: {result.reason}").plain
 

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import pytest
 
+from harness.errors import UsageError
 from harness.plugin.closing import results_folder
 from harness.results.model import StoredResult
 from harness.results.reading import read_results
@@ -16,19 +17,30 @@ from harness.run.resume import EarlierResults
 from harness.run.schedule import LookAhead
 from harness.run.selection import check_before_run, expand_target
 from harness.run.services import Services
+from harness.sandbox.rehearsal import Rehearsal
 from harness.scenario.format import Scenario
 from harness.scenario.versions import Target
 from harness.terminal import TerminalProgress
 
 
+def check_rehearsal(config: pytest.Config) -> Rehearsal | None:
+    if (text := config.getoption("repro_rehearse")) is None:
+        return None
+    try:
+        return Rehearsal.parse(text, config.getoption("repro_hardware"))
+    except UsageError as error:
+        raise pytest.UsageError(str(error).replace("--", "--repro-")) from None
+
+
 class Running:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
+        self.rehearsal = check_rehearsal(config)
 
     def cells_of(self, scenario: Scenario) -> list[Cell]:
         """Every variant at every target. Nothing about this machine has a say, so that xdist's agree."""
         option = self._config.getoption
-        kind = option("repro_hardware")
+        kind = self.rehearsal.kind if self.rehearsal else option("repro_hardware")
         cells = [
             Cell(
                 scenario,
@@ -66,7 +78,7 @@ class Running:
 
     @cached_property
     def _services(self) -> Services:
-        return Services(TerminalProgress(live=False))
+        return Services(TerminalProgress(live=False), self.rehearsal)
 
     @cached_property
     def _at(self) -> list[Target]:

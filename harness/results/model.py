@@ -101,11 +101,14 @@ class Result(_Facts):
     """A digest of what `--patch` made of a release."""
     debugged: bool = False
     """Whether a process stopped in the debugger, where anything may have been changed."""
+    rehearsal: str | None = None
+    """The argument of `--rehearse`. The devices then count as emulated, whatever the variant says."""
 
     @property
     def settings(self) -> list[tuple[str, str]]:
-        """Each `--var` and `--env`, with its argument."""
+        """Each `--rehearse`, `--var` and `--env`, with its argument."""
         return [
+            *([("--rehearse", self.rehearsal)] if self.rehearsal else []),
             *(("--var", f"{name}={_as_typed(value)}") for name, value in sorted(self.vars.items())),
             *(("--env", f"{name}={value}") for name, value in sorted(self.env.items())),
         ]

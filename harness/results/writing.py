@@ -29,6 +29,7 @@ _OUR_WORDS = (
         "as_of",
         "hardware",
         "backend",
+        "rehearsal",
         "lock",
     ),
     *("attempts.verdict", "attempts.checks.part", "attempts.sighting.step"),

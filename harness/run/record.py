@@ -16,9 +16,11 @@ from harness.progress import Progress
 from harness.redaction import readable
 from harness.results.model import Attempt, CommitFacts, LockFacts, ModelFacts, Result
 from harness.run.cell import Cell
+from harness.sandbox.rehearsal import Rehearsal
 from harness.scenario import expectation
 
 _FRAMES_KEPT = 12
+_REHEARSED = "A rehearsal of {}: the emulator took the place of the driver. Nothing ran on a real device."
 
 
 @dataclass
@@ -27,6 +29,7 @@ class CellRecord:
 
     cell: Cell
     progress: Progress
+    rehearsal: Rehearsal | None = None
     started: datetime.datetime = field(default_factory=lambda: datetime.datetime.now(datetime.UTC))
     clock: float = field(default_factory=time.monotonic)
     scenario_folder: str | None = None
@@ -115,7 +118,8 @@ class CellRecord:
         return expectation.expected_verdict(cell.scenario, cell.variant, versions)
 
     def result(self, verdict: Verdict, reason: str, *, unfinished: bool = False) -> Result:
-        cell, lock = self.cell, self.lock
+        cell, lock, rehearsal = self.cell, self.lock, self.rehearsal
+        hardware = rehearsal.as_emulated(cell.hardware) if rehearsal else cell.hardware
         expected = None
         # The fault that is being told may lie in the expectation itself.
         with suppress(*[Exception] * (verdict == "error")):
@@ -128,21 +132,22 @@ class CellRecord:
             expected=expected,
             surprise=is_surprise(verdict, expected),
             reason=readable(reason),
-            emulated=cell.hardware.emulated,
+            emulated=hardware.emulated,
+            rehearsal=str(rehearsal) if rehearsal else None,
             seconds=round(time.monotonic() - self.clock, 3),
             started=self.started,
             title=cell.scenario.document.title,
             url=cell.scenario.document.url,
-            hardware=cell.hardware,
+            hardware=hardware,
             machine=MachineFacts.gather(),
             harness=harness.__version__,
             as_of=cell.as_of,
             lock=LockFacts(digest=lock.digest, python=lock.python, as_of=lock.as_of) if lock else None,
-            emulator=emulator.digest() if cell.hardware.emulated else None,
-            profile=cell.hardware.emulated_profile,
+            emulator=emulator.digest() if hardware.emulated else None,
+            profile=rehearsal.profile if rehearsal and hardware.emulated else hardware.emulated_profile,
             withheld=lock.withheld.describe() if lock else [],
             stand_ins=sorted(self.stand_ins),
-            notes=[*map(readable, self.notes)],
+            notes=[*[_REHEARSED.format(rehearsal)] * bool(rehearsal), *map(readable, self.notes)],
             attempts=self.attempts,
             unfinished=unfinished,
             cache_checked=True,
@@ -151,7 +156,7 @@ class CellRecord:
             inputs_digest=self.inputs_digest,
             commit=self.commit,
             backend=self.backend,
-            device_model=self.device_model,
+            device_model=None if rehearsal else self.device_model,
             models=self.models,
             python=self.python,
             image=self.image,

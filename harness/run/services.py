@@ -1,5 +1,7 @@
 """The services that all cells on one machine share, set up from the user's settings."""
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -21,7 +23,7 @@ from harness.environment.index.uv import Uv
 from harness.environment.lock import Lock
 from harness.environment.locks import Locks
 from harness.environment.models.store import Models
-from harness.environment.recipes import Pairing, Pairings, Recipes
+from harness.environment.recipes import Pairing, Pairings, Recipe, Recipes
 from harness.environment.request import LockRequest, name_of
 from harness.environment.resolver import Resolver, today
 from harness.environment.sources import Sources
@@ -32,7 +34,9 @@ from harness.redaction import Redactor
 from harness.results.model import CommitFacts
 from harness.run.cell import Cell
 from harness.sandbox.devices import Machine
+from harness.sandbox.job import Runtime
 from harness.sandbox.leases import Leases
+from harness.sandbox.rehearsal import Rehearsal, RehearsalLeases, RehearsalRuntime
 from harness.sandbox.venv import VenvBackend
 from harness.scenario.expectation import subjects
 from harness.scenario.versions import Pin, Target
@@ -46,11 +50,14 @@ if TYPE_CHECKING:
 
 
 class Services:
-    def __init__(self, progress: Progress | None = None) -> None:
+    def __init__(self, progress: Progress | None = None, rehearsal: Rehearsal | None = None) -> None:
         root, images, settings = locations.cache(), locations.images(), IndexSettings.discover()
         self.progress = progress = progress or Progress()
         self.redactor = Redactor.for_user(settings.urls)
+        self.rehearsal = rehearsal
         self.recipes = Recipes.load(images)
+        if rehearsal:
+            self.recipes = _with_emulators_settings(self.recipes, rehearsal.kind)
         self.index = Index(settings)
         self.scratch = root / "work"
         uv = Uv(settings, root / "packages", progress)
@@ -66,8 +73,12 @@ class Services:
         self.venv_backend = VenvBackend(self.venvs, self.scratch)
         self.clock = Clock()
         self._told: set[Choice] = set()
-        self.machine = Machine()
-        self.leases = Leases(self.machine, progress, self.clock)
+        self.machine = rehearsal.machine() if rehearsal else Machine()
+        self.leases = (
+            RehearsalLeases(self.machine, progress, self.clock, rehearsal=rehearsal)
+            if rehearsal
+            else Leases(self.machine, progress, self.clock)
+        )
         self.nodes: Nodes | None = None
         """On a cluster's node, those that are held for a cell of several hosts."""
         self.given_lock: Lock | None = None
@@ -100,8 +111,9 @@ class Services:
     @cached_property
     def docker_engine(self) -> "Engine":
         from harness.sandbox.docker.engine import Engine
+        from harness.sandbox.docker.rehearsal import RehearsalEngine
 
-        return Engine()
+        return RehearsalEngine(self.rehearsal, self.machine) if self.rehearsal else Engine()
 
     @cached_property
     def docker_backend(self) -> "DockerBackend":
@@ -121,6 +133,17 @@ class Services:
             return bool(self.docker_engine.info)
         except SetupError:
             return False
+
+    def is_emulated(self, cell: Cell) -> bool:
+        """Whether its devices are, by its variant or by a rehearsal."""
+        return cell.hardware.emulated or bool(self.rehearsal and cell.hardware.needs_devices)
+
+    @contextmanager
+    def rehearsed(self, cell: Cell, opening: AbstractContextManager[Runtime]) -> Iterator[Runtime]:
+        """The cell's runtime, with stand-ins for its real devices if this is a rehearsal."""
+        with opening as runtime:
+            rehearsal = self.rehearsal if cell.hardware.needs_devices else None
+            yield RehearsalRuntime(runtime, rehearsal) if rehearsal else runtime
 
     def why_not_confined(self) -> str | None:
         """Why this machine cannot confine a cell, with the remedy. None if it can."""
@@ -225,3 +248,14 @@ class Services:
                 f"The target names {located.name} twice: {located} is that package. Leave one out."
             )
         return replace(cell, target=others.with_pins(located))
+
+
+def _with_emulators_settings(recipes: Recipes, kind: str) -> Recipes:
+    """A rehearsal installs the real lock, but needs the variables and flags of an emulated cell too."""
+    settings = {"why", "when", "unless", "env", "flags", "aliases", "yields", "at_least"}
+    borrowed = (
+        Recipe.model_construct(devices=[kind], **{key: getattr(recipe, key) for key in settings})
+        for recipe in recipes.all
+        if "emulated" in (recipe.devices or ())
+    )
+    return Recipes((*recipes.all, *borrowed))

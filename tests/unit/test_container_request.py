@@ -91,8 +91,8 @@ def test_exactly_the_leased_npus_are_passed_with_the_driver(tmp_path):
     assert host["Devices"] == [
         {"PathOnHost": node, "PathInContainer": node, "CgroupPermissions": "rwm"} for node in nodes
     ]
-    assert [(mount["Source"], mount["ReadOnly"]) for mount in host["Mounts"][3:]] == [
-        (path, True) for path in driver
+    assert [(mount["Source"], mount["Target"], mount["ReadOnly"]) for mount in host["Mounts"][3:]] == [
+        (f"{tmp_path}{path}", path, True) for path in driver
     ]
     assert host["GroupAdd"] == [str(os.getegid())]
 

@@ -60,7 +60,9 @@ def container_request(
         nodes = [*(f"/dev/{device.id}" for device in job.devices), *CONTROL_NODES]
         host_config["devices"] = [f"{node}:{node}:rwm" for node in nodes]
         host_config["mounts"] += [
-            _bind(Path(path), read_only=True) for path in DRIVER_FILES if _at(host, path).exists()
+            Mount(path, str(_at(host, path)), type="bind", read_only=True)
+            for path in DRIVER_FILES
+            if _at(host, path).exists()
         ]
         # The nodes belong to the driver's group, which the image does not know the user to be in.
         groups = {_at(host, node).stat().st_gid for node in nodes if _at(host, node).exists()}
@@ -170,25 +172,46 @@ class Container:
 
 @contextmanager
 def run_container(engine: Engine, request: dict[str, Any]) -> Iterator[Container]:
-    api, name = engine.api, f"repro-matrix-{os.urandom(8).hex()}"
+    api, request = engine.api, engine.to_start(request)
     with ExitStack() as stack:
-        with removing_if_we_die(name):
-            with explained("create the container"):
-                host_config = api.create_host_config(**request["host_config"])
-                arguments = {**request, "host_config": host_config, "name": name}
-                container_id = api.create_container(**arguments)["Id"]
-            stack.callback(_remove, engine, container_id)
-            with explained("start the container"):
-                streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
-                stream = stack.enter_context(api.attach_socket(container_id, streams))
-                attachment = socket.fromfd(stream.fileno(), socket.AF_UNIX, socket.SOCK_STREAM)
-                container = Container(engine, container_id, stack.enter_context(attachment))
-                container.start()
+        with _created(engine, request, stack) as container_id, explained("start the container"):
+            streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
+            stream = stack.enter_context(api.attach_socket(container_id, streams))
+            attachment = socket.fromfd(stream.fileno(), socket.AF_UNIX, socket.SOCK_STREAM)
+            container = Container(engine, container_id, stack.enter_context(attachment))
+            container.start()
         try:
             yield container
         finally:
             container.stop()
             container.wait(_TEARDOWN_PATIENCE)
+
+
+def as_recorded(engine: Engine, request: dict[str, Any]) -> dict[str, Any]:
+    """Have the engine create a container that never starts, and give the HostConfig that it made of it."""
+    lifetime = ExitStack()
+    with _created(engine, request, lifetime) as container_id, lifetime, explained("inspect the container"):
+        return dict(engine.api.inspect_container(container_id)["HostConfig"])
+
+
+@contextmanager
+def _created(engine: Engine, request: dict[str, Any], lifetime: ExitStack) -> Iterator[str]:
+    """The container goes with `lifetime`. Within this context, it also goes if we are killed."""
+    name = f"repro-matrix-{os.urandom(8).hex()}"
+    with removing_if_we_die(name):
+        with explained("create the container"):
+            host_config = engine.api.create_host_config(**request["host_config"])
+            arguments = {**request, "host_config": host_config, "name": name}
+            container_id = engine.api.create_container(**arguments)["Id"]
+        lifetime.callback(_remove, engine, container_id)
+        yield container_id
+
+
+def containers_below(engine: Engine, folder: Path) -> list[str]:
+    """The short ids of those whose job is within `folder`."""
+    with explained("list containers"):
+        found = engine.api.containers(all=True, filters={"label": JOB_LABEL})
+    return [item["Id"][:12] for item in found if Path(item["Labels"][JOB_LABEL]).is_relative_to(folder)]
 
 
 def remove_abandoned(engine: Engine) -> int:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import docker
@@ -62,6 +63,15 @@ class Engine:
     @property
     def is_rootless(self) -> bool:
         return any("rootless" in option for option in self.info.get("SecurityOptions") or ())
+
+    @property
+    def host_root(self) -> Path:
+        """Below it lie the files of the host's driver."""
+        return Path("/")
+
+    def to_start(self, request: dict[str, Any]) -> dict[str, Any]:
+        """The container to start for a request. Only a rehearsal starts another."""
+        return request
 
     def find_image(self, name: str) -> dict[str, Any] | None:
         with explained(f"look for the image {name}"):
