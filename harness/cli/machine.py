@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -11,11 +12,38 @@ from harness.errors import ExitCode, UsageError
 from harness.progress import format_bytes
 
 if TYPE_CHECKING:
+    from rich.table import Table
+
+    from harness.exercise.stages import Wishes
+    from harness.run.doctor import Diagnosis
     from harness.run.services import Services
 
 
-def doctor(as_json: options.AsJson = False) -> None:
+def doctor(
+    as_json: options.AsJson = False,
+    exercise: Annotated[
+        bool, typer.Option("--exercise", help="Run an engine and checks on the devices, and write one file.")
+    ] = False,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="The exercise's zip file.")] = None,
+    at: Annotated[str | None, typer.Option(metavar="TARGET", help="The release to exercise with.")] = None,
+    hardware: options.RealHardware = None,
+    backend: options.Backend = None,
+    image: options.Image = None,
+    base_image: options.BaseImage = None,
+    rehearse: options.Rehearse = None,
+) -> None:
     """Say what this machine can run, and what to do about the rest."""
+    if exercise:
+        from harness.exercise.stages import Wishes
+
+        _exercise(Wishes(at, backend, image, base_image), hardware, rehearse, out, as_json)
+    elif any(value is not None for value in (out, at, hardware, backend, image, base_image, rehearse)):
+        raise UsageError("Every option but --json is for an exercise. Add --exercise.")
+    else:
+        _diagnose(as_json)
+
+
+def _diagnose(as_json: bool) -> None:
     from harness.run.doctor import GPUS_IN_DOCKER, diagnose
     from harness.run.services import Services
     from harness.terminal import TerminalProgress, make_console, make_table, plain, print_json
@@ -27,16 +55,46 @@ def doctor(as_json: options.AsJson = False) -> None:
     if as_json:
         print_json({"checks": [dataclasses.asdict(finding) for finding in findings], "variants": variants})
     else:
-        checks, scenarios = make_table("Check", "", "Finding"), make_table("Scenario", "Variant", "Here")
-        for finding in findings:
-            state = (
-                plain("ok", "green") if finding.ok else plain("no", "red" if finding.essential else "yellow")
-            )
-            checks.add_row(finding.subject, state, plain(finding.text))
+        scenarios = make_table("Scenario", "Variant", "Here")
         for row in variants:
             scenarios.add_row(*map(plain, (row["scenario"], row["variant"], row["lacks"] or "can run")))
-        make_console().print(checks, "", scenarios, soft_wrap=False)
+        make_console().print(_checks_table(findings), "", scenarios, soft_wrap=False)
     if any(finding.essential and not finding.ok for finding in findings):
+        raise typer.Exit(ExitCode.ERROR)
+
+
+def _checks_table(findings: "list[Diagnosis]") -> "Table":
+    from harness.terminal import make_table, plain
+
+    table = make_table("Check", "", "Finding")
+    for finding in findings:
+        state = plain("ok", "green") if finding.ok else plain("no", "red" if finding.essential else "yellow")
+        table.add_row(finding.subject, state, plain(finding.text))
+    return table
+
+
+def _exercise(
+    wishes: "Wishes", kind: str | None, rehearse: str | None, out: Path | None, as_json: bool
+) -> None:
+    from harness.exercise.exercising import run_exercise
+    from harness.run.services import Services
+    from harness.sandbox.rehearsal import Rehearsal
+    from harness.terminal import TerminalProgress, make_console, make_table, plain, print_json
+
+    services = Services(TerminalProgress(), None if rehearse is None else Rehearsal.parse(rehearse, kind))
+    done = run_exercise(services, wishes, kind, out)
+    if as_json:
+        print_json(services.redactor.value({**done.describe(), "file": str(done.file)}))
+    else:
+        stages = make_table("Stage", "Device", "", "Finding", "Time")
+        for stage in done.stages:
+            state = plain(stage.status, {"ok": "green", "failed": "red"}.get(stage.status, "yellow"))
+            device = (stage.kind or "-") + " (rehearsed)" * bool(done.rehearsal)
+            stages.add_row(stage.name, device, state, plain(stage.text), f"{stage.seconds:.0f} s")
+        closing = plain(f"\n{done.headline}\nSend this file to the project's maintainers: {done.file}")
+        make_console().print(_checks_table(done.checks), "", stages, soft_wrap=False)
+        make_console().print(closing)
+    if not done.ok:
         raise typer.Exit(ExitCode.ERROR)
 
 

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from harness.errors import ReproError, SetupError, explain_os_error
 from harness.files import owned_folder
@@ -12,7 +13,7 @@ from harness.sandbox.devices import describe
 
 GPUS_IN_DOCKER = "GPUs in Docker"
 _ONE_ENVIRONMENT = 10e9
-_DEVICE_ADVICE = {
+DEVICE_ADVICE = {
     "cuda": "For real CUDA variants, install NVIDIA's driver and check it with `nvidia-smi`.",
     "ascend": "For real Ascend variants, install the Ascend driver and check it with `npu-smi info`.",
 }
@@ -36,10 +37,11 @@ def diagnose(services: Services) -> Iterator[Diagnosis]:
         ("Sandbox", _sandbox, False),
         ("Confinement", _confinement, False),
         ("Docker", _docker, False),
-        ("CUDA", lambda services: _devices(services, "cuda"), False),
-        ("Ascend", lambda services: _devices(services, "ascend"), False),
     ]
-    if services.machine.inventory("cuda").devices and services.docker_answers:
+    for subject, kind in (("CUDA", "cuda"), ("Ascend", "ascend")):
+        if services.rehearsal is None or services.rehearsal.kind == kind:
+            checks.append((subject, partial(_devices, kind=kind), False))
+    if services.machine.inventory("cuda").devices and services.docker_answers and not services.rehearsal:
         checks.append((GPUS_IN_DOCKER, _nvidia_runtime, False))
     for subject, check, essential in checks:
         try:
@@ -105,7 +107,7 @@ def _devices(services: Services, kind: str) -> str:
     inventory = services.machine.inventory(kind)
     remark = f" ({inventory.remark})" if inventory.remark else ""
     if not inventory.devices:
-        raise SetupError(f"No device{remark}. Emulated variants run without one. {_DEVICE_ADVICE[kind]}")
+        raise SetupError(f"No device{remark}. Emulated variants run without one. {DEVICE_ADVICE[kind]}")
     if troubles := [device.trouble for device in inventory.devices if device.trouble]:
         raise SetupError(
             f"{describe(inventory)}{remark}, but {'; '.join(troubles)}. "
