@@ -105,6 +105,7 @@ def reproduce(
     env: Mapping[str, str] | None = None,
     patch: Location | Sequence[Location] | None = None,
     confine: bool = False,
+    rehearse: str | None = None,
 ) -> list[CellResult]:
     """Run scenarios as `repro run` does, and give each cell's result. `on_result` gets each as it ends."""
     from harness.environment.patches import Diff
@@ -129,7 +130,9 @@ def reproduce(
         diff=Diff.read(_paths(patch)),
         confine=confine,
     )
-    with open_run(scenarios, _texts(at), selection, Path(results), progress or Progress()) as run:
+    with open_run(
+        scenarios, _texts(at), selection, Path(results), progress or Progress(), rehearse=rehearse
+    ) as run:
         return [*map(CellResult.of, _gather(run.start(workers, resume), on_result))]
 
 
@@ -346,6 +349,7 @@ def open_run(
     results: Path,
     progress: Progress,
     ray: str | None = None,
+    rehearse: str | None = None,
 ) -> Iterator[Run]:
     """Choose the cells, and refuse bad input. Nothing runs yet."""
     from harness.run.cluster.joining import join_cluster
@@ -353,6 +357,7 @@ def open_run(
     from harness.run.schedule import run_cells
     from harness.run.selection import expand_target, select_cells
     from harness.run.services import Services
+    from harness.sandbox.rehearsal import Rehearsal
 
     def start(workers: int | None, resume: bool) -> "Finishing":
         store.check()
@@ -361,7 +366,9 @@ def open_run(
             return cluster.run_cells(cells, store, most=workers, earlier=stored)
         return run_cells(cells, services, store, workers=workers or 1, earlier=EarlierResults(stored))
 
-    scenarios, services = load_scenarios(*selectors, progress=progress), Services(progress)
+    if rehearsal := None if rehearse is None else Rehearsal.parse(rehearse, selection.hardware):
+        selection = replace(selection, hardware=rehearsal.kind)
+    scenarios, services = load_scenarios(*selectors, progress=progress), Services(progress, rehearsal)
     targets = [target for text in at for target in expand_target(text, services.index)]
     store = ResultStore(results.absolute(), services.redactor)
     with ExitStack() as stack:

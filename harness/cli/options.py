@@ -61,6 +61,12 @@ RealHardware = Annotated[
     Literal["cuda", "ascend"] | None,
     typer.Option("--hardware", help="Take real devices of this kind only; never emulate."),
 ]
+Rehearse = Annotated[
+    str | None,
+    typer.Option(
+        metavar="PROFILE:COUNT", help="Take the path of real devices with stand-ins for them, such as h100:2."
+    ),
+]
 Attempts = Annotated[
     int | None, typer.Option("--attempts", min=1, metavar="N", help="Run each cell this often.")
 ]

@@ -40,6 +40,7 @@ _JSON_KEYS = (
     "vars",
     "env",
     "patch",
+    "rehearsal",
 )
 
 
@@ -129,6 +130,7 @@ def show_table(console: Console, results: Sequence[Result]) -> None:
     table = make_table("Scenario", "Variant", "Target", "Verdict", "Expected", "Backend", "Time")
     for result in results:
         emulated = " (emulated)" * (result.emulated and result.variant != "emulated")
+        emulated = " (emulated: a rehearsal)" if result.rehearsal and result.emulated else emulated
         table.add_row(
             plain(result.scenario),
             plain(result.variant + emulated),

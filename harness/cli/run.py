@@ -65,6 +65,7 @@ def run(
         bool, typer.Option("--hold", help="Keep a failed cell's servers up, and open a shell in it.")
     ] = False,
     confine: options.Confine = False,
+    rehearse: options.Rehearse = None,
     plan: Annotated[
         bool,
         typer.Option("--plan", help="Print each cell's image, devices, downloads and disk. Run nothing."),
@@ -90,8 +91,12 @@ def run(
         raise UsageError("--debug and --hold need your terminal for one cell. Leave out -n and --ray.")
     if (debug or hold) and resume:
         raise UsageError("--debug and --hold need the cell to run. Leave out --resume.")
+    if rehearse is not None and ray is not None:
+        raise UsageError("--rehearse plays this machine's devices only. Leave out --ray.")
     if expect and git_bisect:
         raise UsageError("--git-bisect has exit codes of its own. Leave out --expect.")
+    if plan and rehearse is not None:
+        raise UsageError("--plan runs nothing. Pass --assume in place of --rehearse.")
     options.check_assume(assume, plan=plan)
     if plan and (ray is not None or resume or git_bisect or debug or hold):
         raise UsageError("--plan runs nothing. Leave out --ray, --resume, --git-bisect, --debug and --hold.")
@@ -125,7 +130,9 @@ def run(
 
             previews = api.plan_run(selectors or (), at or (), selection, progress, assume)
             raise typer.Exit(present_plan(previews, as_json=as_json))
-        run = stack.enter_context(api.open_run(selectors or (), at or (), selection, results, progress, ray))
+        run = stack.enter_context(
+            api.open_run(selectors or (), at or (), selection, results, progress, ray, rehearse)
+        )
         stray = [cell for cell in run.cells if cell.target.pins and not cell.target.unreleased]
         if git_bisect and stray:
             raise UsageError(

@@ -258,7 +258,7 @@ def rerun_command(run: Run, selector: str | None = None) -> str:
     if len(result.attempts) > 1:
         words += ["--attempts", str(len(result.attempts))]
     # Left to itself, a run takes Docker for real devices and a venv for the rest.
-    if result.backend and (result.backend != "venv" or result.hardware.needs_devices):
+    if result.backend and (result.backend != "venv" or result.hardware.needs_devices or result.rehearsal):
         words += ["--backend", result.backend]
     if image := result.image:
         words += ["--image", "official"] if image.name == image.base else ["--base-image", image.base]

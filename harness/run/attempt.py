@@ -125,7 +125,9 @@ def _compare(
                 return judgement if side is target else _blame_baseline(slowdown, judgement)
             if side is target:
                 success = judgement.checks
-        if decided := judge_rounds(slowdown, values, baseline_values, emulated=target.cell.hardware.emulated):
+        if decided := judge_rounds(
+            slowdown, values, baseline_values, emulated=services.is_emulated(target.cell)
+        ):
             return decided.model_copy(update={"checks": [*decided.checks, *success]})
 
 

@@ -85,7 +85,7 @@ class Materials:
         hosts: Sequence[HostAddress] = (),
     ) -> Plan:
         models = {name: spell(model.path) for name, model in self.models.items()}
-        return plan_cell(
+        plan = plan_cell(
             cell,
             self.lock,
             self._services.recipes,
@@ -95,6 +95,7 @@ class Materials:
             self._withheld,
             hosts,
         )
+        return plan.model_copy(update={"emulated": self._services.is_emulated(cell)})
 
     def _source(self, name: str) -> Path:
         if name not in self.sources:

@@ -115,7 +115,8 @@ def store_error(cell: Cell, services: Services, store: ResultStore, reason: str)
 
 def intended_result(cell: Cell, services: Services, results: Path) -> Result:
     """All that is known of a cell before it runs, by which stored results are matched. Raises ReproError."""
-    record = CellRecord(cell, services.progress, device_model=services.machine.device_model(cell.hardware))
+    record = CellRecord(cell, services.progress, services.rehearsal)
+    record.device_model = services.machine.device_model(cell.hardware)
     with ExitStack() as stack:
         snapshot = snapshot_cell(cell, services, results, stack)
         record.scenario_digest, placement = snapshot_digest(snapshot), place(cell, services)
@@ -188,7 +189,8 @@ class _Run:
         placement = place(cell, services)
         record.lock = placement.lock
         self.pending.add_lock(placement.lock)
-        services.progress.note(f"Backend: {placement}" + f"; devices: {model}" * bool(model))
+        devices = f"; devices: {'stand-ins for ' * bool(services.rehearsal)}{model}"
+        services.progress.note(f"Backend: {placement}" + devices * bool(model))
         record.warn(placement.note)
         record.inputs_digest = inputs_digest(cell, placement.lock, services.recipes, snapshot)
         return placement
@@ -296,7 +298,7 @@ def _stored(
     store: ResultStore,
     stages: Callable[[_Run, ExitStack], Result | StoredResult],
 ) -> StoredResult:
-    record, pending = CellRecord(cell, services.progress), None
+    record, pending = CellRecord(cell, services.progress, services.rehearsal), None
     try:
         record.scenario_folder = folder_as_stored(cell.scenario.folder, store.root)
         with store.draft() as pending:

@@ -70,7 +70,8 @@ def place(cell: Cell, services: Services) -> Placement:
     ):
         raise SetupError(refusal)
     cell = services.with_version(cell)
-    return _follow(find_route(cell, services), cell, services)
+    placement = _follow(find_route(cell, services), cell, services)
+    return replace(placement, open=lambda: services.rehearsed(cell, placement.open()))
 
 
 def find_route(cell: Cell, services: Services, difference: str | None = None) -> Route:
@@ -140,7 +141,7 @@ def _from_lock(cell: Cell, services: Services, backend: Literal["venv", "docker"
     lock = services.lock(cell)
     notes = preflight.check_devices(lock.versions)
     if backend == "venv":
-        if preflight.needs_toolchain(lock.versions):
+        if services.machine.is_real and preflight.needs_toolchain(lock.versions):
             found = find_toolchain(host_variables(cell.hardware.kind))
             notes += preflight.check_toolchain(lock.versions, found, None)
         return Route(backend, lock, notes=tuple(notes))

@@ -75,7 +75,7 @@ class Preflight:
             )
 
     def needs_toolchain(self, versions: Versions) -> bool:
-        if not (self.cell.hardware.needs_devices and self.machine.is_real):
+        if not self.cell.hardware.needs_devices:
             return False
         return bool(self.rules.cann_for(versions) or any(need.compilers for need in self._needs(versions)))
 

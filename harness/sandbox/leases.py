@@ -102,7 +102,7 @@ class Leases:
             wanted = math.ceil(hardware.count / max(map(len, units.values()), default=1))
             if taken := self._take([*units], wanted, lease):
                 return [device for name in taken for device in units[name]]
-            if any(self._is_leased(name) for name in fitting):
+            if any(self.is_leased(name) for name in fitting):
                 give_up = self.clock.now() + _DRAIN_PATIENCE
             elif self.clock.now() >= give_up:
                 troubles = (
@@ -142,8 +142,8 @@ class Leases:
                     return taken
         return []
 
-    def _is_leased(self, name: str) -> bool:
-        with hold_if_free(self.folder / name) as free:
+    def is_leased(self, name: str) -> bool:
+        with hold_if_free(_share(self.folder) / name) as free:
             return not free
 
     @contextmanager

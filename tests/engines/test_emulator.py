@@ -4,10 +4,12 @@ from pathlib import Path
 
 import pytest
 
+from harness.exercise.stages import SCENARIOS
 
-@pytest.mark.parametrize(
-    "name", sorted(file.parent.name for file in Path(__file__).parent.glob("*/scenario.toml"))
-)
-def test_every_listed_release_passes(run_cells, name):
-    cells = run_cells(Path(__file__).with_name(name), "--matrix", "--variant", "emulated")
+FILES = [*Path(__file__).parent.glob("*/scenario.toml"), *SCENARIOS.glob("conformance*/scenario.toml")]
+
+
+@pytest.mark.parametrize("folder", sorted(file.parent for file in FILES), ids=lambda folder: folder.name)
+def test_every_listed_release_passes(run_cells, folder):
+    cells = run_cells(folder, "--matrix", "--variant", "emulated")
     assert {cell["verdict"] for cell in cells} == {"passed"}, cells

@@ -103,7 +103,8 @@ class DockerRuntime:
         if self.bytecode is None:  # Some official images have `python3` alone.
             job.add_tool("python", f'exec {self.contents.python} "$@"')
         user = calling_user(rootless=self.engine.is_rootless)
-        host = Host(user, usable_memory() // 2, accounts=write_accounts(job, user, self.contents.accounts))
+        accounts = write_accounts(job, user, self.contents.accounts)
+        host = Host(user, usable_memory() // 2, self.engine.host_root, accounts)
         writable = [*job.writable, *([self.bytecode] if self.bytecode else [])]
         with (
             sweeping_bytecode(self.bytecode, job),
