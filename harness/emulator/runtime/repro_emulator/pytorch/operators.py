@@ -7,9 +7,11 @@ import functools
 import mmap
 import re
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -292,6 +294,7 @@ class _Operator:
         """Meta kernels are slow, and a model's layers repeat."""
         key = repr(core.map_tensors(lambda t: (t.shape, t.stride(), t.dtype), [args, *kwargs.items()]))
         if key not in self.shapes:
+            _import_dynamo()
             named = {name: core.on_meta(value) for name, value in kwargs.items() if name != "generator"}
             named |= {name: named[name].new_empty(0) for name in self.outs if self.base not in _RANGES}
             if "generator" in kwargs:
@@ -316,3 +319,14 @@ class _Operator:
     def outs_of(self, kwargs: Mapping[str, Any]) -> Any:
         outs = tuple(kwargs[name] for name in self.outs)
         return outs[0] if self.returns == 1 else outs if self.returns else None
+
+
+def _import_dynamo() -> None:
+    """A meta kernel would import it, which fails within a kernel and spoils every later import.
+
+    A new thread has none of the dispatcher's state.
+    """
+    if "torch._dynamo" not in sys.modules:
+        thread = threading.Thread(target=import_module, args=["torch._dynamo"])
+        thread.start()
+        thread.join()
