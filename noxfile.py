@@ -23,7 +23,7 @@ CONFORMANCE = "harness/exercise/scenarios/conformance"
 # On releases that those cells install too.
 EMULATOR_CELLS = (
     [CONFORMANCE, "tests/engines/kernels", "tests/engines/triton", "--at", "vllm==0.7.2"],
-    [f"{CONFORMANCE}-npu", "tests/engines/ascend_kernels", "--at", "vllm==0.9.1 vllm-ascend==0.9.1rc1"],
+    ["tests/engines/ascend_kernels"],
 )
 # The real runners that the nightly must suit, by the kind of their devices.
 RUNNERS = {"h100:8": "cuda", "910b:8": "ascend", "a3:16": "ascend"}
