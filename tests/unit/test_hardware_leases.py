@@ -59,7 +59,7 @@ def test_a_cell_waits_as_long_as_it_takes_and_holds_nothing_meanwhile(host):
     other.enter_context(host.lease(2))
 
     def meanwhile():
-        free_meanwhile.append(not host.leases._is_leased("GPU-2"))
+        free_meanwhile.append(not host.leases.is_leased("GPU-2"))
         if host.time > 600:
             other.close()
 
