@@ -19,9 +19,10 @@ CI_CELLS = (
     ["--variant", "emulated", "000", "001", "002", "003"],
     ["--variant", "emulated", "001", "--at", "vllm==0.9.1 vllm-ascend==0.9.1rc1"],
 )
+CONFORMANCE = "harness/exercise/scenarios/conformance"
 # On releases that those cells install too.
 EMULATOR_CELLS = (
-    ["tests/engines/conformance", "tests/engines/kernels", "tests/engines/triton", "--at", "vllm==0.7.2"],
+    [CONFORMANCE, "tests/engines/kernels", "tests/engines/triton", "--at", "vllm==0.7.2"],
     ["tests/engines/ascend_kernels"],
 )
 # The real runners that the nightly must suit, by the kind of their devices.
