@@ -71,6 +71,18 @@ def test_exactly_the_leased_gpus_are_requested():
     assert not config["Env"]
 
 
+def test_only_a_cell_across_hosts_gets_the_rdma_devices(tmp_path):
+    (tmp_path / "dev/infiniband/by-path").mkdir(parents=True)
+    (tmp_path / "dev/infiniband/uverbs0").touch()
+    gpu = device("cuda", "GPU-a")
+
+    across = on_the_wire(job(gpu, network=True, among_hosts={"number": 0}), tmp_path)["HostConfig"]
+
+    assert [node["PathOnHost"] for node in across["Devices"]] == ["/dev/infiniband/uverbs0"]
+    assert across["Ulimits"] == [{"Name": "memlock", "Soft": -1, "Hard": -1}]
+    assert "Devices" not in on_the_wire(job(gpu, network=True), tmp_path)["HostConfig"]
+
+
 def test_exactly_the_leased_npus_are_passed_with_the_driver(tmp_path):
     driver = [
         "/usr/local/dcmi",

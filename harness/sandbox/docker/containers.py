@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from docker.errors import APIError
-from docker.types import DeviceRequest, Mount
+from docker.types import DeviceRequest, Mount, Ulimit
 
 from harness.driver.kills import NOTICE
 from harness.files import hold_if_free
@@ -23,6 +23,7 @@ from harness.sandbox.job import CONTROL_NODES, DRIVER_FILES, Job, driver_argumen
 # The exact request for a cell's container. It is pure, so that it can be checked with no device.
 
 JOB_LABEL = "repro-matrix.job"
+_RDMA = "/dev/infiniband"
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,11 @@ def container_request(
         # The nodes belong to the driver's group, which the image does not know the user to be in.
         groups = {_at(host, node).stat().st_gid for node in nodes if _at(host, node).exists()}
         host_config["group_add"] = [str(group) for group in sorted(groups)]
+    if job.among_hosts and job.devices and (cards := sorted(_at(host, _RDMA).glob("*"))):
+        # Engines move caches and collectives between hosts through these, in memory that they pin.
+        shared = [f"{_RDMA}/{card.name}:{_RDMA}/{card.name}:rwm" for card in cards if not card.is_dir()]
+        host_config["devices"] = [*host_config.get("devices", ()), *shared]
+        host_config["ulimits"] = [Ulimit(name="memlock", soft=-1, hard=-1)]
     return {
         "image": image,
         "entrypoint": [
