@@ -34,6 +34,8 @@ class ImportedReport:
     """Those of the notes that are about what is missing."""
     matches: "list[Match]" = field(default_factory=list)
     """The scenarios that may have its bug already, the best first."""
+    hosts: int = 1
+    """`device_count` is for each of them."""
 
 
 def read_findings(source: str) -> "Findings":
@@ -80,6 +82,7 @@ def draft_report(source: str, out: Path, progress: Progress) -> "tuple[ImportedR
         notes=[*duplicates, *(note.text for note in draft.notes)],
         gaps=[note.text for note in draft.notes if note.missing],
         matches=matches,
+        hosts=draft.hosts,
     )
     for text in duplicates:
         progress.warn(text)

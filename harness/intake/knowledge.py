@@ -46,6 +46,8 @@ class Flags(tomlfile.Table):
     """Flags that only make sense on the reporter's machine."""
     models: dict[str, str]
     local_variables: Pattern
+    network_variables: Pattern | None = None
+    """Those of them that name an address or an interface, which a draft with several hosts fills in."""
 
     def canonical(self, spelling: str) -> str:
         name = spelling.partition("=")[0].replace("_", "-")

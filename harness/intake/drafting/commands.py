@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from harness.intake import marks
+from harness.intake.drafting.groups import NODE_RANK, NODES, are_peers
+from harness.intake.drafting.hosts import place_servers
+from harness.intake.drafting.ray_cluster import RayCluster, find_cluster
 from harness.intake.drafting.steps import VARIANTS, Notes, quote
 from harness.intake.finding import setup
 from harness.intake.finding.command import Command, Flag
@@ -13,13 +16,6 @@ from harness.intake.knowledge import Knowledge
 
 _MOST_SERVERS = 4
 _MOST_CLIENTS = 2
-_AMONG_MACHINES = (
-    "--nnodes",
-    "--node-rank",
-    "--headless",
-    "--data-parallel-size-local",
-    "--data-parallel-start-rank",
-)
 
 
 @dataclass(frozen=True)
@@ -30,6 +26,7 @@ class ChosenCommands:
     offline: Command | None = None
     script: Script | None = None
     """With it, `offline` is how the report starts it."""
+    cluster: RayCluster | None = None
 
 
 def select_commands(findings: Findings, knowledge: Knowledge, notes: Notes) -> ChosenCommands:
@@ -39,6 +36,7 @@ def select_commands(findings: Findings, knowledge: Knowledge, notes: Notes) -> C
         commands = [command for command in commands if command is not control]
     files = [frame.file for frame in findings.symptom.frames] if findings.symptom else []
     servers = _together([command for command in commands if command.role == "server"])
+    placement = None
     offline = [command for command in commands if command.role in ("offline", None)]
     offline.sort(key=lambda command: (not _is_in(command, files), command.role is None))
     failed_offline = any(file.endswith("entrypoints/llm.py") for file in files)
@@ -50,9 +48,12 @@ def select_commands(findings: Findings, knowledge: Knowledge, notes: Notes) -> C
         selection = ChosenCommands(offline=offline[0])
     else:
         own = [command for command in commands if not command.script]
+        routers = [command for command in own if command.role == "router"][:1] if servers else []
+        every = [command for command in commands if command.role == "server"]
+        placement = place_servers(every, routers, findings.clues.machines, notes)
         selection = ChosenCommands(
-            servers=servers or _stand_in_server(findings, knowledge, notes),
-            routers=[command for command in own if command.role == "router"][:1] if servers else (),
+            servers=placement.shown if placement else servers or _stand_in_server(findings, knowledge, notes),
+            routers=routers,
             clients=[command for command in own if command.role == "client"][:_MOST_CLIENTS],
         )
         if script:
@@ -69,27 +70,47 @@ def select_commands(findings: Findings, knowledge: Knowledge, notes: Notes) -> C
             )
         else:
             notes.say("command", f"Left out, as an alternative to what runs: {quote(command)}.", VARIANTS)
-    for command in filter(None, used):
+    if placement:
+        selection = replace(selection, servers=placement.servers, routers=placement.routers)
+    for command in filter(
+        None, [*selection.servers, *selection.routers, *selection.clients, selection.offline]
+    ):
         for name in (name for name, value in command.env.items() if marks.variables_in(value)):
             notes.miss("variable", f"The report does not give the value of {quote(name)}. It is left out.")
     if findings.unread_commands:
         notes.miss("command", "Part of a command could not be read. Compare with the report.")
-    return replace(selection, servers=[_on_one_machine(server, notes) for server in selection.servers])
+    return selection if placement else _with_cluster(selection, findings, notes)
 
 
-def _on_one_machine(server: Command, notes: Notes) -> Command:
-    """Otherwise the server would wait for its peers, and the engine would get the blame."""
-    local, total = server.number("--data-parallel-size-local"), server.number("--data-parallel-size")
-    has_peers = server.value("--nnodes") not in (None, "1") or server.has("--headless")
-    if not has_peers and local in (None, total):
-        return server
-    notes.say("command", "The report spans several machines. Here, one has all the devices.", VARIANTS)
-    return replace(server, flags=tuple(flag for flag in server.flags if flag.name not in _AMONG_MACHINES))
+def _with_cluster(selection: ChosenCommands, findings: Findings, notes: Notes) -> ChosenCommands:
+    """With no command for each machine, only Ray can spread an engine over several."""
+    start = next(iter(selection.servers), selection.offline or Command(("python",), (), None, findings.env))
+    if len(selection.servers) < 2 and (cluster := find_cluster(findings, start, notes)):
+        start = cluster.beside_head(start)
+        own = replace(selection, servers=[start]) if selection.servers else replace(selection, offline=start)
+        return replace(own, cluster=cluster)
+    told = findings.clues.machines
+    has_peers = start.value(NODES) not in (None, "1") or (
+        selection.script and "nnodes" in selection.script.arguments
+    )
+    needed = sum(map(setup.devices_needed, selection.servers)) or (2 if selection.script else 0)
+    if has_peers or (told.several and not told.one and needed > 1):
+        said = (
+            f"The report says {quote(told.several)}" if told.several else "The report spans several machines"
+        )
+        notes.say(
+            "command", f"{said}, but the draft cannot tell what runs on each. It has one host.", VARIANTS
+        )
+    if selection.offline and has_peers:  # It would wait for them, and the engine would get the blame.
+        flags = tuple(flag for flag in start.flags if flag.name not in (NODES, NODE_RANK))
+        return replace(selection, offline=replace(start, flags=flags))
+    return selection
 
 
 def _is_control(command: Command, commands: Sequence[Command]) -> bool:
     rivals = (other for other in commands if (other.role, other.port) == (command.role, command.port))
-    return command.works and any(not other.works and not _is_mention(other, command) for other in rivals)
+    failing = [other for other in rivals if not other.works and not _is_mention(other, command)]
+    return command.works and any(not are_peers(other, command) for other in failing)
 
 
 def _is_mention(command: Command, used: Command) -> bool:

@@ -15,7 +15,7 @@ from harness.intake.drafting.dependencies import pin_transformers
 from harness.intake.drafting.emulation import Emulation
 from harness.intake.drafting.layout import Layout, Variant
 from harness.intake.drafting.localising import Localiser
-from harness.intake.drafting.processes import Processes, ids_by_port, name_servers
+from harness.intake.drafting.processes import Processes, name_servers
 from harness.intake.drafting.releases import choose_target
 from harness.intake.drafting.request_steps import choose_requests, context_for, request_steps
 from harness.intake.drafting.script_step import further_models, script_flags, script_step
@@ -58,6 +58,7 @@ class Draft:
     files: Mapping[str, str | bytes]
     layout: Layout | None = None
     model: str | None = None
+    hosts: int = 1
 
     @property
     def missing(self) -> list[str]:
@@ -78,7 +79,7 @@ def make_draft(findings: Findings, lookups: Lookups, knowledge: Knowledge) -> Dr
     target = choose_target(findings, lookups, knowledge.pairings, notes, knowledge.dependencies)
     kinds = _kinds(findings, notes)
     selection = select_commands(findings, knowledge, notes)
-    localiser = Localiser(findings, knowledge, notes, ids_by_port(name_servers(selection)))
+    localiser = Localiser(findings, knowledge, notes, name_servers(selection))
     named = examples.models_of(selection, localiser, target, lookups.shelf)
     if named and named[0] != findings.hub_id and not (selection.offline and selection.offline.model):
         findings = localiser.findings = replace(findings, model=named[0], hub_id=named[0])
@@ -97,6 +98,9 @@ def make_draft(findings: Findings, lookups: Lookups, knowledge: Knowledge) -> Dr
     processes = Processes(localiser, emulation, Speller(knowledge.respellings, target), notes)
 
     steps = _steps(selection, requests, processes)
+    if selection.cluster:
+        steps = selection.cluster.around(steps, kinds[1], notes)
+    hosts = _host_counts(steps, notes)
     count, counts = _device_counts(findings, selection, steps, notes)
     symptom = symptom_table(findings, steps, notes)
     success = [*(check for step in steps for check in step.success), *unseen(findings, steps)]
@@ -115,14 +119,14 @@ def make_draft(findings: Findings, lookups: Lookups, knowledge: Knowledge) -> Dr
     sizes = {"profile": emulation.profile, "memory_gb": _LEAST_MEMORY_GB if is_unsized else None}
     keys: list[dict[str, object]] = [
         {
-            "hardware": {"kind": kinds[0], "count": counts[0]},
+            "hardware": {"kind": kinds[0], "count": counts[0], **hosts[0]},
             "model": _reported_model(findings, notes),
             "models": {role: model.source for role, model in localiser.models.items()},
             "hub": {name: name for name in named[1:]},
             "environment": _given({"env": implied | unset[0]}),
         },
         {
-            "hardware": {"kind": kinds[1], "count": counts[1], "emulated": True, **_given(sizes)},
+            "hardware": {"kind": kinds[1], "count": counts[1], **hosts[1], "emulated": True, **_given(sizes)},
             "model": stand_in.source,
             "models": {role: stand_in.companion(model.suffix) for role, model in localiser.models.items()},
             "hub": _hub(named or [findings.hub_id] * bool(selection.script or selection.offline), stand_in),
@@ -153,7 +157,7 @@ def make_draft(findings: Findings, lookups: Lookups, knowledge: Knowledge) -> Dr
         symptom,
         success or ["false"],
         notes,
-        _FOR_SOUND * has_sound,
+        _FOR_SOUND * has_sound + ("ray",) * bool(selection.cluster),
     )
     files = {name: text for step in steps for name, text in step.files.items()}
     return Draft(
@@ -165,6 +169,7 @@ def make_draft(findings: Findings, lookups: Lookups, knowledge: Knowledge) -> Dr
         files={**files, **stand_in.files, FILE_NAME: layout.text()},
         layout=layout,
         model=findings.hub_id or findings.model,
+        hosts=hosts[0].get("hosts", 1),
     )
 
 
@@ -221,11 +226,14 @@ def _steps(selection: ChosenCommands, requests: list[Request], processes: Proces
     if not selection.servers:
         return [DraftStep({"id": "engine", "helper": True, "run": "false"}, "Start the engine here instead.")]
     servers, symptom = name_servers(selection), processes.localiser.findings.symptom
+    asked = {
+        name: each for name, each in servers.items() if each.place.is_emulated and not each.place.is_follower
+    }
     clients = zip(("benchmark", "benchmark_2"), selection.clients, strict=False)
     return [
         *processes.servers(servers),
-        *(processes.client(name, client, servers) for name, client in clients),
-        *request_steps(requests, servers, symptom, processes.notes),
+        *(processes.client(name, client, asked or servers) for name, client in clients),
+        *request_steps(requests, asked or servers, symptom, processes.notes),
     ]
 
 
@@ -241,6 +249,18 @@ def _kinds(findings: Findings, notes: Notes) -> tuple[str, str]:
     else:
         notes.miss("hardware", "The report does not say which device it uses. CUDA is assumed.", ())
     return "cuda", "cuda"
+
+
+def _host_counts(steps: Sequence[DraftStep], notes: Notes) -> list[dict[str, int]]:
+    """What each variant's hardware says of its hosts."""
+    reported, emulated = (max(step.host_count(index) for step in steps) for index in (0, 1))
+    if reported > 1:
+        notes.say("hardware", f"The report's commands run on {reported} hosts. Devices are counted on each.")
+    if emulated < reported:
+        notes.doubt(
+            "hardware", f"The emulated variant has {emulated} hosts for the report's {reported}.", EMULATED
+        )
+    return [{"hosts": count} if count > 1 else {} for count in (reported, emulated)]
 
 
 def _device_counts(

@@ -7,6 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from harness.intake import marks
+from harness.intake.drafting.addresses import (
+    URL,
+    address_of,
+    find_server,
+    is_local,
+    strangers_in,
+    with_our_addresses,
+)
 from harness.intake.drafting.steps import EMULATED, VARIANTS, Notes, quote
 from harness.intake.finding import setup
 from harness.intake.finding.command import Command, Flag
@@ -22,9 +30,9 @@ _IN_SOURCE = re.compile(
     re.ASCII,
 )
 _SHIPPED_TEMPLATE = re.compile(r"tool_chat_template_[\w.]+\.jinja", re.ASCII)
-_ADDRESS = re.compile(r"(?<=://)[^\s/:\"']{1,100}:(\d{1,5})\b")
 _NAMED_IN_JSON = re.compile(r"""(["'](?:model|path|lora_path)["']\s*:\s*["'])([^"']+)""")
 _OUR_FILES = ("scenario.toml", "config.json", "script.py", "variant.py")
+_PORTS_OF_PEERS = ("--master-port", "--data-parallel-rpc-port")
 _MOST_MODELS = 6
 
 
@@ -45,8 +53,8 @@ class Localiser:
     findings: Findings
     knowledge: Knowledge
     notes: Notes
-    servers: Mapping[int, str]
-    """Steps' ids, by the report's port."""
+    servers: Mapping[str, Command]
+    """By the ids of their steps."""
     models: dict[str, Further] = field(default_factory=dict)
     """By role."""
     files: list[str] = field(default_factory=list)
@@ -113,7 +121,9 @@ class Localiser:
 
     def _is_local(self, flag: Flag) -> bool:
         is_secret = SECRET_NAME.search(flag.name) and MASK in "".join(flag.values)
-        return flag.name in self.knowledge.flags.local or bool(is_secret)
+        # The ranks meet at the engine's usual port just as well.
+        is_open_port = flag.name in _PORTS_OF_PEERS and marks.variables_in("".join(flag.values))
+        return flag.name in self.knowledge.flags.local or bool(is_secret or is_open_port)
 
     def _flag(self, flag: Flag, command: Command) -> Flag:
         role = self.knowledge.flags.models.get(flag.name)
@@ -126,7 +136,7 @@ class Localiser:
         elif flag.name == "--model" or flag == command.model_flag or role:
             values = [self._model(flag.values[0], role, command), *flag.values[1:]]
         else:
-            values = [self._value(value) for value in flag.values]
+            values = [self._value(value, command) for value in flag.values]
         if tuple(values) == flag.values:
             return flag
         return Flag(flag.name, (flag.words[0].partition("=")[0], *values) if flag.name else tuple(values))
@@ -153,17 +163,34 @@ class Localiser:
         method = " ".join(word for flag in command.flags if "specul" in flag.name for word in flag.values)
         return marks.template(f"models.{self.further(name, role or 'second', method, command.mounts)}")
 
-    def _value(self, value: str) -> str:
+    def _value(self, value: str, command: Command) -> str:
         label, equals, path = value.rpartition("=")
         if _PATH.fullmatch(path) and re.fullmatch(r"[\w.-]*", label):
             return label + equals + self.file(path)
         if re.search(r'":\s*"/\w|"model":', value):
             self.notes.miss("file", f"{quote(value)} names a path or a model that the cell will not have.")
-        return _ADDRESS.sub(self._address, value)
+        value = URL.sub(lambda found: self._url(found, command), value)
+        value = with_our_addresses(value, command.place.addresses)
+        for address in strangers_in(value) if self._has_hosts else ():
+            self.notes.say("command", f"No host of the draft is known to be {quote(address)}.", VARIANTS)
+        return value
 
-    def _address(self, found: re.Match[str]) -> str:
-        if server := self.servers.get(int(found[1])):
-            return "127.0.0.1:" + marks.template(f"ports.{server}")
+    @property
+    def _has_hosts(self) -> bool:
+        return any(server.place.host for server in self.servers.values())
+
+    def _url(self, found: re.Match[str], command: Command) -> str:
+        address, place, servers = found[1], command.place, self.servers
+        if self._has_hosts:
+            host = place.host if is_local(address) else place.addresses.get(address)
+            servers = {name: server for name, server in servers.items() if server.place.host == host}
+        if server := find_server(servers, address, int(found[2])):
+            ours = (
+                address_of(servers[server].place.host)
+                if self._has_hosts and not is_local(address)
+                else "127.0.0.1"
+            )
+            return f"{ours}:{marks.template(f'ports.{server}')}"
         self.notes.say("command", f"{quote(found[0])} is out of a cell's reach.", VARIANTS)
         return found[0]
 

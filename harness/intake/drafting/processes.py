@@ -8,11 +8,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from harness.intake import marks
+from harness.intake.drafting.addresses import find_server
 from harness.intake.drafting.commands import ChosenCommands
 from harness.intake.drafting.emulation import Emulation, with_flags
 from harness.intake.drafting.localising import Localiser
 from harness.intake.drafting.spelling import Speller
-from harness.intake.drafting.steps import VARIANTS, DraftStep, Notes, quote
+from harness.intake.drafting.steps import ALL_HOSTS, VARIANTS, DraftStep, Notes, quote, step_env
 from harness.intake.finding import setup
 from harness.intake.finding.command import Command, Flag
 
@@ -22,7 +23,7 @@ _WORDS = ("the", "old", "road", "will", "go", "over", "a", "green", "hill", "and
 
 
 def name_servers(selection: ChosenCommands) -> dict[str, Command]:
-    roles = [setup.transfer_role(server) or "server" for server in selection.servers]
+    roles = [*map(_role, selection.servers)]
     seen = Counter[str]()
     named = {}
     for role, server in zip(roles, selection.servers, strict=True):
@@ -31,24 +32,17 @@ def name_servers(selection: ChosenCommands) -> dict[str, Command]:
     return named | dict(zip(["router"], selection.routers, strict=False))
 
 
-def ids_by_port(servers: Mapping[str, Command]) -> dict[int, str]:
-    ports = ((server.outer_port or server.port, name) for name, server in reversed([*servers.items()]))
-    return {port: name for port, name in ports if port}
+def _role(server: Command) -> str:
+    role = setup.transfer_role(server)
+    if server.place.is_follower:
+        return f"{role}_worker" if role else "worker"
+    return role or "server"
 
 
 def served_name(server: Command) -> str:
     """The name by which the reporter's requests would ask for the model."""
     name = server.value("--served-model-name") or server.model or ""
     return name if re.fullmatch(r"[^\s\ue000-\ue003-][^\ue000-\ue003]*", name) else _SERVED_NAME
-
-
-def step_env(command: Command) -> dict[str, object]:
-    env = {
-        name: value
-        for name, value in command.env.items()
-        if not setup.is_visibility(name) and not marks.variables_in(value)
-    }
-    return {"env": env} if env else {}
 
 
 @dataclass(frozen=True)
@@ -64,21 +58,21 @@ class Processes:
 
     def servers(self, named: Mapping[str, Command]) -> list[DraftStep]:
         reported = [self._listening(server) for server in named.values()]
-        emulated = [
-            replace(server, flags=tuple(self.emulation.adapt(server.flags)))
-            if server.role == "server"
-            else server
-            for server in reported
-        ]
+        emulated = [*map(self._emulated, reported)]
         shares = zip(setup.share_devices(reported), setup.share_devices(emulated), strict=True)
+        hosts = Counter(server.place.host for server in reported)
         steps = []
         for name, real, tiny, share in zip(named, reported, emulated, shares, strict=True):
-            step = DraftStep(
-                {"id": name}, devices=(max(share[0], default=-1) + 1, max(share[1], default=-1) + 1)
-            )
-            if len(named) > 1 and share[0] == share[1]:
+            place = real.place
+            needed = (max(share[0], default=-1) + 1, (max(share[1], default=-1) + 1) * place.is_emulated)
+            step = DraftStep({"id": name}, devices=needed)
+            if not place.is_emulated:
+                step.keys["if"], step.vars[ALL_HOSTS] = ALL_HOSTS, (True, False)
+            step.keys |= {"host": place.host} if len(hosts) > 1 else {}
+            step.keys |= {"port": False} if place.is_follower else {}
+            if len(named) > len(hosts) and share[0] == share[1]:
                 step.keys["devices"] = share[0]
-            elif len(named) > 1:
+            elif len(named) > len(hosts):
                 step.keys["devices"], step.vars[f"{name}_devices"] = marks.template(f"{name}_devices"), share
             var = f"{name}_flags" if len(named) > 1 else "flags"
             command = self.speller.command(step, real.head, (real.flags, tiny.flags), var)
@@ -86,8 +80,17 @@ class Processes:
             steps.append(step)
         return steps
 
+    def _emulated(self, server: Command) -> Command:
+        if server.role != "server" or not server.place.is_emulated:
+            return server
+        tiny = replace(server, flags=tuple(self.emulation.adapt(server.flags)))
+        wanted = dict(server.place.emulated_flags)
+        if "--nnodes" in wanted and (tiny.number("--pipeline-parallel-size") or 0) > 2:
+            wanted["--pipeline-parallel-size"] = "2"  # Two hosts cannot share three stages.
+        return replace(tiny, flags=tuple(with_flags(tiny.flags, wanted)))
+
     def _listening(self, server: Command) -> Command:
-        wanted = {"--port": marks.template("port")}
+        wanted = {"--port": marks.template("port"), **server.place.flags}
         if server.role == "server" and server.program and server.program.takes_served_name:
             has_name = served_name(server) == server.value("--served-model-name")
             wanted |= {} if has_name else {"--served-model-name": served_name(server)}
@@ -99,8 +102,10 @@ class Processes:
         return replace(server, flags=tuple(with_flags(flags, wanted)))
 
     def client(self, name: str, command: Command, servers: Mapping[str, Command]) -> DraftStep:
+        server = find_server(servers, command.value("--host") or "", command.port)
+        if servers:  # It runs beside the server that it asks.
+            command = replace(command, place=servers[server or next(reversed(servers))].place)
         flags, wanted = self.localiser.flags(command), {}
-        server = self.localiser.servers.get(command.port or 0)
         if not command.has("--base-url"):
             if server is None:
                 self.notes.say("command", f"No server of the report has {quote(command)}'s port.", VARIANTS)
@@ -116,7 +121,8 @@ class Processes:
         return self._program(name, replace(command, head=head, flags=tuple(self.localiser.flags(command))))
 
     def _program(self, name: str, command: Command) -> DraftStep:
-        step, program = DraftStep({"id": name, **step_env(command)}), command.program
+        host = {"host": command.place.host} if command.place.host else {}
+        step, program = DraftStep({"id": name, **host, **step_env(command)}), command.program
         wanted = {flag: value.replace("STEP", name) for flag, value in program.add.items()} if program else {}
         if program and program.downloads_conversations and _uses_conversations(command):
             wanted["--dataset-path"], step.files[_CONVERSATIONS] = _CONVERSATIONS, _conversations()

@@ -9,9 +9,10 @@ from dataclasses import replace
 from typing import Any
 
 from harness.intake import marks
+from harness.intake.drafting.addresses import find_server
 from harness.intake.drafting.guesses import guess_fields
 from harness.intake.drafting.localising import adapter_names
-from harness.intake.drafting.processes import ids_by_port, served_name
+from harness.intake.drafting.processes import served_name
 from harness.intake.drafting.steps import VARIANTS, DraftStep, Notes, quote
 from harness.intake.finding.command import Command
 from harness.intake.finding.findings import Findings
@@ -174,7 +175,9 @@ def _step(
     name: str, request: Request, servers: Mapping[str, Command], notes: Notes, is_cut: bool, like: str = ""
 ) -> DraftStep:
     step = DraftStep({"id": name, "request": request.path}, success=[f"{name}.status == 200"])
-    server = ids_by_port(servers).get(request.port or 0) or ("router" if "router" in servers else None)
+    server = find_server(servers, request.address, request.port) or (
+        "router" if "router" in servers else None
+    )
     if len(servers) > 1:
         step.keys["to"] = server or next(iter(servers))
         if server is None:

@@ -7,10 +7,10 @@ from importlib import resources
 
 from harness.intake import marks
 from harness.intake.drafting.localising import Localiser
-from harness.intake.drafting.processes import Processes, step_env
+from harness.intake.drafting.processes import Processes
 from harness.intake.drafting.runnable import answering_calls, make_runnable
 from harness.intake.drafting.spelling import spell
-from harness.intake.drafting.steps import VARIANTS, DraftStep, quote
+from harness.intake.drafting.steps import VARIANTS, DraftStep, quote, step_env
 from harness.intake.finding import setup
 from harness.intake.finding.command import Command, Flag
 from harness.intake.finding.python_code import NotLiteralError, Script, is_download

@@ -8,6 +8,8 @@ from typing import Literal
 from packaging.version import Version
 
 from harness.intake import marks
+from harness.intake.finding import setup
+from harness.intake.finding.command import Command
 from harness.intake.finding.findings import Findings
 from harness.scenario.versions import Target
 
@@ -18,6 +20,8 @@ Topic = Literal[
 ]
 VARIANTS = ("reported", "emulated")
 EMULATED = ("emulated",)
+ALL_HOSTS = "all_hosts"
+"""The var that is false if the variant has fewer hosts than the report."""
 _LONGEST_QUOTE = 120
 
 
@@ -82,7 +86,7 @@ class DraftStep:
     """Each with its reported and its emulated value. Vars are never rendered, so they hold no template."""
     files: dict[str, str | bytes] = field(default_factory=dict)
     devices: tuple[int, int] = (0, 0)
-    """How many the reported and the emulated variant need for it."""
+    """How many the reported and the emulated variant need for it, on its host."""
 
     @property
     def id(self) -> str:
@@ -90,12 +94,27 @@ class DraftStep:
 
     @property
     def has_log(self) -> bool:
-        return bool({"serve", "run"} & set(self.keys)) and "helper" not in self.keys
+        """Whether it has a log of the engine, in both variants."""
+        return bool({"serve", "run"} & set(self.keys)) and not {"helper", "if"} & set(self.keys)
+
+    def host_count(self, variant: int) -> int:
+        """How many hosts the variant needs for it."""
+        host = self.keys.get("host")
+        return host + 1 if isinstance(host, int) and not (variant and "if" in self.keys) else 1
 
     def words(self, variant: int) -> str:
         """Its command, with the variant's vars."""
         own = (str(pair[variant]) for pair in self.vars.values())
         return " ".join([str(self.keys.get("serve") or self.keys.get("run") or ""), *own])
+
+
+def step_env(command: Command) -> dict[str, object]:
+    env = {
+        name: value
+        for name, value in command.env.items()
+        if not setup.is_visibility(name) and not marks.variables_in(value)
+    }
+    return {"env": env} if env else {}
 
 
 # A helper step that ends a cell in `error` before the engine can be blamed for what the scenario lacks.

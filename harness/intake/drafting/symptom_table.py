@@ -25,7 +25,7 @@ def symptom_table(findings: Findings, steps: Sequence[DraftStep], notes: Notes) 
         else _of_sign(found, steps)
     )
     if keys and found and found.is_a_benchmarks:  # It may fail so whenever a server has died.
-        keys["when"] = [f"{step.id}.alive" for step in steps if "serve" in step.keys]
+        keys["when"] = [f"{step.id}.alive" for step in steps if "serve" in step.keys and step.has_log]
     if found is None or not keys:
         text = "The report shows no error to check a cell for. Add a [symptom] table with `log` or `when`."
         notes.miss("symptom", text)

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from packaging.version import InvalidVersion, Version
 
 from harness.environment.models.families import known_types, type_of_class
+from harness.intake.finding.setup import says_it_works
 from harness.intake.knowledge import Card
+from harness.tracebacks.lines import is_log_record
 from harness.tracebacks.model import Frame
 
 _LISTED_CARD = re.compile(
@@ -23,7 +25,24 @@ _NOT_AT_ONCE = re.compile(
     r"|(?:under|during|high|heavy) (?:\w+ )?(?:load|concurrency|traffic)|(?:load|stress)[ -]test\w*"
     r"|concurrent requests|after (?:running )?(?:for )?(?:a while|some time|\w+ (?:few )?(?:hours|days)))\b"
 )
+_COUNTS = {"two": 2, "three": 3, "four": 4, "dual": 2, "双": 2, "两": 2, "三": 3, "四": 4}
+_SEVERAL = re.compile(
+    r"(?i)(?<![\w.=/-])(?P<count>[2-9]|1[0-6]|two|three|four|dual|multi(?:ple)?|several|cross|across)"
+    r"(?:[ -](?:x|separate|different|physical|GPU|[\d*x]{0,3}[A-Z]{0,2}\d{2,3}\w{0,2})){0,2}"
+    r"[ -]?(?:nodes?|machines?|hosts)\b|(?P<chinese>[2-9双两三四多跨])(?:机(?!制)|台|个?节点)|run_cluster\.sh"
+)
+_ONE = re.compile(r"(?i)\b(?:single|same|one|1)[ -](?:node|machine|host)\b|单机|单节点|同一台")
 _MOST_CLASSES = 20
+
+
+@dataclass(frozen=True)
+class Machines:
+    """What the prose says about the number of machines."""
+
+    several: str = ""
+    """The words, such as "two nodes"."""
+    count: int | None = None
+    one: bool = False
 
 
 @dataclass(frozen=True)
@@ -34,6 +53,7 @@ class Clues:
     quantisation: str | None = None
     not_at_once: str | None = None
     """The words by which the reporter says that the bug takes load, time or luck."""
+    machines: Machines = Machines()
 
 
 def find_clues(text: str, frames: Sequence[Frame], cards: Sequence[Card]) -> Clues:
@@ -44,6 +64,7 @@ def find_clues(text: str, frames: Sequence[Frame], cards: Sequence[Card]) -> Clu
         dtype=found[1] if (found := _DTYPE.search(text)) else None,
         quantisation=found[1] if (found := _QUANTISATION.search(text)) else None,
         not_at_once=found[0] if (found := _NOT_AT_ONCE.search(text)) else None,
+        machines=_machines(text),
     )
 
 
@@ -68,3 +89,20 @@ def _model_type(text: str, frames: Sequence[Frame]) -> str | None:
     by_class = map(type_of_class, classes if len(classes) < _MOST_CLASSES else classes[:1])
     by_file = (found[1] for frame in frames if (found := _MODEL_FILE.search(frame.file[-200:])))
     return next((name for name in (*by_class, *by_file) if name and name in known_types()), None)
+
+
+def _machines(text: str) -> Machines:
+    several, counts, one = [], [], False
+    for line in text.split("\n"):
+        if len(line) > 1000 or not re.search(r"(?i)node|machine|host|机|节点|台|run_cluster", line):
+            continue
+        if re.search(r"NUMA|pid=|File \"", line) or is_log_record(line):
+            continue
+        for clause in re.split(r"[;,，。]|\. |\bbut\b", line):
+            if not says_it_works(clause):
+                one |= _ONE.search(clause) is not None
+                for found in _SEVERAL.finditer(clause):
+                    word = (found["count"] or found["chinese"] or "").lower()
+                    several.append(found[0])
+                    counts.append(int(word) if word.isdecimal() else _COUNTS.get(word))
+    return Machines(next(iter(several), ""), next(filter(None, counts), None), one)

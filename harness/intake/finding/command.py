@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from harness.intake import marks
+from harness.intake.finding.sites import Place, Site
 from harness.intake.knowledge import Flags, Knowledge, Program, Role
 
 _FLAG = re.compile(r"--?[A-Za-z][\w.-]*(?:=.*)?", re.DOTALL | re.ASCII)
@@ -15,6 +16,7 @@ _NO_TRIGGER = re.compile(r"collect[-_]env|check_env|\bsetup\.py|use_existing_tor
 _NOT_PROSE = re.compile(r"[/\d_=\ue000]|\w[-.]\w")
 _MOST_WORDS = 400
 LONGEST_ARGUMENTS = 8000
+RAY_START = ("ray", "start")
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class Command:
     """False if more flags followed the point at which it seemed to end."""
     works: bool = field(default=False, compare=False)
     """The reporter says so, and shows it for comparison."""
+    site: Site = field(default_factory=Site, compare=False)
+    place: Place = field(default_factory=Place, compare=False)
 
     @property
     def role(self) -> Role | None:
@@ -91,7 +95,7 @@ class Command:
 
 
 def make_command(words: Sequence[str], env: Mapping[str, str], knowledge: Knowledge) -> Command | None:
-    """None unless the words start one of an engine's programs, or a script."""
+    """None unless the words start one of an engine's programs, a script or a node of Ray."""
     head, rest = _split_head(list(words[:_MOST_WORDS]))
     if not head or _NO_TRIGGER.search(head[-1]) or sum(map(len, words)) > LONGEST_ARGUMENTS:
         return None
@@ -105,6 +109,8 @@ def make_command(words: Sequence[str], env: Mapping[str, str], knowledge: Knowle
 
 def _split_head(words: list[str]) -> tuple[tuple[str, ...], list[str]]:
     name = words[0].rpartition("/")[2] if words else ""
+    if (name, *words[1:2]) == RAY_START:
+        return RAY_START, words[2:]
     if name in ("vllm", "sglang"):
         length = {"serve": 2, "run-batch": 2, "bench": 3}.get("".join(words[1:2]), 0)
         valid = 0 < length <= len(words) and re.fullmatch(r"[a-z-]+", words[length - 1])

@@ -8,10 +8,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from harness.intake import marks
-from harness.intake.finding.command import LONGEST_ARGUMENTS, Command, make_command
+from harness.intake.finding.command import LONGEST_ARGUMENTS, RAY_START, Command, make_command
 from harness.intake.finding.python_code import Code, NotLiteralError
 from harness.intake.finding.setup import says_it_works
 from harness.intake.finding.shell import Container, find_manifests, from_docker_run, read_command, read_words
+from harness.intake.finding.sites import SHARED, Site, last_heading, prompt_name
 from harness.intake.knowledge import Knowledge
 from harness.intake.reading import MASK, SECRET_NAME
 
@@ -24,6 +25,7 @@ _START = re.compile(
         | (?P<image>[\w./-]{{0,80}}vllm-openai[\w.:-]{{0,80}}+["',]{{0,2}}{_GAP})(?=--[a-z])
         | (?:vllm|sglang){_GAP}(?:serve|services|run-batch)\s
         | (?:docker|podman|nerdctl)[ ](?:container[ ])?run\s
+        | ray[ ]start\s
         | curl(?:\.exe)?[ ]
       )
     | (?:^|(?<=[$;&][ ]))[ \t]{{0,80}}+unset[ ](?P<unset>[\w ]{{1,400}})
@@ -34,7 +36,7 @@ _START = re.compile(
     re.VERBOSE | re.MULTILINE | re.ASCII,
 )
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL | re.ASCII)
-_FIRST_PROGRAM = re.compile(r"(?:.*/)?(?:python[\d.]*|vllm|sglang|docker|podman|nerdctl|curl(?:\.exe)?)")
+_FIRST_PROGRAM = re.compile(r"(?:.*/)?(?:python[\d.]*|vllm|sglang|ray|docker|podman|nerdctl|curl(?:\.exe)?)")
 # collect_env lists these as bare assignments, and they did hold for the engine.
 _ENGINE_VARIABLE = re.compile(r"(?:VLLM|SGLANG|SGL|HCCL|PYTORCH_(?:CUDA|NPU))_|CUDA_LAUNCH_BLOCKING")
 _PATH_VARIABLE = re.compile(r"(?<!_CACHE)_DIR$|_CONFIG_(?:PATH|FILE)$")
@@ -49,6 +51,9 @@ _LISTED_COMMAND = re.compile(
 _EXEC_START = re.compile(r"^[ \t]{0,80}+ExecStart=", re.MULTILINE)
 _SETS_VARIABLE = re.compile(r'^[ \t]{0,80}+(?:ENV |Environment=)"?(\w+=[^"\s$]*)"?$', re.MULTILINE)
 _BEHIND_HASH = re.compile(r"^[ \t]*#+ *\S\Z", re.MULTILINE)
+_RAYS_OWN_HINT = re.compile(
+    r"(?:To (?:add another node|connect to this Ray)[^\n]*\n[^\n]*|scripts\.py:\d+ -- *)\Z"
+)
 _MOST_STARTS = 3000
 _MOST_FOUND = 24
 _MOST_VARIABLES = 40
@@ -63,6 +68,8 @@ class Session:
     """Launch commands that are damaged, or too many."""
     env: dict[str, str] = field(default_factory=dict)
     """The variables that hold for a script which no command names."""
+    ray_nodes: list[Command] = field(default_factory=list)
+    """Each `ray start`."""
 
 
 def find_commands(text: str, knowledge: Knowledge) -> Session:
@@ -125,16 +132,24 @@ class _Reader:
         self.variables: dict[str, str] = {}
         self.exported: dict[str, str] = {}
         self.behind_hash: list[tuple[list[str], bool]] = []
+        self.site = Site()
+        """Of the line that is being read."""
+        self.heading = SHARED
+        self.exported_on: dict[str, dict[str, str]] = {SHARED: {}}
+        """By the machine's prompt or heading."""
 
     def read(self, text: str) -> None:
         position = 0
         for _ in range(_MOST_STARTS):
-            if not (found := _START.search(text, position)):
+            found = _START.search(text, position)
+            self._follow_headings(text, position, found.start() if found else len(text))
+            if not found:
                 return
             if found["unset"]:
                 for name in found["unset"].split():
                     self.variables.pop(name, None)
-                    self.exported.pop(name, None)
+                    for exported in (self.exported, self.exported_on[SHARED], self._exported_here):
+                        exported.pop(name, None)
                 position = found.end()
                 continue
             start = found.start("program") if found["program"] else found.end()
@@ -149,6 +164,10 @@ class _Reader:
             words = ["python", *words] if found["module"] else words
             words = Container(found["image"], words).command if found["image"] else words
             position = max(end, start + 1)
+            if words[:1] == ["ray"] and _RAYS_OWN_HINT.search(text, max(0, start - 300), start):
+                continue
+            if comment := re.match(r"[ &]*#.*", text[end : end + 100]):
+                self.site = replace(self.site, heading=last_heading(comment[0]) or self.heading)
             if _BEHIND_HASH.search(text, max(0, found.start() - 40), found.start() + 1):
                 self.behind_hash.append((words, bool(found["export"])))
                 continue
@@ -159,6 +178,23 @@ class _Reader:
                 self.session.unread += 1
             if len(self.session.commands) > before and _is_said_to_work(text, found.start(), end):
                 self.session.commands[-1] = replace(self.session.commands[-1], works=True)
+
+    def _follow_headings(self, text: str, start: int, end: int) -> None:
+        """Read the text between two commands. Its first line is the rest of the earlier one's."""
+        between = text[start:end].partition("\n")[2] if start else text[:end]
+        if (heading := last_heading(between)) is not None:
+            self.heading = heading
+        self.site = Site(self.heading, prompt_name(text[max(0, end - 400) : end].rpartition("\n")[2]))
+
+    @property
+    def _exported_here(self) -> dict[str, str]:
+        return self.exported_on.setdefault(self.site.prompt or self.site.heading, {})
+
+    def _sited(self, command: Command, assigned: Mapping[str, str]) -> Command:
+        own = self.exported_on[SHARED] | self._exported_here | dict(assigned)
+        is_network = self.knowledge.flags.network_variables
+        network = {name: value for name, value in own.items() if is_network and is_network.search(name)}
+        return replace(command, site=replace(self.site, env=self._portable(own), network=network))
 
     def run(self, words: list[str], *, exports: bool = False) -> None:
         first = next(
@@ -171,9 +207,11 @@ class _Reader:
             self.variables |= assigned
             for value in filter(_STORED_COMMAND.match, assigned.values()):  # To be run as `$cmd`.
                 self.run(read_words(value, 0, {})[0])
-            self.exported |= self._portable(
-                {name: value for name, value in assigned.items() if exports or _ENGINE_VARIABLE.match(name)}
-            )
+            exported = {
+                name: value for name, value in assigned.items() if exports or _ENGINE_VARIABLE.match(name)
+            }
+            self.exported |= self._portable(exported)
+            self._exported_here.update(exported)
         elif words[0].startswith("curl"):
             if len(self.session.curls) < _MOST_FOUND:
                 self.session.curls.append(words[1:])
@@ -181,7 +219,7 @@ class _Reader:
             if not self.in_container:
                 self.enter(from_docker_run(words[words.index("run") + 1 :], self.variables | assigned))
         elif command := make_command(words, self._portable(self.exported | assigned), self.knowledge):
-            self.add(command)
+            self.add(self._sited(command, assigned))
         elif sum(map(len, words)) > LONGEST_ARGUMENTS:
             self.session.unread += 1
         elif words[1:2] in ([], ["-"], ["-c"]):  # Python, with the script on its input or its command line.
@@ -191,6 +229,7 @@ class _Reader:
         """Gather what a container starts, and say whether there is anything."""
         inner = _Reader(self.knowledge, in_container=True)
         inner.variables, inner.exported = dict(container.env), self._portable(container.env)
+        inner.exported_on[SHARED] |= container.env
         words = container.command
         if container.script and not _FIRST_PROGRAM.fullmatch("".join(words[:1])) and "&&" in container.script:
             inner.read(container.script)
@@ -198,17 +237,23 @@ class _Reader:
             inner.read(script)
         else:
             inner.run(words)
-        for command in inner.session.commands:
-            self.add(replace(command, mounts=container.mounts, outer_port=container.outer_port(command.port)))
+        for command in (*inner.session.ray_nodes, *inner.session.commands):
+            site = replace(
+                command.site, heading=command.site.heading or self.site.heading, prompt=self.site.prompt
+            )
+            port = container.outer_port(command.port)
+            self.add(replace(command, mounts=container.mounts, outer_port=port, site=site))
         if not inner.session.commands:  # Its shell is where the next commands are typed.
             self.exported |= inner.exported
-        return bool(inner.session.commands)
+            self._exported_here.update(inner.exported_on[SHARED])
+        return bool(inner.session.commands or inner.session.ray_nodes)
 
     def add(self, command: Command) -> None:
-        if len(self.session.commands) >= _MOST_FOUND:
+        found = self.session.ray_nodes if command.head == RAY_START else self.session.commands
+        if len(found) >= _MOST_FOUND:
             self.session.unread += 1
-        elif command not in self.session.commands:
-            self.session.commands.append(command)
+        elif not any(command == other and _is_repeated(command.site, other.site) for other in found):
+            found.append(command)
 
     def _portable(self, env: Mapping[str, str]) -> dict[str, str]:
         paths = {name: own for name, value in env.items() if (own := _in_a_cell(name, value))}
@@ -219,6 +264,12 @@ class _Reader:
             and not (MASK in value or "{{" in value or value.startswith(("/", "~")) or len(value) > 500)
         ]
         return dict([*kept, *paths.items()][-_MOST_VARIABLES:])
+
+
+def _is_repeated(site: Site, earlier: Site) -> bool:
+    """Or else the same command ran on another machine too."""
+    pairs = ((site.heading, earlier.heading), (site.prompt, earlier.prompt), (site.network, earlier.network))
+    return not any(one and other and one != other for one, other in pairs)
 
 
 def _in_a_cell(name: str, value: str) -> str | None:

@@ -45,6 +45,8 @@ class Findings:
     clues: Clues = field(default_factory=Clues)
     env: Mapping[str, str] = field(default_factory=dict)
     """What the shell has set, for a script that no command starts."""
+    ray_nodes: Sequence[Command] = ()
+    """Each `ray start`."""
 
 
 def examine(report: Report, knowledge: Knowledge) -> Findings:
@@ -110,6 +112,7 @@ def examine(report: Report, knowledge: Knowledge) -> Findings:
         mixes_posts=symptom is not None and seen_in != started[0],
         clues=find_clues(report.posts[0], symptom.frames if symptom else (), knowledge.cards),
         env=session.env,
+        ray_nodes=session.ray_nodes,
     )
 
 

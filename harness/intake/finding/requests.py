@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from harness.intake import marks
@@ -47,6 +47,7 @@ class Request:
     port: int | None = None
     whole: bool = True
     """False if the report leaves out part of the body."""
+    address: str = field(default="", compare=False)
 
 
 def find_requests(text: str, curls: Sequence[Sequence[str]], pieces: Sequence[Code]) -> list[Request]:
@@ -81,17 +82,17 @@ def _from_curl(words: Sequence[str]) -> Request | None:
     if address is None:
         return None
     if data is None:
-        return Request(address[0], None, address[1])
+        return Request(address[0], None, address[1], address=address[2])
     # A blank where a picture or a sound was is filled in later.
     data = re.sub(r'("url"\s*:\s*)(?:<[^<>\n]{1,80}>|"[^"]{0,40}\ue000\w+\ue001")', r'\1""', data)
     with suppress(ValueError, RecursionError):
         if isinstance(body := json.loads(marks.shown(data), strict=False), dict):
             unset = marks.variables_in(re.sub(r'"model"\s*:\s*"[^"]*"', "", data))
-            return Request(address[0], body, address[1], whole=not unset)
-    return Request(address[0], {}, address[1], whole=False)
+            return Request(address[0], body, address[1], whole=not unset, address=address[2])
+    return Request(address[0], {}, address[1], whole=False, address=address[2])
 
 
-def _address(url: str) -> tuple[str, int | None] | None:
+def _address(url: str) -> tuple[str, int | None, str] | None:
     """None for an address that is not the engine's, such as a download."""
     if not (found := _URL.fullmatch(url)):
         return None
@@ -100,12 +101,12 @@ def _address(url: str) -> tuple[str, int | None] | None:
         path = api[0]  # Without a gateway's prefix.
     elif not _LOCAL_HOST.fullmatch(host) or path == "/":
         return None
-    return path, int(port) if port else None
+    return path, int(port) if port else None, host
 
 
 def _from_code(code: Code) -> Iterator[Request]:
-    address = re.search(r"https?://[^\s/]{1,100}:(\d{1,5})\b", code.text)
-    port = int(address[1]) if address else None
+    address = re.search(r"https?://([^\s/]{1,100}):(\d{1,5})\b", code.text)
+    host, port = (address[1], int(address[2])) if address else ("", None)
     for name, call in code.calls[: _MOST_BODIES * 10]:
         path = next((path for end, path in _CLIENT_PATHS.items() if name.endswith(f".{end}")), None)
         if path is None and name not in ("requests.post", "httpx.post"):
@@ -113,10 +114,10 @@ def _from_code(code: Code) -> Iterator[Request]:
         values, whole = _literal_keywords(code, call)
         if path:
             extra = values.pop("extra_body", None)
-            yield Request(path, values | (extra if isinstance(extra, dict) else {}), port, whole)
+            yield Request(path, values | (extra if isinstance(extra, dict) else {}), port, whole, host)
         elif isinstance(body := values.get("json", values.get("data")), dict):
             named = re.search(r"""(/v\d/[\w/]{1,80}|/generate)["']""", code.text, re.ASCII)
-            yield Request(named[1] if named else _path_for(body), body, port, whole)
+            yield Request(named[1] if named else _path_for(body), body, port, whole, host)
 
 
 def _literal_keywords(code: Code, call: ast.Call) -> tuple[dict[str, Any], bool]:

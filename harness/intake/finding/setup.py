@@ -2,7 +2,9 @@
 
 import datetime
 import json
+import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -168,12 +170,21 @@ def visible_devices(command: Command) -> tuple[str, ...]:
 
 
 def devices_needed(command: Command) -> int:
+    """On its own machine, or in its Ray cluster."""
     if command.role in ("client", "router"):
         return 0
     sizes = {flag.name: command.number(flag.name) for flag in command.flags}
     if command.has("--enable-dp-attention"):  # SGLang then splits the tensor-parallel devices.
         sizes.pop("--data-parallel-size", None)
-    return parallel_size(sizes)
+    if command.value("--data-parallel-backend") == "ray":
+        sizes.pop("--data-parallel-size-local", None)
+    if command.has("--data-parallel-rank"):
+        sizes["--data-parallel-size-local"] = 1
+    if (nodes := command.number("--nnodes") or 1) > 1:
+        sizes.pop("--data-parallel-size-local", None)
+    elif sizes.get("--data-parallel-size-local") == 0:
+        return 0
+    return math.ceil(parallel_size(sizes) / nodes)
 
 
 def parallel_size(sizes: Mapping[str, object]) -> int:
@@ -188,15 +199,15 @@ def parallel_size(sizes: Mapping[str, object]) -> int:
 
 
 def share_devices(servers: Sequence[Command]) -> list[list[int]]:
-    """Give each server its indexes. Those that the report puts on the same devices share them."""
+    """Give each server its indexes on its host. Those that the report puts on the same devices share them."""
     shares: list[list[int]] = []
-    first_of: dict[tuple[str, ...], int] = {}
-    used = 0
+    first_of: dict[tuple[int, tuple[str, ...]], int] = {}
+    used = Counter[int]()
     for server in servers:
-        visible = visible_devices(server)
-        first = first_of.setdefault(visible, used) if visible else used
+        host, visible = server.place.host, visible_devices(server)
+        first = first_of.setdefault((host, visible), used[host]) if visible else used[host]
         shares.append([index % MOST_DEVICES for index in range(first, first + devices_needed(server))])
-        used = max(used, first + len(shares[-1]))
+        used[host] = max(used[host], first + len(shares[-1]))
     return shares
 
 
