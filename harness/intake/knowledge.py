@@ -59,7 +59,7 @@ class Flags(tomlfile.Table):
 
 
 class Respelling(tomlfile.Table):
-    """What later releases want in place of a flag. With none of the last three keys, they want nothing."""
+    """What later releases want in place of a flag. With no names, values or dots, they want nothing."""
 
     flags: list[str]
     since: RangeField
@@ -69,6 +69,8 @@ class Respelling(tomlfile.Table):
     """New flags, by the old value."""
     dotted: bool = False
     """Whether `--flag key=1` has become `--flag.key 1`."""
+    beside: str | None = None
+    """It holds only in a command that has this flag."""
 
 
 class _Programs(tomlfile.Table):

@@ -85,7 +85,8 @@ def select_commands(findings: Findings, knowledge: Knowledge, notes: Notes) -> C
 def _with_cluster(selection: ChosenCommands, findings: Findings, notes: Notes) -> ChosenCommands:
     """With no command for each machine, only Ray can spread an engine over several."""
     start = next(iter(selection.servers), selection.offline or Command(("python",), (), None, findings.env))
-    if len(selection.servers) < 2 and (cluster := find_cluster(findings, start, notes)):
+    is_one_engine = len(selection.servers) == 1 or selection.offline or selection.script
+    if is_one_engine and (cluster := find_cluster(findings, start, notes)):
         start = cluster.beside_head(start)
         own = replace(selection, servers=[start]) if selection.servers else replace(selection, offline=start)
         return replace(own, cluster=cluster)

@@ -84,15 +84,20 @@ def _rank(command: Command) -> int | None:
     return None if command.has("--headless") else 0
 
 
-def find_groups(servers: Sequence[Command], notes: Notes) -> list[Group]:
-    """Of the servers that several commands make up. A second command for one rank is an alternative."""
+def find_groups(servers: Sequence[Command], routed: Mapping[str | None, int], notes: Notes) -> list[Group]:
+    """Of the servers that several commands make up. A second command for one rank is an alternative.
+
+    `routed` is the number of servers that the router is given, by their role.
+    """
     found: list[dict[int | None, Command]] = []
     for command in filter(rank_flag, servers):
         role, rank = setup.transfer_role(command), _rank(command)
         alike = [ranks for ranks in found if setup.transfer_role(next(iter(ranks.values()))) == role]
         own = [ranks for ranks in alike if not role or not _meets_elsewhere(command, ranks)]
         if not own:
-            found.append({rank: command})
+            headings = {other.site.heading for ranks in alike for other in ranks.values()}
+            if len(alike) < max(1, routed.get(role, 0)) or command.site.heading not in {"", *headings}:
+                found.append({rank: command})
         elif rank_flag(next(iter(own[-1].values()))) == rank_flag(command):
             own[-1].setdefault(rank, command)
     return [_completed(ranks, notes) for ranks in found]

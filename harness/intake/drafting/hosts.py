@@ -49,9 +49,10 @@ def place_servers(
     servers: Sequence[Command], routers: Sequence[Command], told: Machines, notes: Notes
 ) -> Placement | None:
     """None if each server is one command, and all of them are on one machine."""
-    chosen = groups.find_groups(servers, notes)
+    chosen = groups.find_groups(servers, {role: len(urls) for role, urls in _routed(routers).items()}, notes)
+    is_routed = bool(routers) and not any(map(setup.transfer_role, servers))
     for server in servers:
-        is_linked = routers or setup.transfer_role(server) or server.has("--kv-transfer-config")
+        is_linked = is_routed or setup.transfer_role(server) or server.has("--kv-transfer-config")
         if is_linked and not groups.rank_flag(server) and not _is_alternative(server, chosen):
             chosen.append(Group([server], [server]))
     chosen = sorted(chosen, key=lambda group: min(map(servers.index, group.shown)))[:_MOST_GROUPS]
@@ -95,8 +96,9 @@ def _port(server: Command) -> int | None:
     return server.outer_port or server.port
 
 
-def _nodes(chosen: Sequence[Group], routers: Sequence[Command]) -> list[_Node]:
-    urls = {
+def _routed(routers: Sequence[Command]) -> dict[str | None, list[tuple[str, str]]]:
+    """The address and the port of each server, by its role."""
+    return {
         role: [
             split_address(value)
             for router in routers
@@ -106,6 +108,10 @@ def _nodes(chosen: Sequence[Group], routers: Sequence[Command]) -> list[_Node]:
         ]
         for role, name in _ROUTED.items()
     }
+
+
+def _nodes(chosen: Sequence[Group], routers: Sequence[Command]) -> list[_Node]:
+    urls = _routed(routers)
     nodes = []
     for group in chosen:
         for position, command in enumerate(group.members):
@@ -124,10 +130,11 @@ def _nodes(chosen: Sequence[Group], routers: Sequence[Command]) -> list[_Node]:
 
 
 def _differ(one: _Node, other: _Node) -> bool:
-    prompts = {one.command.site.prompt, other.command.site.prompt}
-    return len(prompts - {""}) > 1 or any(
-        other.addresses.get(key, own) != own for key, own in one.addresses.items()
-    )
+    if len({one.command.site.prompt, other.command.site.prompt} - {""}) > 1:
+        return True
+    pairs = ((own, other.addresses.get(key, own)) for key, own in one.addresses.items())
+    # A name and a number may be the same machine's.
+    return any(a != b and (is_literal(a) == is_literal(b) or "localhost" in (a, b)) for a, b in pairs)
 
 
 def _are_headed_apart(one: Command, other: Command) -> bool:

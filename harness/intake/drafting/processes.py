@@ -70,9 +70,9 @@ class Processes:
                 step.keys["if"], step.vars[ALL_HOSTS] = ALL_HOSTS, (True, False)
             step.keys |= {"host": place.host} if len(hosts) > 1 else {}
             step.keys |= {"port": False} if place.is_follower else {}
-            if len(named) > len(hosts) and share[0] == share[1]:
+            if hosts[place.host] > 1 and share[0] == share[1]:
                 step.keys["devices"] = share[0]
-            elif len(named) > len(hosts):
+            elif hosts[place.host] > 1:
                 step.keys["devices"], step.vars[f"{name}_devices"] = marks.template(f"{name}_devices"), share
             var = f"{name}_flags" if len(named) > 1 else "flags"
             command = self.speller.command(step, real.head, (real.flags, tiny.flags), var)
@@ -104,7 +104,7 @@ class Processes:
     def client(self, name: str, command: Command, servers: Mapping[str, Command]) -> DraftStep:
         server = find_server(servers, command.value("--host") or "", command.port)
         if servers:  # It runs beside the server that it asks.
-            command = replace(command, place=servers[server or next(reversed(servers))].place)
+            command = replace(command, place=servers[server or [*servers][-1]].place)
         flags, wanted = self.localiser.flags(command), {}
         if not command.has("--base-url"):
             if server is None:

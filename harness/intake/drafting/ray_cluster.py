@@ -80,15 +80,14 @@ class RayCluster:
 def find_cluster(findings: Findings, start: Command, notes: Notes) -> RayCluster | None:
     """`start` is the command that starts the engine. None for a cluster of one machine."""
     heads = [node for node in findings.ray_nodes if node.has("--head")]
-    workers = [
-        node
-        for node in findings.ray_nodes
-        if not is_local(split_address(node.value("--address") or "localhost")[0])
-    ]
+    joined = ((node, split_address(node.value("--address") or "")[0]) for node in findings.ray_nodes)
+    workers = [node for node, address in joined if address and not is_local(address)]
     told, size, local = findings.clues.machines, start.number(SIZE), start.number(LOCAL_SIZE)
     by_ranks = size // local if size and local and start.value("--data-parallel-backend") == "ray" else 0
     asks_for_ray = start.value("--distributed-executor-backend") == "ray" or start.has("--worker-use-ray")
-    if not (workers or by_ranks > 1 or (told.several and not told.one and (heads or asks_for_ray))):
+    is_too_large = start.engine == "vllm" and setup.devices_needed(start) > _USUAL_DEVICES["cuda"]
+    is_told = told.several and not told.one and (heads or asks_for_ray or is_too_large)
+    if not (workers or by_ranks > 1 or is_told):
         return None
     bare = Command(RAY_START, (), None)
     if not workers:

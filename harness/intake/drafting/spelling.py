@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from harness.intake import marks
 from harness.intake.drafting.steps import DraftStep
@@ -23,16 +23,23 @@ class Speller:
         self, step: DraftStep, head: Sequence[str], flags: tuple[Sequence[Flag], Sequence[Flag]], var: str
     ) -> str:
         """`flags` are the reported and the emulated variant's. Those that differ go into the step's vars."""
+        given = {None, *(flag.name for flag in flags[0])}
+        fitting = replace(self, respellings=[rule for rule in self.respellings if rule.beside in given])
+        return fitting._command(step, head, flags, var)
+
+    def _command(
+        self, step: DraftStep, head: Sequence[str], flags: tuple[Sequence[Flag], Sequence[Flag]], var: str
+    ) -> str:
         reported, emulated = flags
         shared = [flag for flag in reported if flag in emulated or _has_template(flag)]
         words = [*map(marks.shell_word, head), *map(self._for_any_release, shared)]
         own = [[flag for flag in each if flag not in shared and not _has_template(flag)] for each in flags]
         for name in dict.fromkeys(flag.name for each in own for flag in each):
-            if (rule := self._rule(name)) and not rule.names:
+            if rule := self._rule(name):
                 key = f"{step.id}_{name.lstrip('-').replace('-', '_')}"
                 first, second = ([flag for flag in each if flag.name == name] for each in own)
                 step.vars[key], later = (spell(first), spell(second)), "''"
-                if rule.values or rule.dotted:
+                if rule.names or rule.values or rule.dotted:
                     later = f"{key}_later"
                     step.vars[later] = (_later(first, rule), _later(second, rule))
                 words.append(marks.template(f"{later} if installed('{rule.since}') else {key}"))
@@ -45,7 +52,7 @@ class Speller:
     def is_optional(self, flag: Flag) -> bool:
         """Whether later releases have lost it, and want nothing in its place."""
         rule = self._rule(flag.name)
-        return rule is not None and not (rule.names or rule.values or rule.dotted)
+        return rule is not None and not (rule.names or rule.values or rule.dotted or rule.beside)
 
     def _rule(self, name: str) -> Respelling | None:
         """A report on a release that lacks the flag may be about just that."""
@@ -72,6 +79,9 @@ def spell(flags: Sequence[Flag]) -> str:
 
 
 def _later(flags: Sequence[Flag], rule: Respelling) -> str:
+    if flags and rule.names:
+        name = rule.names[rule.flags.index(flags[-1].name)]
+        return spell([Flag(name, (name, *flags[-1].values))])
     if not flags or not (rule.values or rule.dotted):
         return ""
     name, value = flags[-1].name, "".join(flags[-1].values)

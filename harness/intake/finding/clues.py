@@ -98,7 +98,7 @@ def _machines(text: str) -> Machines:
             continue
         if re.search(r"NUMA|pid=|File \"", line) or is_log_record(line):
             continue
-        for clause in re.split(r"[;,，。]|\. |\bbut\b", line):
+        for clause in re.split(r"[;,\uff0c\u3002]|\. |\bbut\b", line):
             if not says_it_works(clause):
                 one |= _ONE.search(clause) is not None
                 for found in _SEVERAL.finditer(clause):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import yaml
 
 from harness.intake import marks
+from harness.intake.finding.arithmetic import calculate
 from harness.intake.knowledge import Flags
 
 # Split one pasted command into words. shlex cannot do this: a command in prose has no marked end, and its
@@ -19,6 +20,7 @@ _MOST_EXPANSIONS = 100
 _EXPANSION = r"""
     \$\{(?P<braced>[A-Za-z_]\w*+)(?::?[-=](?P<default>[^{}\n]{0,200}+))?\}
   | \$(?P<bare>[A-Za-z_]\w*+|\d) | \$\((?P<kubernetes>[A-Z_][A-Z0-9_]*+)\)
+  | \$\(\((?P<arithmetic>(?>(?:[^()\n]|\([^()\n]{0,100}+\)){1,200}))\)\)
   | (?P<output>\$\((?>(?:[^()\n]|\([^()\n]{0,200}+\)){0,400})\))
 """
 _PIECE = re.compile(
@@ -72,6 +74,8 @@ def read_words(text: str, start: int, variables: Mapping[str, str]) -> tuple[lis
 def _expand(found: re.Match[str], variables: Mapping[str, str]) -> str:
     if found["escaped"]:
         return found["escaped"].replace("\n", "")
+    if found["arithmetic"]:
+        return calculate(found["arithmetic"], variables) or marks.variable("ARITHMETIC_RESULT")
     if found["output"]:
         return marks.variable("COMMAND_OUTPUT")
     name = found["braced"] or found["bare"] or found["kubernetes"]
