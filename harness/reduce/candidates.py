@@ -97,7 +97,7 @@ class Candidates:
         if counts := [part.lowered[1] for part in removed if part.kind == "devices" and part.lowered]:
             steps = {at: self._files[FILE_NAME]["steps"][at] for at in left}
             sizes = [size for size in self._sizes if size.removal[0] not in edits]
-            edits += fit_devices(steps, sizes, min(counts))
+            edits += fit_devices(steps, sizes, min(counts), self._scenario.variants[self._variant].hardware)
         edits += map(Delete, self._no_longer_named(edits))
         return _written(self._files, self._scenario.text, self._without_empty_tables(edits), left)
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from harness.reduce import checks
+from harness.reduce import checks, peers
 from harness.reduce.commands import Setting, holds_flags, names_in, read_script, read_shell
 from harness.reduce.devices import Size, is_parallel_size
 from harness.reduce.edits import Delete, Edit, Files, Place, Put, Splice, value_at
@@ -54,6 +54,10 @@ class Inventory:
         self._variant = scenario.variants[variant]
         self._home: Place = (FILE_NAME, "variants", variant)
         self._is_on_network = bool(scenario.environment(variant).network)
+        self._has_hosts = self._variant.hardware.hosts > 1
+        self._peers = {
+            at for at, step in enumerate(scenario.document.steps) if self._has_hosts and peers.is_peer(step)
+        }
         self._found: dict[tuple[int, str], list[Part]] = defaultdict(list)
         self._ladders: list[Group[Part]] = []
         self._seen: set[object] = set()
@@ -74,7 +78,9 @@ class Inventory:
             Group(parts, "singly" if name == "needed" else "together")
             for (_, name), parts in sorted(self._found.items())
         ]
-        count = self._variant.hardware.count
+        # A helper's command is not read, and one that joins hosts, as Ray does, may count their devices.
+        is_fixed = any(getattr(self._scenario.document.steps[at], "helper", False) for at in self._peers)
+        count = 1 if is_fixed else self._variant.hardware.count
         devices = [
             Part("devices", "devices", "hardware", (Put((*self._home, "hardware", "count"), n),), (count, n))
             for n in range(count - 1, 0, -1)
@@ -105,7 +111,7 @@ class Inventory:
             for other in [*range(len(steps))] * 2:
                 if other not in gone and not servers[other].isdisjoint(ids[at] for at in gone):
                     gone.append(other)
-            if not any(ids[at] in named or steps[at].condition for at in gone):
+            if not any(ids[at] in named or steps[at].condition or at in self._peers for at in gone):
                 yield Part("step", ids[number], "steps", tuple(Delete(_step(at)) for at in gone))
 
     def _servers_used(self) -> Iterator[set[str]]:
@@ -114,7 +120,7 @@ class Inventory:
             references = template_references(value_at(self.files, _step(number)))
             used = {key for name, key in references if name == "ports" and key}
             if isinstance(step, ServeStep):
-                running.append(self._scenario.step_ids[number])
+                running += [self._scenario.step_ids[number]] * (step.port is not False)
             elif isinstance(step, RequestStep):
                 used.update([step.to] if step.to else running[-1:])
             elif isinstance(step, MemoryStep):
@@ -138,7 +144,9 @@ class Inventory:
 
     def _add_variable(self, places: Sequence[Place], where: str, number: int | None) -> None:
         name, value = str(places[-1][-1]), str(value_at(self.files, places[-1]))
-        if not names_in(value) & {"port", "ports", "model"}:
+        if not (
+            names_in(value) & {"port", "ports", "model"} or (self._has_hosts and peers.names_a_host(value))
+        ):
             part = Part("variable", f"{name}={value}", where, tuple(map(Delete, places)))
             self._add(part, name, is_held=checks.depend_on_setting(self._scenario.document, name))
         if value.startswith("--"):
@@ -183,7 +191,9 @@ class Inventory:
             return  # Without it, the server could listen on every address of the host.
         edits = tuple(Splice(place, *cut) for cut in setting.cuts)
         is_held = checks.depend_on_setting(self._scenario.document, setting.name)
-        self._add(Part(setting.kind, setting.text, where, edits), setting.name, is_held=is_held)
+        step = None if number is None else self._scenario.document.steps[number]
+        if not (self._has_hosts and peers.ties_hosts(setting, step)):
+            self._add(Part(setting.kind, setting.text, where, edits), setting.name, is_held=is_held)
         if (value := setting.value) and is_parallel_size(setting.name):
             if value.value.isdecimal():
                 self.sizes.append(

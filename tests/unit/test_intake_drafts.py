@@ -104,11 +104,41 @@ def test_the_emulated_variant_keeps_graphs_compilation_and_bfloat16(server, feat
     assert list(made) == list(steps(server + REQUEST + CRASH, "emulated")), "They leave nothing unfinished."
 
 
-def test_a_server_does_not_wait_for_other_machines():
-    text = "python -m sglang.launch_server --tp 16 --nnodes 2 --node-rank $R --dist-init-addr box:5"
-    made = steps(text)
-    assert made["server"].command.strip().endswith("--model /m --port 8000 --served-model-name m --tp 16")
+def test_a_benchmark_does_not_wait_for_other_machines():
+    text = "python -m sglang.bench_one_batch --model a/b --tp 16 --nnodes 2 --node-rank $R"
+    assert steps(text)["benchmark"].command.strip().endswith("--model /m --tp 16")
     assert "several machines" in gaps(text)
+
+
+@pytest.mark.parametrize(
+    ("expression", "value"),
+    [
+        ("$((NODES*8))", "16"),
+        ('"$(( (${NODES} + 1) * $NODES / 4 ))"', "1"),
+        ("$((NODES * GPUS))", None),
+        ("$((1/0))", None),
+    ],
+)
+def test_arithmetic_is_worked_out_if_its_variables_are_known(expression, value):
+    command = steps(f"NODES=2\n{SERVER} --seed {expression} --enable-lora")["server"].command
+    expected = value or '"${ARITHMETIC_RESULT}"'
+    assert f"--seed {expected}" in command and "--enable-lora" in command
+
+
+@pytest.mark.parametrize(
+    ("flags", "variant", "later"),
+    [
+        ("--dp 8 --enable-dp-attention", "reported", "--attn-dp-size 8"),
+        ("--dp 8 --enable-dp-attention", "emulated", "--attn-dp-size 2"),
+        ("--dp-size 2 --enable-dp-attention", "emulated", "--attn-dp-size 2"),
+        ("--dp 8", "reported", "--dp 8"),
+    ],
+)
+def test_attention_replicas_are_spelled_for_a_later_sglang(flags, variant, later):
+    command = steps(f"sglang 0.4.6\npython -m sglang.launch_server --model a/b {flags}", variant)[
+        "server"
+    ].command
+    assert later in command and "--enable-dp-attention" not in command
 
 
 def test_a_whole_report_can_pass_in_both_variants():

@@ -107,7 +107,7 @@ def test_a_version_is_never_invented(text):
     [
         ("GPU 7: NVIDIA H20\nvllm serve a/b", "cuda", 1),
         ("GPU 0: NVIDIA H20\nNot tried on vllm-ascend.\nvllm serve a/b -tp=2 -pp 3", "cuda", 6),
-        ("On a 910B: vllm serve a/b -dp 8 --data-parallel-size-local 2 -tp 2", "ascend", 16),
+        ("On a 910B: vllm serve a/b -dp 8 --data-parallel-size-local 2 -tp 2", "ascend", 4),
         ("python -m sglang.launch_server --model a/b --tp 2 --dp 2", None, 4),
         ("CUDA_VISIBLE_DEVICES=3 vllm serve a/b\nCUDA_VISIBLE_DEVICES=3 vllm serve a/b --port 1", "cuda", 1),
         ("from vllm import LLM\nLLM('a/b', tensor_parallel_size=4)", None, 4),
