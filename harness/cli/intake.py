@@ -124,7 +124,8 @@ def _match_json(found: "Match") -> dict[str, object]:
 def _draft_json(found: "ImportedReport") -> dict[str, object]:
     return {
         **{key: getattr(found, key) for key in ("title", "engine", "target", "model")},
-        "hardware": {"kind": found.device, "count": found.device_count},
+        "hardware": {"kind": found.device, "count": found.device_count}
+        | ({"hosts": found.hosts} if found.hosts > 1 else {}),
         **{key: getattr(found, key) for key in ("commands", "requests", "symptom", "missing", "notes")},
         "matches": [*map(_match_json, found.matches)],
         "path": str(found.path.absolute()),
@@ -136,11 +137,12 @@ def _show(found: "ImportedReport") -> None:
 
     exception, message, function = (found.symptom[key] for key in ("exception", "message", "function"))
     folder = found.path
+    each = f" on each of {found.hosts} hosts" * (found.hosts > 1)
     rows = [
         ("Title", found.title),
         ("Target", found.target),
         ("Model", found.model),
-        ("Hardware", found.device and f"{found.device_count or '?'} x {found.device}"),
+        ("Hardware", found.device and f"{found.device_count or '?'} x {found.device}{each}"),
         *(("Command", command) for command in found.commands),
         *(("Request", path) for path in found.requests),
         (
