@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from harness.intake import marks
 from harness.intake.drafting.groups import NODE_RANK, NODES, are_peers
 from harness.intake.drafting.hosts import place_servers
-from harness.intake.drafting.ray_cluster import RayCluster, find_cluster
+from harness.intake.drafting.ray_cluster import RayCluster, find_cluster, find_workers
 from harness.intake.drafting.steps import VARIANTS, Notes, quote
 from harness.intake.finding import setup
 from harness.intake.finding.command import Command, Flag
@@ -49,8 +49,7 @@ def select_commands(findings: Findings, knowledge: Knowledge, notes: Notes) -> C
     else:
         own = [command for command in commands if not command.script]
         routers = [command for command in own if command.role == "router"][:1] if servers else []
-        every = [command for command in commands if command.role == "server"]
-        placement = place_servers(every, routers, findings.clues.machines, notes)
+        placement = place_servers(commands, routers, findings.clues.machines, notes)
         selection = ChosenCommands(
             servers=placement.shown if placement else servers or _stand_in_server(findings, knowledge, notes),
             routers=routers,
@@ -79,13 +78,18 @@ def select_commands(findings: Findings, knowledge: Knowledge, notes: Notes) -> C
             notes.miss("variable", f"The report does not give the value of {quote(name)}. It is left out.")
     if findings.unread_commands:
         notes.miss("command", "Part of a command could not be read. Compare with the report.")
-    return selection if placement else _with_cluster(selection, findings, notes)
+    selection = selection if placement else _with_cluster(selection, findings, notes)
+    if find_workers(findings) and not selection.cluster:
+        notes.say("command", "Left out: the report's Ray cluster, which spans several machines.", VARIANTS)
+    return selection
 
 
 def _with_cluster(selection: ChosenCommands, findings: Findings, notes: Notes) -> ChosenCommands:
     """With no command for each machine, only Ray can spread an engine over several."""
     start = next(iter(selection.servers), selection.offline or Command(("python",), (), None, findings.env))
-    is_one_engine = len(selection.servers) == 1 or selection.offline or selection.script
+    is_one_engine = (
+        len([*selection.servers, *selection.routers]) == 1 or selection.offline or selection.script
+    )
     if is_one_engine and (cluster := find_cluster(findings, start, notes)):
         start = cluster.beside_head(start)
         own = replace(selection, servers=[start]) if selection.servers else replace(selection, offline=start)
@@ -95,7 +99,7 @@ def _with_cluster(selection: ChosenCommands, findings: Findings, notes: Notes) -
         selection.script and "nnodes" in selection.script.arguments
     )
     needed = sum(map(setup.devices_needed, selection.servers)) or (2 if selection.script else 0)
-    if has_peers or (told.several and not told.one and needed > 1):
+    if has_peers or (told.several and needed > 1):
         said = (
             f"The report says {quote(told.several)}" if told.several else "The report spans several machines"
         )

@@ -1,6 +1,7 @@
 """Tell which of a report's servers shared a machine, and give each its host."""
 
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -23,7 +24,7 @@ from harness.intake.finding.command import Command
 from harness.intake.finding.sites import Place
 
 _MOST_GROUPS = 4
-_ROUTED = {"prefill": "--prefill", "decode": "--decode", None: "--worker-urls"}
+_ROUTED = {"prefill": "--prefill(er-hosts?)?", "decode": "--decode(r-hosts?)?", None: "--worker-urls"}
 _USUAL_PORT = "20000"
 _LAUNCHERS_OWN = ("RANK", "NODE_RANK", "NNODES")
 
@@ -46,10 +47,16 @@ class _Node:
 
 
 def place_servers(
-    servers: Sequence[Command], routers: Sequence[Command], told: Machines, notes: Notes
+    commands: Sequence[Command], routers: Sequence[Command], told: Machines, notes: Notes
 ) -> Placement | None:
     """None if each server is one command, and all of them are on one machine."""
-    chosen = groups.find_groups(servers, {role: len(urls) for role, urls in _routed(routers).items()}, notes)
+    servers = [command for command in commands if command.role == "server"]
+    # A proxy's script does not run in the draft, but its flags show where the servers were.
+    proxies = (
+        routers
+        or [command for command in commands if command.script and any(_routed([command]).values())][:1]
+    )
+    chosen = groups.find_groups(servers, {role: len(urls) for role, urls in _routed(proxies).items()}, notes)
     is_routed = bool(routers) and not any(map(setup.transfer_role, servers))
     for server in servers:
         is_linked = is_routed or setup.transfer_role(server) or server.has("--kv-transfer-config")
@@ -59,12 +66,15 @@ def place_servers(
     if sum(len(group.members) for group in chosen) > MOST_HOSTS:
         notes.miss("hardware", f"A cell has at most {MOST_HOSTS} hosts, so each server is given two.")
         chosen = [groups.halved(group) if group.rank_flag else group for group in chosen]
-    nodes = _nodes(chosen, routers)
+    nodes = _nodes(chosen, proxies)
     # The emulated variant has two commands of each server, so their hosts get the first numbers.
     machines: list[list[_Node]] = []
     for node in sorted(nodes, key=lambda node: node.position > 1):
         own = next((each for each in machines if all(_share(node, other, told) for other in each)), None)
-        machines.append([node]) if own is None else own.append(node)
+        if own is None:
+            machines.append([node])
+        else:
+            own.append(node)
     if len(machines) < 2 and not any(group.rank_flag for group in chosen):
         return None
     hosts = {node: host for host, machine in enumerate(machines) for node in machine}
@@ -104,7 +114,7 @@ def _routed(routers: Sequence[Command]) -> dict[str | None, list[tuple[str, str]
             for router in routers
             for flag in router.flags
             for value in flag.values
-            if flag.name == name and "://" in value
+            if re.fullmatch(name, flag.name) and not value.isdecimal() and value != "none"
         ]
         for role, name in _ROUTED.items()
     }
@@ -197,7 +207,7 @@ def _placed(
     leader = next(at for other, at in hosts.items() if other.group is group and other.position == 0)
     flags = _meeting_flags(command, group, leader)
     emulated = group.flags_for_two(node.position) if group.rank_flag and node.position < 2 else {}
-    place = Place(host, groups.is_follower(command), node.position < 2, flags, emulated)
+    place = Place(host, node.position > 0 and groups.is_follower(command), node.position < 2, flags, emulated)
     if is_alone:
         return replace(command, place=place)
     if command.has("--host") and not command.has("--headless"):

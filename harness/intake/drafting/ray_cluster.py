@@ -77,11 +77,16 @@ class RayCluster:
         return step
 
 
+def find_workers(findings: Findings) -> list[Command]:
+    """Each `ray start` that joins another machine."""
+    joined = ((node, split_address(node.value("--address") or "")[0]) for node in findings.ray_nodes)
+    return [node for node, address in joined if address and not is_local(address)]
+
+
 def find_cluster(findings: Findings, start: Command, notes: Notes) -> RayCluster | None:
     """`start` is the command that starts the engine. None for a cluster of one machine."""
     heads = [node for node in findings.ray_nodes if node.has("--head")]
-    joined = ((node, split_address(node.value("--address") or "")[0]) for node in findings.ray_nodes)
-    workers = [node for node, address in joined if address and not is_local(address)]
+    workers = find_workers(findings)
     told, size, local = findings.clues.machines, start.number(SIZE), start.number(LOCAL_SIZE)
     by_ranks = size // local if size and local and start.value("--data-parallel-backend") == "ray" else 0
     asks_for_ray = start.value("--distributed-executor-backend") == "ray" or start.has("--worker-use-ray")
