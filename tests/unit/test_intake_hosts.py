@@ -112,6 +112,7 @@ def test_what_the_report_leaves_open_is_a_gap(commands, expected, gap):
         f"{PREFILL} # machine A\n{DECODE} # machine B",
         f"**P节点**\n```\n{PREFILL}\n```\n**D节点**\n```\n{DECODE}\n```",
         f"{PREFILL}\n{DECODE}\npython proxy.py --prefiller-hosts 192.0.2.1 --decoder-hosts 192.0.2.2",
+        f"P1节点\n{PREFILL}\nD1节点\n{DECODE}\nIn place of those:\n{SGLANG} --nnodes 2 --node-rank 0",
         f"I use two machines.\n{PREFILL}\n{DECODE}",
         f"Node 0:\ndocker run image {PREFILL}\nNode 1:\ndocker run image {DECODE}",
     ],

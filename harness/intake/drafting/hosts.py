@@ -51,15 +51,21 @@ def place_servers(
 ) -> Placement | None:
     """None if each server is one command, and all of them are on one machine."""
     servers = [command for command in commands if command.role == "server"]
+    # A report may show a disaggregated server beside a plain one, for comparison. The first kind runs.
+    kinds = [
+        _is_disaggregated(server)
+        for server in servers
+        if groups.rank_flag(server) or _is_disaggregated(server)
+    ]
+    servers = [server for server in servers if not kinds or _is_disaggregated(server) == kinds[0]]
     # A proxy's script does not run in the draft, but its flags show where the servers were.
     proxies = (
         routers
         or [command for command in commands if command.script and any(_routed([command]).values())][:1]
     )
     chosen = groups.find_groups(servers, {role: len(urls) for role, urls in _routed(proxies).items()}, notes)
-    is_routed = bool(routers) and not any(map(setup.transfer_role, servers))
     for server in servers:
-        is_linked = is_routed or setup.transfer_role(server) or server.has("--kv-transfer-config")
+        is_linked = routers or _is_disaggregated(server)
         if is_linked and not groups.rank_flag(server) and not _is_alternative(server, chosen):
             chosen.append(Group([server], [server]))
     chosen = sorted(chosen, key=lambda group: min(map(servers.index, group.shown)))[:_MOST_GROUPS]
@@ -87,6 +93,10 @@ def place_servers(
         [_placed_router(router, hosts, addresses) for router in routers],
         [command for group in chosen for command in group.shown],
     )
+
+
+def _is_disaggregated(server: Command) -> bool:
+    return bool(setup.transfer_role(server)) or server.has("--kv-transfer-config")
 
 
 def _is_alternative(server: Command, chosen: Sequence[Group]) -> bool:

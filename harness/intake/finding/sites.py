@@ -13,7 +13,7 @@ _MACHINE = r"(?:node|machine|host|节点|机器)"
 _NUMBER = r"[ _#-]?(?P<number>\d{1,3}(?![\d.]\d)|(?-i:[A-D])(?![a-z])|[一二三四])"
 _HEADING = re.compile(
     rf"""(?ix) (?<![a-z0-9/_.=$-]) (?:
-      (?:(?P<role>prefill|decod|(?-i:P|D))(?:er|e|ing)?[ _-]?)?
+      (?:(?P<role>prefill|decod|(?-i:P|D))(?:er|e|ing)?(?P<nth>\d\d?)?[ _-]?)?
       (?:(?P<head>head|master|main|leader|primary|first|主|头)[ _-]?
        | (?P<worker>worker|slave|second(?:ary)?|follower|child|other|从|副)[ _-]?)?
       {_MACHINE} (?:{_NUMBER})? (?![a-z0-9_=])
@@ -77,7 +77,7 @@ def last_heading(text: str) -> str | None:
 def _plain(found: re.Match[str]) -> str:
     role = {"p": "prefill", "d": "decode"}.get((found["role"] or "")[:1].lower())
     head, worker = (found[name] or found[f"bare_{name}"] for name in ("head", "worker"))
-    return " ".join(filter(None, [role, head and "head", worker and "worker", found["number"]]))
+    return " ".join(filter(None, [role, found["nth"], head and "head", worker and "worker", found["number"]]))
 
 
 def prompt_name(line: str) -> str:
