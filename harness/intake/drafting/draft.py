@@ -281,7 +281,8 @@ def _device_counts(
             f"The report leaves a parallel size open. The emulated variant has {needed[1]} devices.",
         )
     elif needed[0] > needed[1]:
-        text = f"The emulated variant has {needed[1]} devices for the report's {needed[0]}."
+        noun = "device" + "s" * (needed[1] > 1)
+        text = f"The emulated variant has {needed[1]} {noun} for the report's {needed[0]}."
         notes.doubt("hardware", text, EMULATED)
     return needed[0], (needed[0], needed[1])
 
