@@ -46,6 +46,8 @@ class Flags(tomlfile.Table):
     """Flags that only make sense on the reporter's machine."""
     models: dict[str, str]
     local_variables: Pattern
+    network_variables: Pattern | None = None
+    """Those of them that name an address or an interface, which a draft with several hosts fills in."""
 
     def canonical(self, spelling: str) -> str:
         name = spelling.partition("=")[0].replace("_", "-")
@@ -57,7 +59,7 @@ class Flags(tomlfile.Table):
 
 
 class Respelling(tomlfile.Table):
-    """What later releases want in place of a flag. With none of the last three keys, they want nothing."""
+    """What later releases want in place of a flag. With no names, values or dots, they want nothing."""
 
     flags: list[str]
     since: RangeField
@@ -67,6 +69,8 @@ class Respelling(tomlfile.Table):
     """New flags, by the old value."""
     dotted: bool = False
     """Whether `--flag key=1` has become `--flag.key 1`."""
+    beside: str | None = None
+    """It holds only in a command that has this flag."""
 
 
 class _Programs(tomlfile.Table):
