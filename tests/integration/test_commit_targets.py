@@ -34,6 +34,8 @@ class FileServer(LoopbackServer):
         ):
             return Answer(401, headers={"WWW-Authenticate": "Basic"})
         file = self.folder / path.partition("?")[0].lstrip("/")
+        if (index := file / "index.html").is_file():
+            return Answer(200, index.read_bytes(), {"Content-Type": "text/html"})
         return Answer(200, file.read_bytes()) if file.is_file() else Answer(404)
 
 
@@ -148,18 +150,26 @@ def test_a_commit_that_overwrites_a_dependencys_file_leaves_the_shared_environme
 
 
 def test_a_prebuilt_wheel_is_taken_where_there_is_one(project, repository, builds):
-    files = {f"python/{name}": text for name, text in engine_files().items()}
-    published = repository.commit("Start", files)
-    missing = repository.commit("Next", {"python/kernel.c": ""})
-    name, wheel = make_wheel("engine", "1.0", files={"engine.py": "print('prebuilt and healthy')"})
-    (project.root / "wheels" / published).mkdir(parents=True)
-    (project.root / "wheels" / published / name).write_bytes(wheel)
+    """In each of the forms that vLLM has had: on an index, under a placeholder, and named as its release."""
+    repository.commit("Start", {f"python/{name}": text for name, text in engine_files().items()})
+    places = {
+        "engine/engine-1.1.dev3-py3-none-any.whl": "1.1.dev3",
+        "engine-9.0.0.dev-py3-none-any.whl": "1.1.dev2+gabc",
+        "engine-1.0-py3-none-any.whl": "1.0",
+    }
+    commits = [repository.commit("Next", {"python/kernel.c": place}) for place in (*places, "none")]
+    for commit, (place, version) in zip(commits, places.items(), strict=False):
+        (file := project.root / "wheels" / commit / place).parent.mkdir(parents=True)
+        file.write_bytes(make_wheel("engine", version, files={"engine.py": f"print('healthy {version}')"})[1])
+        if "/" in place:
+            file.with_name("index.html").write_text(f"<a href='{file.name}'>{file.name}</a>")
     with FileServer(project.root / "wheels") as server:
-        url = f"http://{server.address}/{{commit}}/{name}"
-        rule = table("[builds]", package="engine", subdirectory="python", wheels=url)
+        files = ("", "/engine-9.0.0.dev-py3-none-any.whl", "/engine-{version}-py3-none-any.whl")
+        urls = [f"http://{server.address}/{{commit}}{file}" for file in files]
+        rule = table("[builds]", package="engine", subdirectory="python", wheels=urls)
         (project.images / "commits.toml").write_text(f"format = 1\n{rule}")
-        outcome = run_at(project, engine_scenario(), repository.at(published), repository.at(missing))
-    assert [cell.log() for cell in outcome.cells] == ["prebuilt and healthy\n", "healthy\n"]
+        outcome = run_at(project, engine_scenario(), *map(repository.at, commits))
+    assert [cell.log().split()[1:] for cell in outcome.cells] == [*([text] for text in places.values()), []]
     assert builds() == 1
 
 

@@ -1,11 +1,7 @@
 """From a revision or a checkout to the lock of a target."""
 
-import email
-import re
-import zipfile
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
-from email.message import Message
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -15,7 +11,7 @@ from packaging.version import Version
 from harness.environment.commits.clones import Clone, Clones, ask, commit_changes
 from harness.environment.commits.followers import version_of
 from harness.environment.commits.project import BuildRules, CommitBuild, Project
-from harness.environment.commits.wheels import CommitWheels
+from harness.environment.commits.wheels import CommitWheels, read_metadata
 from harness.environment.index.releases import Index
 from harness.environment.lock import Lock, LockedCommit, LockedPackage
 from harness.environment.recipes import Pairings
@@ -106,14 +102,6 @@ def unchanged_commit(origin: Origin) -> str | None:
 
 
 # What a commit's package asks for, in the form that the resolver takes.
-
-
-def read_metadata(wheel: Path) -> Message:
-    with zipfile.ZipFile(wheel) as archive:
-        for name in archive.namelist():
-            if re.fullmatch(r"[^/]+\.dist-info/METADATA", name):
-                return email.message_from_string(archive.read(name).decode(errors="replace"))
-    raise SetupError(f"{wheel.name} has no metadata. Choose another commit.")
 
 
 def select(listed: Iterable[str], extras: Iterable[str], build: CommitBuild) -> tuple[str, ...]:

@@ -123,8 +123,8 @@ class BuildRule(tomlfile.Table):
     """What the build gets, in place of what the project asks for."""
     extensions: bool = True
     """False keeps setuptools from compiling, where the project has no switch for that. It needs `tools`."""
-    wheels: str | None = None
-    """An index, or the URL of one wheel, with {commit} in it."""
+    wheels: str | list[str] | None = None
+    """An index, or the URL of one wheel, with {commit} in it. Several are tried in their order."""
     copies_python: bool = False
     """Whether the build is known to copy every Python file of its packages, and to read only `reads`."""
     reads: list[str] = Field(default_factory=list)

@@ -2,6 +2,7 @@
 
 import base64
 import csv
+import email
 import hashlib
 import io
 import os
@@ -12,12 +13,13 @@ import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from email.message import Message
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from packaging import tags
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
-from packaging.version import Version
+from packaging.version import InvalidVersion, Version
 
 from harness.environment.cache.store import Cache
 from harness.environment.commits.project import BUILD_FILES, CommitBuild, Project
@@ -176,26 +178,44 @@ def fetch_prebuilt(
     build: CommitBuild, commit: str, folder: Path, settings: IndexSettings, progress: Progress
 ) -> bool:
     """Put the wheel into `folder`, and say whether there was one. Some commits have none."""
-    if build.rule.wheels is None:
+    if not (addresses := _addresses(build, commit)):
         return False
+    problems = []
+    with progress.task(f"Looking for a prebuilt wheel of {build.name} at {commit[:12]}"):
+        for address in addresses:
+            try:
+                if _fetch_from(address, build, folder, settings):
+                    return True
+            except (SetupError, FileNotFoundError) as error:
+                problems.append(str(error))
+    progress.note(" ".join(["There is none to be had.", *problems[:1]]))
+    return False
+
+
+def _addresses(build: CommitBuild, commit: str) -> list[str]:
+    wheels = build.rule.wheels or []
+    return [
+        address.replace("{commit}", commit)
+        .replace("{architecture}", build.architecture)
+        .replace("{version}", str(build.project.version))
+        for address in ([wheels] if isinstance(wheels, str) else wheels)
+    ]
+
+
+def _fetch_from(address: str, build: CommitBuild, folder: Path, settings: IndexSettings) -> bool:
     from harness.environment.index.pages import Pages
 
-    address = build.rule.wheels.replace("{commit}", commit).replace("{architecture}", build.architecture)
     pages = Pages(replace(settings, default=address, extra=(), find_links=(), no_index=False))
-    try:
-        with progress.task(f"Looking for a prebuilt wheel of {build.name} at {commit[:12]}"):
-            offered = (
-                [(address, None)]
-                if address.endswith(".whl")
-                else [(file.url, file.digests.get("sha256")) for file in pages.files(build.name)]
-            )
-            for url, sha256 in offered:
-                name = posixpath.basename(unquote(urlsplit(url).path))
-                if _fits(name, build.python):
-                    _save(pages.download(url), sha256, folder / name)
-                    return True
-    except (SetupError, FileNotFoundError) as error:
-        progress.note(f"There is none to be had. {error}")
+    offered = (
+        [(address, None)]
+        if address.endswith(".whl")
+        else [(file.url, file.digests.get("sha256")) for file in pages.files(build.name)]
+    )
+    for url, sha256 in offered:
+        name = posixpath.basename(unquote(urlsplit(url).path))
+        if _fits(name, build.python):
+            _save(pages.download(url), sha256, folder / name)
+            return True
     return False
 
 
@@ -218,9 +238,27 @@ def _save(chunks: Iterator[bytes], sha256: str | None, path: Path) -> None:
                 digest.update(chunk)
         if sha256 not in (None, digest.hexdigest()) or not zipfile.is_zipfile(path):
             raise SetupError(f"The download of {path.name} is damaged.")
+        path.rename(path.with_name(_true_name(path)))
     except BaseException:
         path.unlink(missing_ok=True)
         raise
+
+
+def _true_name(wheel: Path) -> str:
+    """The version in its name may be a placeholder. uv refuses a wheel whose metadata has another."""
+    name, _, rest = wheel.name.split("-", 2)
+    try:
+        return f"{name}-{Version(read_metadata(wheel).get('Version', ''))}-{rest}"
+    except (InvalidVersion, zipfile.BadZipFile):
+        raise SetupError(f"The download of {wheel.name} is damaged.") from None
+
+
+def read_metadata(wheel: Path) -> Message:
+    with zipfile.ZipFile(wheel) as archive:
+        for name in archive.namelist():
+            if re.fullmatch(r"[^/]+\.dist-info/METADATA", name):
+                return email.message_from_string(archive.read(name).decode(errors="replace"))
+    raise SetupError(f"{wheel.name} has no metadata. Choose another commit.")
 
 
 # Get the wheel of a commit: prebuilt, from another commit's compiled parts, or by building it.
