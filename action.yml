@@ -38,7 +38,7 @@ runs:
   steps:
     - id: python
       if: runner.environment == 'github-hosted'
-      uses: actions/setup-python@v6
+      uses: actions/setup-python@v7
       with:
         python-version: "3.11"
         update-environment: false
@@ -62,13 +62,13 @@ runs:
 
     # A self-hosted runner keeps its own cache on its disk.
     - if: runner.environment == 'github-hosted'
-      uses: actions/cache/restore@v5
+      uses: actions/cache/restore@v6
       with:
         path: ${{ steps.install.outputs.folder }}/cache
         key: ${{ inputs.name }}-cache-${{ runner.arch }}-${{ github.run_id }}-${{ github.run_attempt }}
         restore-keys: ${{ inputs.name }}-cache-${{ runner.arch }}-
     - if: github.event_name == 'schedule'
-      uses: actions/cache/restore@v5
+      uses: actions/cache/restore@v6
       with:
         path: ${{ steps.install.outputs.folder }}/nights
         key: ${{ inputs.name }}-nights-${{ github.run_id }}-${{ github.run_attempt }}
@@ -95,17 +95,17 @@ runs:
     - if: >-
         !cancelled() && steps.run.outcome != 'skipped' && runner.environment == 'github-hosted' &&
         (github.event_name == 'schedule' || github.event_name == 'push' || github.event_name == 'workflow_dispatch')
-      uses: actions/cache/save@v5
+      uses: actions/cache/save@v6
       with:
         path: ${{ steps.install.outputs.folder }}/cache
         key: ${{ inputs.name }}-cache-${{ runner.arch }}-${{ github.run_id }}-${{ github.run_attempt }}
     - if: "!cancelled() && steps.run.outcome != 'skipped' && github.event_name == 'schedule'"
-      uses: actions/cache/save@v5
+      uses: actions/cache/save@v6
       with:
         path: ${{ steps.install.outputs.folder }}/nights
         key: ${{ inputs.name }}-nights-${{ github.run_id }}-${{ github.run_attempt }}
     - if: "!cancelled() && steps.run.outcome != 'skipped'"
-      uses: actions/upload-artifact@v6
+      uses: actions/upload-artifact@v7
       with:
         name: ${{ inputs.name }}-${{ github.job }}
         path: ${{ steps.install.outputs.folder }}/results

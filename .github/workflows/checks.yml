@@ -25,7 +25,7 @@ jobs:
     env:
       REPRO_CACHE_GB: "10"
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
       - uses: ./.github/actions/set-up

@@ -30,18 +30,18 @@ jobs:
       REPRO_CACHE_GB: "10"
     timeout-minutes: 240
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
       - uses: ./.github/actions/set-up
-      - uses: actions/cache/restore@v4
+      - uses: actions/cache/restore@v6
         with:
           path: reports/nights
           key: nights-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: nights-
       - run: nox -s nightly -- --budget "$BUDGET" --shard ${{ matrix.part }}/${{ strategy.job-total }}
       - if: always()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: results-emulated-${{ matrix.part }}
           path: |
@@ -57,7 +57,7 @@ jobs:
       REPRO_CACHE_GB: "10"
     timeout-minutes: 60
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
       - uses: ./.github/actions/set-up
@@ -69,11 +69,11 @@ jobs:
     runs-on: [self-hosted, linux, cuda]
     timeout-minutes: 240
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
       - uses: ./.github/actions/set-up
-      - uses: actions/cache/restore@v4
+      - uses: actions/cache/restore@v6
         with:
           path: reports/nights
           key: nights-${{ github.run_id }}-${{ github.run_attempt }}
@@ -82,7 +82,7 @@ jobs:
         env:
           HF_TOKEN: ${{ secrets.HF_TOKEN }}
       - if: always()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: results-cuda
           path: |
@@ -97,11 +97,11 @@ jobs:
     runs-on: [self-hosted, linux, ascend]
     timeout-minutes: 240
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
       - uses: ./.github/actions/set-up
-      - uses: actions/cache/restore@v4
+      - uses: actions/cache/restore@v6
         with:
           path: reports/nights
           key: nights-${{ github.run_id }}-${{ github.run_attempt }}
@@ -110,7 +110,7 @@ jobs:
         env:
           HF_TOKEN: ${{ secrets.HF_TOKEN }}
       - if: always()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: results-ascend
           path: |
@@ -135,39 +135,39 @@ jobs:
       name: github-pages
       url: ${{ steps.deploy.outputs.page_url }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
       - uses: ./.github/actions/set-up
       - run: nox -s await_runners
         env:
           GITHUB_TOKEN: ${{ github.token }}
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           pattern: results-*
           path: reports/tonight
-      - uses: actions/cache/restore@v4
+      - uses: actions/cache/restore@v6
         with:
           path: reports/nights
           key: nights-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: nights-
       # Without GitHub Pages, the summary and the artifacts are still made.
       - id: pages
-        uses: actions/configure-pages@v5
+        uses: actions/configure-pages@v6
         continue-on-error: true
       - id: merge
         run: nox -s publish
-      - uses: actions/cache/save@v4
+      - uses: actions/cache/save@v6
         with:
           path: reports/nights
           key: nights-${{ github.run_id }}-${{ github.run_attempt }}
-      - uses: actions/upload-pages-artifact@v3
+      - uses: actions/upload-pages-artifact@v5
         with:
           name: site-${{ github.run_attempt }}
           path: reports/site
       - id: deploy
         if: steps.pages.outcome == 'success'
-        uses: actions/deploy-pages@v4
+        uses: actions/deploy-pages@v5
         with:
           artifact_name: site-${{ github.run_attempt }}
       # Last, as it fails when there is news.

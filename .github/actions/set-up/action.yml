@@ -4,7 +4,7 @@ runs:
   using: composite
   steps:
     - if: runner.environment == 'github-hosted'
-      uses: actions/setup-python@v5
+      uses: actions/setup-python@v7
       with:
         python-version: "3.11"
     # Ubuntu 24.04 refuses them to ordinary users. A self-hosted runner is set up once, by its owner.
