@@ -59,10 +59,10 @@ def shared(module_project):
 
 
 @pytest.fixture(scope="module", params=[(), AS_ANOTHER_USER], ids=["this user", "another user"])
-def seen(request, tmp_path_factory):
+def seen(request, tmp_path_factory, preloaded):
     if request.param and not works(*request.param, "unshare", "--user", "--map-root-user", "true"):
         pytest.skip("this machine refuses user namespaces")
-    with Project(tmp_path_factory.mktemp("confined")) as project:
+    with Project(tmp_path_factory.mktemp("confined"), preloaded) as project:
         project.prefix = request.param
         project.index.publish("engine==1.0")
         for folder in (project.root / "home", project.folder):

@@ -17,6 +17,7 @@ from typing import Any, Self, TypeVar
 from tests.support import REPOSITORY
 from tests.support.hub import Hub
 from tests.support.index import PackageIndex
+from tests.support.preloaded import READ_AT_START, Preloaded
 
 T = TypeVar("T")
 
@@ -79,8 +80,9 @@ class Outcome:
 
 
 class Project:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, preloaded: Preloaded | None = None) -> None:
         self.root = root
+        self._preloaded = preloaded
         self.folder = root / "project"
         """The working folder of commands."""
         self.cache = root / "cache"
@@ -175,10 +177,14 @@ class Project:
 
     def finish(self, process: subprocess.Popen[str], typed: str | None = None) -> Outcome:
         out, err = process.communicate(typed, timeout=PATIENCE)
-        print(f"$ {shlex.join(map(str, process.args))}\n{out}{err}")  # Shown when the test fails.
-        return Outcome(process.returncode, out, err)
+        return _shown(process.args, Outcome(process.returncode, out, err))
 
     def repro(self, *arguments: str | Path) -> Outcome:
+        needs_new_python = self.prefix or any(name.startswith(READ_AT_START) for name in self.variables)
+        if self._preloaded and not needs_new_python:
+            words = [str(word) for word in arguments]
+            if ending := self._preloaded.run(words, self.folder, self.environ, PATIENCE):
+                return _shown(["repro", *words], Outcome(*ending))
         return self.finish(self.start(*arguments))
 
     def run(self, *arguments: str | Path) -> Outcome:
@@ -198,6 +204,11 @@ class Project:
     @property
     def environments(self) -> list[Path]:
         return sorted((self.cache / "environments").glob("*"))
+
+
+def _shown(command: Sequence[object], outcome: Outcome) -> Outcome:
+    print(f"$ {shlex.join(map(str, command))}\n{outcome.out}{outcome.err}")  # Shown when the test fails.
+    return outcome
 
 
 def eventually(condition: Callable[[], T]) -> T:
