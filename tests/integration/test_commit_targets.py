@@ -166,7 +166,9 @@ def test_a_prebuilt_wheel_is_taken_where_there_is_one(project, repository, build
     with FileServer(project.root / "wheels") as server:
         files = ("", "/engine-9.0.0.dev-py3-none-any.whl", "/engine-{version}-py3-none-any.whl")
         urls = [f"http://{server.address}/{{commit}}{file}" for file in files]
-        rule = table("[builds]", package="engine", subdirectory="python", wheels=urls)
+        rule = table(
+            "[builds]", package="engine", subdirectory="python", wheels=urls[0], older_wheels=urls[1:]
+        )
         (project.images / "commits.toml").write_text(f"format = 1\n{rule}")
         outcome = run_at(project, engine_scenario(), *map(repository.at, commits))
     assert [cell.log().split()[1:] for cell in outcome.cells] == [*([text] for text in places.values()), []]

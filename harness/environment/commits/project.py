@@ -123,8 +123,10 @@ class BuildRule(tomlfile.Table):
     """What the build gets, in place of what the project asks for."""
     extensions: bool = True
     """False keeps setuptools from compiling, where the project has no switch for that. It needs `tools`."""
-    wheels: str | list[str] | None = None
-    """An index, or the URL of one wheel, with {commit} in it. Several are tried in their order."""
+    wheels: str | None = None
+    """An index, or the URL of one wheel, with {commit} in it."""
+    older_wheels: list[str] = Field(default_factory=list)
+    """More of the same, tried in order for a commit that `wheels` lacks."""
     copies_python: bool = False
     """Whether the build is known to copy every Python file of its packages, and to read only `reads`."""
     reads: list[str] = Field(default_factory=list)

@@ -193,12 +193,11 @@ def fetch_prebuilt(
 
 
 def _addresses(build: CommitBuild, commit: str) -> list[str]:
-    wheels = build.rule.wheels or []
     return [
         address.replace("{commit}", commit)
         .replace("{architecture}", build.architecture)
         .replace("{version}", str(build.project.version))
-        for address in ([wheels] if isinstance(wheels, str) else wheels)
+        for address in filter(None, [build.rule.wheels, *build.rule.older_wheels])
     ]
 
 
@@ -320,7 +319,8 @@ class CommitWheels:
         """The wheel that others with the same compiled parts are made from."""
         commit = build.published
         published = commit and replace(build, project=replace(build.project, commit=commit))
-        fits = build.rule.wheels and published and compiled_key(published) == compiled_key(build)
+        has_wheels = build.rule.wheels or build.rule.older_wheels
+        fits = has_wheels and published and compiled_key(published) == compiled_key(build)
         if not (commit and fits and self._fetch(build, commit, folder)):
             commit = build.project.commit
             self._compile(build, folder)
