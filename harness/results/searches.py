@@ -54,6 +54,10 @@ class Search(BaseModel):
     device_model: str | None = None
     warnings: list[str] = Field(default_factory=list)
     probes: list[Probe] = Field(default_factory=list)
+    facts: list[str] = Field(default_factory=list)
+    """The summary's statements about the culprit, each in Markdown."""
+    command: str = ""
+    """It repeats the search."""
     summary: str = ""
     """Markdown, to paste upstream."""
 
