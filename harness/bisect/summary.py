@@ -4,45 +4,68 @@ import datetime
 import math
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from harness.bisect import axes
 from harness.bisect.bisection import Bisection
 from harness.bisect.question import Question, Wishes
-from harness.bisect.search import Rules
+from harness.bisect.search import Rules, Status
 from harness.bisect.walk import SearchOutcome, Side
 from harness.environment.lock import moves_between
+from harness.report.text import markdown_text, web_address
 from harness.results.searches import Search
 from harness.run.services import Services
 from harness.scenario.versions import Target, locate_repository
 
 _MOST_LISTED = 20
 _LAST_LINES = 12
+_LONGEST_TEXT = 2000
 
 
 def summarise(question: Question, finding: SearchOutcome, runs: int, command: str) -> str:
     blocks = [
-        f"### {_headline(question, finding)}",
+        _headline(finding.status, finding.before.point, finding.after.point, finds_fix=question.finds_fix),
         _setting(question, finding),
-        finding.reason,
-        "\n".join(f"- {fact}" for fact in _facts(question, finding, runs)),
+        _text(finding.reason),
+        _bullets(_facts(question, finding, runs)),
         _evidence(finding),
         *(_fenced(text) for text in _sighting(finding)),
-        "To repeat the search with Repro Matrix:",
-        _fenced(command, "sh"),
+        *_how_to_repeat(command),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _headline(question: Question, finding: SearchOutcome) -> str:
-    verb = "fixed" if question.finds_fix else "introduced"
-    before, after = axes.short(finding.before.point), axes.short(finding.after.point)
-    if finding.status == "found":
-        return f"The bug was {verb} by {after}"
-    if finding.status == "range":
-        return f"The bug was {verb} after {before}, and no later than {after}"
-    return "The search was inconclusive"
+def brief_blocks(search: Search) -> list[str]:
+    """The parts of a stored search's summary that have neither the report's title nor a log."""
+    before, after, finds_fix = search.before or "", search.after or "", search.looks_for == "fix"
+    bad, good = (before, after) if finds_fix else (after, before)
+    blocks = [
+        _headline(search.status, before, after, finds_fix=finds_fix),
+        f"It shows on {_code(bad)}, and not on {_code(good)}." if bad and good else "",
+        _text(search.reason),
+        _bullets(search.facts),
+        *_how_to_repeat(search.command),
+    ]
+    return list(filter(None, blocks))
+
+
+def _headline(status: Status, before: str, after: str, *, finds_fix: bool) -> str:
+    verb = "fixed" if finds_fix else "introduced"
+    before, after = _text(axes.short(before)), _text(axes.short(after))
+    if status == "found":
+        return f"### The bug was {verb} by {after}"
+    if status == "range":
+        return f"### The bug was {verb} after {before}, and no later than {after}"
+    return "### The search was inconclusive"
+
+
+def _bullets(facts: Iterable[str]) -> str:
+    return "\n".join(f"- {fact}" for fact in facts)
+
+
+def _how_to_repeat(command: str) -> list[str]:
+    return ["To repeat the search with Repro Matrix:", _fenced(command, "sh")] if command else []
 
 
 def _setting(question: Question, finding: SearchOutcome) -> str:
@@ -51,9 +74,9 @@ def _setting(question: Question, finding: SearchOutcome) -> str:
     model = trial and trial.stored and trial.stored.result.device_model
     device = f"{cell.hardware}" + f" ({model})" * bool(model)
     emulated = " The device was emulated: no real kernel ran." * cell.hardware.emulated
-    report = f" ({document.url})" if document.url else ""
-    scenario = f"Scenario `{cell.scenario.id}`, variant `{cell.variant}`"
-    return f"{document.title}{report}. {scenario}, on {device}.{emulated}"
+    report = f" (<{document.url}>)" if web_address(document.url) else ""
+    scenario = f"Scenario {_code(cell.scenario.id)}, variant {_code(cell.variant)}"
+    return f"{_text(document.title)}{report}. {scenario}, on {device}.{emulated}"
 
 
 def _facts(question: Question, finding: SearchOutcome, runs: int) -> Iterator[str]:
@@ -61,7 +84,7 @@ def _facts(question: Question, finding: SearchOutcome, runs: int) -> Iterator[st
     if change and finding.status == "found":
         yield f"**Culprit:** {change.name}"
         if change.subject:
-            yield f"**Subject:** {_code(change.subject)}, by {change.author}"
+            yield f"**Subject:** {_code(change.subject)}, by {_text(change.author or '')}"
         if change.pull_request:
             yield f"**Pull request:** #{change.pull_request}"
     elif finding.confidence:
@@ -71,7 +94,7 @@ def _facts(question: Question, finding: SearchOutcome, runs: int) -> Iterator[st
     if finding.rate:
         yield f"**Intermittent:** where it is present, the bug shows in about {finding.rate:.0%} of runs"
     if change:
-        yield from change.remarks
+        yield from map(_text, change.remarks)
         yield from _other_packages(question, finding)
 
 
@@ -113,13 +136,13 @@ def _evidence(finding: SearchOutcome) -> str:
 def _row(name: str, side: Side) -> str:
     assert side.telling
     runs = axes.verdicts(trial.verdict for trial in side.trials)
-    reason = side.telling.reason.strip().partition("\n")[0]
+    reason = _code(side.telling.reason.strip().partition("\n")[0] or "-")
     if side.telling.outcome == "good" and side.telling.stored:
         checks = (check for attempt in side.telling.stored.result.attempts[:1] for check in attempt.checks)
         held = [_code(check.text) for check in checks if check.part == "success" and check.holds]
         reason = f"Holds: {'; '.join(held)}" if held else reason
     cells = (name, _code(axes.short(side.point)), runs, reason)
-    return "| " + " | ".join(text.replace("|", "\\|") for text in cells) + " |"
+    return "| " + " | ".join(re.sub(r"\\*\|", r"\\|", text) for text in cells) + " |"
 
 
 def _sighting(finding: SearchOutcome) -> Iterator[str]:
@@ -137,6 +160,10 @@ def _listed(items: list[str]) -> str:
 
 def _longest_ticks(text: str) -> int:
     return max(map(len, re.findall("`+", text)), default=0)
+
+
+def _text(text: str) -> str:
+    return markdown_text(text, _LONGEST_TEXT)
 
 
 def _code(text: str) -> str:
@@ -179,6 +206,8 @@ def record(
         reason=services.redactor.text(finding.reason),
         warnings=bisection.warnings,
         probes=probes,
+        facts=[services.redactor.text(fact) for fact in _facts(question, finding, bisection.runs + reused)],
+        command=services.redactor.text(command),
         summary=services.redactor.text(summarise(question, finding, bisection.runs + reused, command)),
     )
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harness.api import CellResult
+from harness.bisect.summary import brief_blocks
 from harness.report.text import markdown_code, markdown_text, shorten, showable, web_address
 from harness.results.searches import Search
 from harness.scenario.catalog import FILE_NAME
@@ -72,16 +73,12 @@ def _more(triage: Triage) -> Iterator[str]:
     yield from (markdown_text(_FOLDERS.sub("", text), 600) for text in triage.left_undone)
 
 
-def _bisection(search: Search, folder: Path) -> Iterator[str]:
-    """Of its summary, only the parts that quote neither the report nor a log."""
-    headline, _, *blocks = search.summary.replace(str(folder), folder.name).strip().split("\n\n")
-    yield headline
-    if search.before and search.after:
-        bad, good = (search.before, search.after)[:: 1 if search.looks_for == "fix" else -1]
-        yield f"It shows on {_code(bad)}, and not on {_code(good)}."
-    yield _code(search.reason, 600) if search.reason else ""
-    yield from [block for block in blocks[:2] if block.startswith("- **")][:1]
-    yield from blocks[-2:]  # How to repeat it.
+def _bisection(search: Search, folder: Path) -> list[str]:
+    """Without the folders of the triager's machine."""
+    command = search.command.replace(str(folder), folder.name)
+    return brief_blocks(
+        search.model_copy(update={"command": command, "reason": _FOLDERS.sub("", search.reason)})
+    )
 
 
 def _conditions(triage: Triage) -> Iterator[str]:
