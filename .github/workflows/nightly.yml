@@ -151,6 +151,12 @@ jobs:
           path: reports/nights
           key: nights-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: nights-
+      # With last night's site, only the new pages are written. Its own cache spares the runners the download.
+      - uses: actions/cache/restore@v6
+        with:
+          path: reports/site
+          key: site-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: site-
       # Without GitHub Pages, the summary and the artifacts are still made.
       - id: pages
         uses: actions/configure-pages@v6
@@ -161,6 +167,10 @@ jobs:
         with:
           path: reports/nights
           key: nights-${{ github.run_id }}-${{ github.run_attempt }}
+      - uses: actions/cache/save@v6
+        with:
+          path: reports/site
+          key: site-${{ github.run_id }}-${{ github.run_attempt }}
       - uses: actions/upload-pages-artifact@v5
         with:
           name: site-${{ github.run_attempt }}
