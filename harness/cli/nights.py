@@ -47,11 +47,13 @@ def tell_changes(nights: Path, site_url: str | None = None) -> ExitCode:
     from harness.report.diff import compare
     from harness.report.history import list_nights
     from harness.results.reading import read_results
+    from harness.results.searches import read_searches
 
     if not (kept := list_nights(nights)):
         raise UsageError(f"{nights} holds no night. Run `repro nights add` first.")
     if (summary := sum_up(kept)) is None:  # Plain runs, which have every cell each night.
-        comparison = compare(read_results(kept[-2:-1]).own, read_results(kept[-1:]).own)
+        searches, _ = read_searches(kept[-2:])
+        comparison = compare(read_results(kept[-2:-1]).own, read_results(kept[-1:]).own, searches=searches)
         summary = diff_formats.FORMATS["markdown"](comparison), comparison.exit_code
     tell(summary[0])
     tell_matrix(kept[-1], site_url)

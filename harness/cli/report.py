@@ -61,6 +61,7 @@ def diff(
     from harness.api import result_folders
     from harness.report.diff import compare
     from harness.report.diff_formats import FORMATS
+    from harness.report.night_records import read_unverified, record_files
     from harness.results.reading import read_results
     from harness.results.searches import read_searches
     from harness.terminal import TerminalProgress
@@ -73,6 +74,7 @@ def diff(
         progress.warn(f"Left out {problem}")
     if not before.results:
         progress.warn(f"{old} has no results, so every cell counts as new.")
-    comparison = compare(before.own, after.own, searches=searches)
+    is_a_night, unverified = any(record_files([new])), read_unverified([new])
+    comparison = compare(before.own, after.own, searches=searches, partial=is_a_night, unverified=unverified)
     sys.stdout.buffer.write(FORMATS["json" if as_json else form](comparison).encode())
     raise typer.Exit(comparison.exit_code)

@@ -7,7 +7,8 @@ from pathlib import Path
 from harness.errors import ExitCode
 from harness.night.record import read_records
 from harness.night.summary import as_markdown, runner_name
-from harness.results.model import Result
+from harness.report.history import list_nights
+from harness.results.model import Result, StoredResult
 from harness.results.reading import read_results
 
 _STANDING = "standing"
@@ -15,10 +16,13 @@ _STANDING = "standing"
 
 def keep_standing(nights: Path, dropped: Sequence[Path]) -> None:
     """A pinned cell does not run each night. Its last result must outlive its night, and so must searches."""
+    if not dropped:
+        return
     standing = nights / _STANDING
     results = read_results([nights]).results
     newest = {_key(stored.result): stored for stored in results if stored.result.verdict != "skipped"}
-    wanted = {stored.folder for stored in newest.values()}
+    gone = _removed_scenarios(results, [night for night in list_nights(nights) if night not in dropped])
+    wanted = {stored.folder for stored in newest.values() if stored.result.scenario not in gone}
     for folder in filter(None, (stored.folder for stored in results)):
         if folder in wanted and any(map(folder.is_relative_to, dropped)):
             _move(folder, standing / "cells")
@@ -26,6 +30,21 @@ def keep_standing(nights: Path, dropped: Sequence[Path]) -> None:
             shutil.rmtree(folder)
     for search in [path for night in dropped for path in night.rglob("searches/*.search.json")]:
         _move(search, standing / "searches")
+
+
+def _removed_scenarios(results: Sequence[StoredResult], kept: Sequence[Path]) -> set[str]:
+    """Those that no kept night has planned or run. Their last surprise would stay on the site for good."""
+    records, unread = read_records(kept)
+    if unread or not any(record.variants for record in records):
+        return set()
+    alive = {name for record in records for name in record.variants}
+    alive.update(entry.scenario for record in records for entry in record.skipped)
+    alive.update(
+        item.result.scenario
+        for item in results
+        if item.folder and not set(kept).isdisjoint(item.folder.parents)
+    )
+    return {stored.result.scenario for stored in results} - alive
 
 
 def _key(result: Result) -> tuple[object, ...]:

@@ -70,6 +70,25 @@ class Culprits:
         except ReproError as error:
             return Trail(remark=f"It cannot be bisected. {error}")
 
+    def first_failure(self, failure: Observation) -> Trail:
+        """Where an `other-failure` began, by the stored results.
+
+        It gets no search. With no symptom to look for, a search would take any failure for this one.
+        """
+        remark = "It is not bisected: a search looks only for the scenario's own symptom."
+        cell, now = failure.task.cell, failure.now.result
+        results = (stored.result for stored in self.history.leading_to(cell))
+        steady = {result.target: result for result in results if is_steady(result, cell)}
+        line = [result for target, result in steady.items() if target != now.target]
+        first = now
+        while line and (line[-1].verdict, line[-1].reason) == (now.verdict, now.reason):
+            first = line.pop()
+        is_own_change = failure.before and failure.before.result.target == now.target
+        if not line or is_own_change or not failure.task.moves:
+            return Trail(remark=remark)
+        start = f"This reason first shows on {first.target}, after {line[-1].verdict} on {line[-1].target}."
+        return Trail(remark=f"{start} {remark}")
+
     def _trail(self, cell: Cell, now: StoredResult, release: StoredResult | None) -> Trail:
         line = self.history.leading_to(cell)
         end = [stored.result.started for stored in line].index(now.result.started)

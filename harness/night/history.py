@@ -101,6 +101,14 @@ class History:
         wanted = str(cell.target), cell.as_of
         return [stored for stored in self.of(cell) if (stored.result.target, stored.result.as_of) == wanted]
 
+    def of_latest(self, cell: Cell) -> list[StoredResult]:
+        """The verdicts that `latest` and the tip have had, without the runs of searches."""
+        probes = {
+            probe.result for search in self.searches_of(cell) for probe in search.probes if not probe.reused
+        }
+        dated = (stored for stored in self.of(cell) if stored.result.as_of and has_verdict(stored.result))
+        return [stored for stored in dated if not (stored.folder and stored.folder.name in probes)]
+
     def searches_of(self, cell: Cell) -> list[Search]:
         model = self._services.machine.device_model(cell.hardware)
         wanted = cell.scenario.id, cell.variant, model, "bug"

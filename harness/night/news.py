@@ -2,12 +2,13 @@
 
 import datetime
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from harness.judge.verdicts import Verdict
 from harness.night.history import History, has_verdict, is_steady
 from harness.night.plan import Task, line_of
 from harness.night.record import Kind
+from harness.night.targets import cannot_apply
 from harness.results.model import StoredResult
 from harness.scenario.expectation import expectation_needs_lock, expected_verdict
 
@@ -21,6 +22,8 @@ class Observation:
     now: StoredResult
     before: StoredResult | None
     is_new: bool
+    is_unverified: bool = False
+    """Whether it only shows that the scenario's expectation for an old release was never right."""
 
     @property
     def is_confirmed(self) -> bool:
@@ -36,7 +39,14 @@ class Row:
 
     def observations(self) -> list[Observation]:
         found = (self._news(task, task.result) if task.result else self._lasting(task) for task in self.tasks)
-        return [observation for observation in found if observation]
+        return [replace(item, is_unverified=self._is_unverified(item)) for item in found if item]
+
+    def _is_unverified(self, item: Observation) -> bool:
+        """A cell that has once been as expected, and is no longer, is news at any age."""
+        if not item.task.is_backfill or item.kind == "stopped":
+            return False
+        results = (stored.result for stored in self.history.same(item.task.cell))
+        return not any(is_steady(result, item.task.cell) and not result.surprise for result in results)
 
     def standing(self, task: Task, before: datetime.datetime | None = None) -> StoredResult | None:
         """The cell's last verdict that can be relied on."""
@@ -58,10 +68,7 @@ class Row:
         """A commit has no expected verdict, so with nothing else that of its version stands in."""
         if baseline := self._baseline(task):
             return baseline.result.verdict
-        cell, versions = task.cell, task.cell.target.versions
-        if task.role != "tip" or expectation_needs_lock(cell.scenario, cell.variant, versions):
-            return None
-        return expected_verdict(cell.scenario, cell.variant, versions)
+        return _expected_today(task) if task.role == "tip" else None
 
     def _news(self, task: Task, now: StoredResult) -> Observation | None:
         result = now.result
@@ -90,6 +97,15 @@ class Row:
         result = now.result
         if task.role == "tip":  # Where the newest release fails in the same way, that tells it.
             is_wrong = result.verdict not in ("passed", self.release and self.release.result.verdict)
-        else:
-            is_wrong = result.surprise
+        else:  # The scenario may have been corrected, and the cell's turn may be weeks away.
+            is_foreseen = result.target == str(task.cell.target) and result.verdict == _expected_today(task)
+            is_wrong = result.surprise and not is_foreseen and not cannot_apply(task.cell)
         return Observation(task, _BY_VERDICT[result.verdict], now, None, is_new=False) if is_wrong else None
+
+
+def _expected_today(task: Task) -> Verdict | None:
+    """By the scenario as it is now. None if only a lock can tell."""
+    cell, versions = task.cell, task.cell.target.versions
+    if expectation_needs_lock(cell.scenario, cell.variant, versions):
+        return None
+    return expected_verdict(cell.scenario, cell.variant, versions)

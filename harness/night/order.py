@@ -24,6 +24,8 @@ def rank(task: Task) -> int:
         return 6 if task.role == "between" else 2
     if task.moves:
         return 3 if task.role == "latest" else 4
+    if task.due == "changed" and task.was_surprise and not task.is_backfill:  # The site still shows it.
+        return 5
     return 7 if task.due == "old" or task.role == "between" else 5
 
 

@@ -20,6 +20,7 @@ from harness.run.materials import snapshot_cell
 from harness.run.resume import identity, inputs_digest
 from harness.run.services import Services
 from harness.scenario.snapshot import snapshot_digest
+from harness.scenario.versions import Target
 
 
 @dataclass(eq=False)
@@ -35,6 +36,10 @@ class Task:
     overran: bool = False
     """Whether it has used up most of an earlier night, with no result."""
     is_skipped: bool = False
+    was_surprise: bool = False
+    """Whether its last result was one."""
+    is_backfill: bool = False
+    """Whether it only fills the matrix, with a release that is older than the first `latest`."""
     result: StoredResult | None = None
     """Tonight's, or that of a night which was stopped before it could tell."""
 
@@ -100,7 +105,7 @@ class Planner:
             for entry in record.left_out
             if (entry.scenario, entry.why) == (blank.scenario.id, "cut") and entry.seconds > self.budget / 2
         }
-        followed = {stored.result.target for stored in self.history.of(blank) if _is_at_a_day(stored.result)}
+        followed = {stored.result.target for stored in self.history.of_latest(blank)}
         # A release that was once `latest` has its place in the matrix already.
         tasks = [
             task
@@ -109,12 +114,35 @@ class Planner:
             or str(task.cell.target) not in followed
             or self.history.same(task.cell)
         ]
+        tasks += [Task(cell, "between", since) for cell in self._withdrawn(blank, tasks)]
+        watched = [Target.parse(target) for target in followed if "@" not in target]
         with ExitStack() as stack:
             inputs = _Inputs(blank, self.services, self.results, stack)
             for task in tasks:
                 self._settle(task, inputs, tasks[0])
                 task.overran = str(task.cell.target) in overran
+                task.is_backfill = task.role == "between" and not self._follows_any(task.cell, watched)
         return tasks
+
+    def _withdrawn(self, blank: Cell, tasks: Sequence[Task]) -> list[Cell]:
+        """Surprises that `applies` has since ruled out. Only a further result takes them off the site."""
+        planned = {str(task.cell.target) for task in tasks if task.cell.as_of == blank.as_of}
+        last = {
+            item.result.target: item.result
+            for item in self.history.of(blank)
+            if item.result.as_of == blank.as_of
+        }
+        targets = (
+            text
+            for text, result in last.items()
+            if result.surprise and text not in planned and "@" not in text
+        )
+        return list(filter(cannot_apply, (replace(blank, target=Target.parse(text)) for text in targets)))
+
+    def _follows_any(self, cell: Cell, others: Sequence[Target]) -> bool:
+        own = cell.target.versions
+        names = self.history.moving(cell.target, cell)
+        return any(other.versions.get(name, own[name]) < own[name] for other in others for name in names)
 
     def _settle(self, task: Task, inputs: "_Inputs", latest: Task) -> None:
         line, same = line_of(task, self.history), self.history.same(task.cell)
@@ -126,7 +154,10 @@ class Planner:
         elif not same:
             task.due = "new-release" if self._came_out_since(task, latest) else "never-run"
         else:
-            task.due = self._flaw(task.cell, same[-1].result, inputs)
+            task.due, task.was_surprise = (
+                self._flaw(task.cell, same[-1].result, inputs),
+                same[-1].result.surprise,
+            )
             is_old = self.started - same[-1].result.started >= self.recheck_after
             if not task.due and not task.result and is_old and has_verdict(same[-1].result):
                 task.due = "old"
@@ -164,10 +195,6 @@ class Planner:
         alike = (item.result for item in self.history.same(cell) if identity(item.result) == identity(result))
         attempts = sum(len(other.attempts) for other in alike if other.verdict == result.verdict)
         return "unconfirmed" if attempts < max(cell.attempts_wanted, 1 + result.surprise) else None
-
-
-def _is_at_a_day(result: Result) -> bool:
-    return result.as_of is not None and has_verdict(result)
 
 
 class _Inputs:

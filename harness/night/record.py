@@ -10,9 +10,9 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, ValidationError, comp
 from harness.errors import ExitCode
 from harness.judge.verdicts import ABOUT_THE_ENGINE, Verdict
 from harness.redaction import readable
+from harness.report.night_records import SUFFIX, record_files
 
 FOLDER = "summaries"
-_SUFFIX = ".night.json"
 
 Role = Literal["latest", "tip", "listed", "boundary", "between"]
 """Why the matrix has a cell."""
@@ -62,13 +62,15 @@ class Finding(_OfCell):
     reason: str
     path: str | None
     confirmed: bool
+    log: str = ""
+    """The last lines of an `other-failure` that has no traceback. Its reason gives only the exit code."""
     before: Verdict | None = None
     before_target: str | None = None
     differences: list[str] = []
     culprits: list[Culprit] = []
     """The release first, and then the commit within it."""
     also_on: list[str] = []
-    """The scenario's other targets that fail because of the same culprit."""
+    """The scenario's other targets that fail because of the same culprit, or for the same reason."""
     bisection: str = ""
     """Why there is no culprit, or no closer one."""
 
@@ -102,6 +104,8 @@ class NightRecord(_Facts):
     news: list[Finding]
     lasting: list[Finding]
     """Surprises that an earlier night has told."""
+    unverified: list[Finding] = []
+    """Old releases that no scenario lists, and that have never given the expected verdict."""
     notes: list[str]
 
     @computed_field  # type: ignore[prop-decorator]
@@ -128,18 +132,15 @@ class NightRecord(_Facts):
 
 
 def record_path(record: NightRecord, root: Path) -> Path:
-    return root / FOLDER / f"{record.started:%Y%m%dT%H%M%SZ}_{os.urandom(3).hex()}{_SUFFIX}"
+    return root / FOLDER / f"{record.started:%Y%m%dT%H%M%SZ}_{os.urandom(3).hex()}{SUFFIX}"
 
 
 def read_records(roots: Iterable[Path]) -> tuple[list[NightRecord], list[str]]:
     """Give the records, oldest first, and each file that cannot be read, with the reason."""
     records, unread = {}, []
-    for root in roots:
-        for parent, folders, files in os.walk(root):
-            folders[:] = [name for name in folders if name not in ("cells", "site")]
-            for path in (Path(parent, name) for name in files if name.endswith(_SUFFIX)):
-                try:
-                    records[path.name] = NightRecord.model_validate_json(path.read_bytes())
-                except (OSError, ValidationError):
-                    unread.append(readable(f"{path}: it is damaged, or needs a newer release of repro"))
+    for path in record_files(roots):
+        try:
+            records[path.name] = NightRecord.model_validate_json(path.read_bytes())
+        except (OSError, ValidationError):
+            unread.append(readable(f"{path}: it is damaged, or needs a newer release of repro"))
     return sorted(records.values(), key=lambda record: record.started), unread

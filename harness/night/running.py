@@ -182,6 +182,8 @@ class Night:
         with closing(finishing), at_most(self._budget.left):
             for index, stored in finishing:
                 self._take(tasks[index], stored)
+                if stored.result.attempts:  # A runner that is killed must still have told what it found.
+                    self._save()
                 look_for_inquiries()
 
     def _has_room_for(self, task: Task, tasks: Sequence[Task]) -> bool:
@@ -235,8 +237,10 @@ class Night:
         return [pair for name in self._rows for pair in self._seen[name]]
 
     def _trail(self, observation: Observation, row: Row) -> Trail:
+        if observation.is_unverified:  # The filled row shows its boundary, and needs no search.
+            return Trail()
         if observation.kind == "new-failure":
-            return Trail(remark="It is not bisected: a search looks only for the scenario's own symptom.")
+            return self._culprits.first_failure(observation)
         if observation.kind != "regression" or not observation.is_confirmed:
             return Trail()
         return self._culprits.trail(observation, row.release)
@@ -289,8 +293,9 @@ class Night:
             ],
             skipped=[self._skipped(task) for task in plan.skipped],
             up_to_date=len(plan.tasks) - len(self._waiting),
-            news=[finding for is_new, finding in findings if is_new],
-            lasting=[finding for is_new, finding in findings if not is_new],
+            news=findings.news,
+            lasting=findings.lasting,
+            unverified=findings.unverified,
             notes=[self._told(note) for note in plan.notes],
         )
 

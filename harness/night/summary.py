@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from harness.bisect.axes import duration, percent, short
 from harness.night.record import Culprit, Entry, Finding, Kind, LeftOut, NightRecord
+from harness.report.night_records import UNVERIFIED_HEADING
 from harness.report.text import counted, markdown_code, shorten, showable
 
 _NOUNS: dict[Kind, tuple[str, str]] = {
@@ -43,6 +44,7 @@ def as_markdown(records: Sequence[NightRecord], alarms: Sequence[str] = ()) -> s
         blocks += _section(plural.capitalize(), [*map(_finding, filter(lambda f: _counts_as(f, kind), news))])
     blocks += _section("Not confirmed", [_finding(item) for item in news if _is_doubtful(item)])
     blocks += _section("Still open", [_finding(item) for record in records for item in record.lasting])
+    blocks += _unverified([item for record in records for item in record.unverified])
     if is_plan:
         blocks += _would_run([entry for record in records for entry in record.cells])
     blocks += _left_out([entry for record in records for entry in record.left_out])
@@ -77,6 +79,8 @@ def _headline(news: Sequence[Finding], records: Sequence[NightRecord], alarms: S
         parts.append("incomplete")
     if lasting := sum(len(record.lasting) for record in records):
         parts = [*(parts or ["nothing new"]), f"{lasting} still open"]
+    if old := sum(len(record.unverified) for record in records):
+        parts = [*(parts or ["nothing new"]), f"{counted(old, 'cell')} of old releases not as expected"]
     return ", ".join(parts) or "nothing new"
 
 
@@ -118,6 +122,8 @@ def _finding(finding: Finding) -> str:
     cell = _code(f"{finding.scenario} [{finding.variant}] {finding.target}")
     lines = [*map(_culprit, finding.culprits), *[_code(finding.bisection)] * bool(finding.bisection)]
     lines += [_code(finding.reason)] * (finding.verdict != "passed")
+    if finding.log:
+        lines.append(f"The log ends: {_code(finding.log)}")
     if _is_doubtful(finding):
         lines.append("Its attempts disagree, or did not all finish. It runs again the next night.")
     if finding.also_on:
@@ -133,6 +139,22 @@ def _culprit(culprit: Culprit) -> str:
         return f"**The culprit is after {before}, and no later than {after}.** The rest cannot be tested."
     subject = f" {_code(culprit.subject)}" * bool(culprit.subject)
     return f"**Culprit: {after}**{subject}, after {before}. Confidence: {percent(culprit.confidence)}."
+
+
+def _unverified(findings: Sequence[Finding]) -> list[str]:
+    """One line for each scenario and verdict. A bug's own symptom tells most, so it goes first."""
+    groups = defaultdict(list)
+    for item in sorted(findings, key=lambda item: list(_NOUNS).index(item.kind)):
+        groups[f"{item.scenario} [{item.variant}]", item.verdict, item.expected].append(item)
+    rows = []
+    for (cell, verdict, expected), group in groups.items():
+        instead = f" instead of {expected}" * (expected is not None and verdict != "error")
+        reason = f". The first: {_code(group[0].log or group[0].reason)}" * (verdict != "passed")
+        targets = _code(_some([item.target for item in group]))
+        rows.append(f"- {_code(cell)}: {verdict}{instead} on {targets}{reason}")
+    blocks = _section(UNVERIFIED_HEADING, rows, len(findings))
+    advice = "These ran only to fill the matrix. Correct each scenario's `affected`, `broken` or `applies`."
+    return [blocks[0], advice, blocks[1]] if blocks else []
 
 
 def _would_run(entries: Sequence[Entry]) -> list[str]:

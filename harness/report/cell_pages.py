@@ -124,7 +124,7 @@ class CellPages:
         self._folder.write(run.page, page)
 
     def _packed(self, row: Row, cell: MatrixCell, run: Run, details: Details | None) -> str:
-        body = render_part("cell_body.html", **self._names(row, cell, run, details), comparisons=[])
+        body = render_part("cell_body.html", **self._names(row, cell, run, details), comparisons=None)
         return base64.b64encode(zlib.compress(showable_bytes(str(body)))).decode()
 
     def _write_history(self, cell: MatrixCell, name: str, key: str, in_row: Rivals) -> None:

@@ -147,8 +147,12 @@ class MatrixCell:
     flags: list[Flag] = field(default_factory=list)
     previous: "MatrixCell | None" = None
     """Where `latest` or the branch stood before."""
+    release: "MatrixCell | None" = None
+    """For the tip of a branch, where `latest` stands."""
     is_current: bool = True
     """False once `latest` or the branch has moved on, and for a step of a bisection."""
+    is_unverified: bool = False
+    """Whether it is an old release on which the scenario's expectation has never held."""
 
     @classmethod
     def of(cls, column: Column, runs: list[Run], scenario: KeptScenario, newest: datetime.datetime) -> Self:

@@ -1,7 +1,7 @@
 """What changed between two folders of results."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
@@ -11,6 +11,7 @@ from harness.errors import ExitCode
 from harness.judge.verdicts import ABOUT_THE_ENGINE
 from harness.report.columns import column_of
 from harness.report.news import BY_NEW_VERDICT, culprits, probes_among
+from harness.report.night_records import CellName
 from harness.report.runners import IdleRunner, idle_runners
 from harness.report.runs import Run, follows_the_day, read_kept
 from harness.results.model import LOCK_NAME, Result, StoredResult
@@ -199,10 +200,12 @@ def compare(
     *,
     searches: Sequence[Search] = (),
     partial: bool = False,
+    unverified: Collection[CellName] = (),
 ) -> Comparison:
     """Both sides come oldest first. `searches` are the bisections that are stored with either.
 
-    If the new side is `partial`, a pinned cell that it lacks has not stopped: it was not due.
+    If the new side is `partial`, as a night is, a pinned cell that it lacks has not stopped: it was not due.
+    The first verdict of an `unverified` cell is not compared with what its scenario expects.
     """
     runs = {id(stored): Run.of(stored.result, stored.folder or "") for stored in (*old, *new)}
     probes = probes_among(list(runs.values()), searches)
@@ -217,7 +220,9 @@ def compare(
     for before, after in pair(standings(without_probes(old)), now):
         if partial and before and not after and not _moves(before.result):
             continue
-        if (change := _change(before, after)) is None:
+        if after and not before and after.is_running and _name(after.result) in unverified:
+            changes.append(Change("started", None, after.last))
+        elif (change := _change(before, after)) is None:
             unchanged += after is not None
         elif change.kind in BY_NEW_VERDICT.values():
             changes.append(replace(change, culprits=culprits([runs[id(change.new)]], searches, subjects)))
@@ -226,6 +231,10 @@ def compare(
     ran = sum(standing.is_running for standing in now)
     idle = idle_runners([runs[id(stored)] for stored in new])
     return Comparison(sorted(changes, key=_order), unchanged, ran, idle)
+
+
+def _name(result: Result) -> CellName:
+    return result.scenario, result.variant, result.target
 
 
 def _change(old: Standing | None, new: Standing | None) -> Change | None:

@@ -10,6 +10,7 @@ from harness.report.cells import MatrixCell
 from harness.report.folder import MARK
 from harness.report.matrix import Matrix, Row, Table
 from harness.report.news import NEWS_NOUNS
+from harness.report.night_records import UNVERIFIED_HEADING
 from harness.report.runners import IDLE_HEADING
 from harness.report.runs import rerun_command
 from harness.report.text import SYMBOLS, counted, markdown_text, shorten, showable, web_address
@@ -31,6 +32,7 @@ def as_json(matrix: Matrix, site: str | None) -> str:
             for row, item in pairs
         ],
         "flaky": len(matrix.flaky),
+        "unverified": len(matrix.unverified),
         "idle_runners": [runner.as_json() for runner in matrix.idle_runners],
         "rows": [
             {"engine": table.engine, **_place(row), "title": row.scenario.title, "observed": row.observed}
@@ -169,6 +171,7 @@ def _lines(matrix: Matrix, site: str | None) -> Iterator[str]:
         items = [_item(row, item.cell, site, matrix.culprits(item.cell)) for row, item in pairs]
         yield from _list(f"{NEWS_NOUNS[kind][1].capitalize()} ({len(pairs)})", items, level=4)
     yield from _list("Flaky", [_item(*pair, site) for pair in matrix.flaky])
+    yield from _list(UNVERIFIED_HEADING, [_item(*pair, site) for pair in matrix.unverified])
     yield from _list("Emulated and real disagree", [_item(*pair, site) for pair in matrix.disagreements])
     yield from _list("Errors on our side", [_item(*pair, site) for pair in matrix.errors])
     yield from _list("Left out", [markdown_text(problem) for problem in matrix.left_out])

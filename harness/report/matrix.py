@@ -13,7 +13,16 @@ from harness.judge.verdicts import Verdict
 from harness.report.cells import FAILURES, Flag, KeptScenario, MatrixCell
 from harness.report.columns import Column, Day, Releases, column_of
 from harness.report.commits import Placed, place_commits
-from harness.report.news import NEWS_NOUNS, News, culprits, find_news, follow_moving_targets, probes_among
+from harness.report.news import (
+    NEWS_NOUNS,
+    News,
+    culprits,
+    find_news,
+    follow_moving_targets,
+    probes_among,
+    set_aside_unverified,
+)
+from harness.report.night_records import read_unverified
 from harness.report.run_index import RunIndex
 from harness.report.runners import IdleRunner, idle_runners
 from harness.report.runs import Facts, Run, Setup, homes_of
@@ -40,7 +49,8 @@ def describe(cells: Sequence[MatrixCell], releases: Releases) -> str:
         clauses = [_where(verdict, others) for verdict in ("reproduced", "passed", "other-failure")]
     else:  # What the newest dependencies do is news, where it differs from the release's own verdict.
         own = {cell.column.target: cell.verdict for cell in released}
-        nightly = [cell for cell in others if cell.column.day == "nightly" and cell.is_current][-1:]
+        nightly = [cell for cell in others if cell.column.day == "nightly" and cell.is_current]
+        nightly = [cell for cell in nightly if cell.verdict not in ("error", "skipped")][-1:]
         clauses += [
             _where(cell.verdict, [cell])
             for cell in nightly
@@ -176,6 +186,10 @@ class Matrix:
         return self.flagged("flaky")
 
     @cached_property
+    def unverified(self) -> list[tuple[Row, MatrixCell]]:
+        return [(row, cell) for row, cell in self.cells() if cell.is_unverified]
+
+    @cached_property
     def disagreements(self) -> list[tuple[Row, MatrixCell]]:
         """The emulated side of each."""
         return [(row, cell) for row, cell in self.flagged("disagrees") if row.setup.emulated]
@@ -224,6 +238,9 @@ def read_matrix(folders: Sequence[Path], index: RunIndex | None = None) -> Matri
             by_engine[column.engine].append((column, group))
         for engine, own in by_engine.items():
             engines[engine] += _rows(scenario, own, releases, (newest or runs[-1]).started, probes)
+    if unverified := read_unverified(folders):
+        for row in itertools.chain(*engines.values()):
+            set_aside_unverified(list(row.cells.values()), unverified)
     order = sorted(engines, key=lambda engine: (engine[0].isupper(), engine))
     tables = [Table(engine, engines[engine]) for engine in order]
     return Matrix(tables, scenarios, runs, searches, left_out + unread)

@@ -2,11 +2,12 @@
 
 import datetime
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from harness.report.cells import Flag, MatrixCell
 from harness.report.columns import short_hashes
+from harness.report.night_records import CellName
 from harness.report.runners import ONE_NIGHT, is_same_night
 from harness.report.runs import Run
 from harness.report.text import shorten
@@ -28,7 +29,7 @@ NEWS_NOUNS: dict[str, tuple[str, str]] = {
 
 
 def follow_moving_targets(cells: Sequence[MatrixCell], probes: set[Run]) -> None:
-    """Set `previous` and `is_current`. `cells` are one row's, in the order of their columns."""
+    """Set `previous`, `release` and `is_current`. `cells` are one row's, in the order of their columns."""
     steps = [cell for cell in cells if probes.issuperset(cell.runs)]
     lines = defaultdict(list)
     for cell in cells:
@@ -41,6 +42,10 @@ def follow_moving_targets(cells: Sequence[MatrixCell], probes: set[Run]) -> None
             if successor := _successor(cell, telling):
                 what = "`latest`" if name == "latest" else "the branch"
                 _retire(cell, f"{what} has moved on to {successor.column.heading}", successor.shown)
+    released = [cell for cell in lines.get("latest", ()) if cell.is_current and cell.shown.is_about_engine]
+    for cell in cells:
+        if released and cell.column.day == "nightly" and "@" in cell.column.target:
+            cell.release = released[-1]
     # A bisection tries many targets that the scenario did not foresee. They are all the same surprise.
     explained = {cell.verdict for cell in cells if cell.shown.facts.surprise and cell not in steps}
     for cell in steps:
@@ -66,6 +71,16 @@ def _retire(cell: MatrixCell, why: str, successor: Run | None) -> None:
         cell.flags[cell.flags.index(surprise)] = Flag("past", "unexpected", sentence, successor)
 
 
+def set_aside_unverified(cells: Sequence[MatrixCell], names: Collection[CellName]) -> None:
+    """`names` are the old releases that a night has found to differ from their scenario."""
+    for cell in cells:
+        facts = cell.shown.facts
+        is_named = (facts.scenario, facts.setup.variant, facts.target) in names and cell.column.is_release
+        if is_named and cell.flag("surprise") and all(run.facts.surprise for run in cell.looking_back()):
+            cell.is_unverified = True
+            _retire(cell, "a night ran this old release only to fill the matrix", None)
+
+
 class News(NamedTuple):
     kind: NewsKind
     cell: MatrixCell
@@ -79,11 +94,14 @@ def find_news(cell: MatrixCell, newest: Run) -> News | None:
     if not (cell.is_current and cell.shown.is_about_engine):
         return None
     before = next((run for run in cell.looking_back() if run.facts.verdict != facts.verdict), None)
+    is_as_released = cell.release is not None and cell.release.verdict == facts.verdict
+    if before is None and cell.release and not is_as_released:  # As a night compares its first tip.
+        before = cell.release.shown
     if not facts.surprise:
         if before is None or facts.setup.changes or cell.flag("flaky"):
             return None
         lasts = "@" in facts.target and facts.expected is None and facts.verdict != "passed"
-        if not (lasts or is_same_night(cell.since, newest)):
+        if not ((lasts and not is_as_released) or is_same_night(cell.since, newest)):
             return None
     return News(BY_NEW_VERDICT[facts.verdict], cell, before)
 

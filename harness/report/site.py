@@ -91,7 +91,8 @@ def write_pages(matrix: Matrix, out: Path, progress: Progress, index: RunIndex |
         write(scenario)
     subjects = [column.subject for table in matrix.tables for column in table.columns]
     runs = "".join(run.digest for run in matrix.runs)
-    key = key_of(design(), runs, subjects, matrix.searches, matrix.left_out)
+    unverified = [cell.shown.id for _, cell in matrix.unverified]
+    key = key_of(design(), runs, subjects, matrix.searches, matrix.left_out, unverified)
     features = feature_grid(matrix)
     for name, shown in ((FEATURES, features), (COMPARE, scenarios)):
         own_key = key if name == FEATURES else key_of(design(), list(matrix.scenarios))

@@ -6,9 +6,18 @@ import signal
 
 from harness.cli import nights
 from harness.environment.resolver import today
+from harness.night.record import read_records
 from tests.support.devices import no_devices
 from tests.support.project import Outcome, eventually
-from tests.support.repositories import BUG, HEALTHY, Repository, behaving, engine_files, engine_scenario
+from tests.support.repositories import (
+    BUG,
+    CRASH,
+    HEALTHY,
+    Repository,
+    behaving,
+    engine_files,
+    engine_scenario,
+)
 from tests.support.scenarios import script_scenario, table
 
 DAY = datetime.timedelta(days=1)
@@ -124,6 +133,63 @@ def test_nights_fill_the_matrix_and_bisect_what_a_new_release_brings_back(projec
     assert ("engine==1.0", "changed") in cells(night(project, "--plan"))
 
 
+def test_old_releases_that_differ_from_their_scenario_are_listed_and_fail_no_night(project):
+    switch = project.root / "broken"
+    fails_later = f"import os\nassert not os.path.exists('{switch}')\n{HEALTHY}"
+    for minor, code in enumerate([HEALTHY, CRASH, BUG, fails_later, HEALTHY]):
+        release(project, f"1.{minor}", code)
+    bug(project)
+    old = [("engine==1.2", "reproduced"), ("engine==1.1", "other-failure")]
+
+    first = night(project, "--results", "first")
+
+    assert (first.code, first.json["news"], first.json["lasting"]) == (0, [], [])
+    assert [(item["target"], item["verdict"]) for item in first.json["unverified"]] == old
+    assert "nothing new, 2 cells of old releases not as expected" in first.err
+    assert "reproduced instead of passed on `engine==1.2`" in first.err
+    assert not (project.folder / "first/searches").exists()
+    site = project.repro("report", "first", "--format", "json").json
+    assert (site["surprises"], site["news"], site["unverified"]) == (0, [], 2)
+    assert 'id="unverified"' in (project.folder / "first/site/index.html").read_text()
+    (project.folder / "none").mkdir()
+    assert project.repro("diff", "none", "first").code == 0
+
+    second = night(project, "--results", "second", "--history", "first")
+    assert (second.code, second.json["lasting"], len(second.json["unverified"])) == (0, [], 2)
+    assert project.repro("diff", "first", "second").code == 0  # The cells that were not due have not stopped.
+
+    switch.touch()
+    third = night(project, "--results", "third", "--history", "first", "--recheck-after", "0")
+    assert (third.code, [item["target"] for item in third.json["news"]]) == (1, ["engine==1.3"])
+    assert project.repro("report", "first", "third", "--format", "json").json["surprises"] == 1
+
+    switch.unlink()
+    bug(project, broken=["engine==1.1"], applies=["engine!=1.2"])
+    last = night(project, "--results", "first")
+    assert (last.code, last.json["unverified"]) == (0, [])
+    site = project.repro("report", "first", "--format", "json").json
+    assert (site["surprises"], site["unverified"], site["counts"]["not-applicable"]) == (0, 0, 1)
+
+
+def test_a_new_failure_on_several_new_releases_counts_once_and_names_the_first(project):
+    release(project, "1.0")
+    bug(project)
+    assert night(project).code == 0
+    refuses = "raise SystemExit('unknown flag --old')"
+    for minor, code in enumerate([BUG, HEALTHY, refuses, refuses], 1):
+        release(project, f"1.{minor}", code)
+
+    outcome = night(project, "--no-bisect")
+
+    failure, passing = outcome.json["news"]
+    assert (outcome.code, failure["target"], failure["also_on"]) == (1, "engine==1.4", ["engine==1.3"])
+    assert failure["bisection"].startswith(
+        "This reason first shows on engine==1.3, after passed on engine==1.2"
+    )
+    assert "The log ends: `unknown flag --old`" in outcome.err
+    assert (passing["kind"], passing["target"]) == ("regression", "engine==1.1")  # It came out since.
+
+
 def test_a_regression_on_the_same_release_is_put_down_to_its_dependency(project):
     project.index.publish("dep==1", files={"dep.py": HEALTHY})
     release(project, "1.0", "import dep\n", requires=["dep"])
@@ -189,6 +255,7 @@ def test_the_next_night_tells_the_news_of_one_that_was_stopped(project):
     bug(project)
     process = project.start("night", "scenarios", "--no-bisect")
     eventually(waiting.exists)
+    eventually(lambda: read_records([project.results])[0][0].news)  # As `kill -9` would leave it.
     process.send_signal(signal.SIGTERM)
     stopped = project.finish(process)
     assert stopped.code == 130 and "1 regression" in stopped.out and "did not finish" in stopped.out

@@ -6,10 +6,12 @@ import pytest
 
 from harness.cli import nights
 from harness.errors import UsageError
+from harness.files import write_whole
 from harness.loading import load_scenario
 from harness.night.budget import parse_budget
 from harness.night.order import by_priority, choose
 from harness.night.plan import Task
+from harness.night.record import NightRecord, record_path
 from harness.report.history import KEPT, list_nights
 from harness.results.reading import read_results
 from harness.run.cell import Cell
@@ -54,10 +56,12 @@ def test_new_releases_go_first_then_cells_that_never_ran_then_the_oldest_results
         task(4, "latest", "nightly", 2),
         task(5, "latest", "nightly", 1),
         task(6, "tip", "nightly", 3),
+        task(12, "between", "changed", 2, was_surprise=True),
         task(7, "listed", "changed", 1),
         task(8, "between", "never-run"),
         task(9, "listed", "old", 30),
         task(10, "between", "error", 9),
+        task(13, "between", "changed", 8, was_surprise=True, is_backfill=True),
         task(11, "latest", "new-release", overran=True),
     ]
     assert by_priority(reversed(wanted)) == wanted
@@ -98,3 +102,19 @@ def test_a_result_outlives_its_night_until_a_later_one_replaces_it(tmp_path):
     add(20, ("vllm==1", "passed"), ("vllm==2", "reproduced"))
     add(21)
     assert kept() == [("vllm==2", 0), ("vllm==1", 20), ("vllm==2", 20)]
+
+
+def test_a_scenario_that_no_kept_night_has_planned_leaves_the_site(tmp_path):
+    for number in range(KEPT + 1):
+        made = MadeResults(tmp_path / "tonight")
+        if number == 0:
+            made.add(scenario="001-stays")
+            made.add(verdict="reproduced", scenario="002-removed", expected="passed")
+        empty = {key: [] for key in ("cells", "left_out", "skipped", "news", "lasting", "notes")}
+        numbers = dict.fromkeys(("budget", "seconds", "up_to_date"), 1)
+        facts = {"runner": "default", "host": "one", "started": FIRST_NIGHT, "status": "finished"}
+        record = NightRecord(variants={"001-stays": "emulated"}, **empty, **numbers, **facts)
+        write_whole(record_path(record, made.root), record.model_dump_json())
+        nights.add(made.root, tmp_path / "nights")
+
+    assert [item.result.scenario for item in read_results([tmp_path / "nights"]).results] == ["001-stays"]

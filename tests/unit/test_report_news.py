@@ -1,6 +1,7 @@
 """What the first page, the summary and `repro diff` take for news."""
 
 import json
+from datetime import timedelta
 
 import pytest
 
@@ -125,3 +126,29 @@ def test_diff_fails_on_every_night_on_which_a_runner_skips_all_its_cells(tmp_pat
     assert (comparison.changes, comparison.exit_code) == ([], 3)
     assert all("gpu-1" in write(comparison) for write in diff_formats.FORMATS.values())
     assert comparison.idle_runners[0].since > FIRST_NIGHT.date()
+
+
+def test_an_error_on_the_newest_release_does_not_hide_the_regression_from_the_row(made):
+    made.add("vllm==1")
+    add_latest(made, 0, "2", R)
+    add_latest(made, 1, "3", "error")
+    (row,) = read_matrix([made.root]).tables[0].rows
+    assert row.observed == "passed on 1; reproduced on 2 with the newest dependencies"
+
+
+@pytest.mark.parametrize(
+    ("nights", "kinds"),
+    [
+        ([(P, R)], ["regression"]),
+        ([(P, F), (P, F)], ["new-failure"]),
+        ([(R, P)], ["fix"]),
+        ([(R, P), (R, P)], []),
+        ([(R, R)], []),
+        ([(P, P), (P, R), (R, R), (R, R)], []),
+    ],
+)
+def test_the_tip_is_news_while_it_fails_where_the_newest_release_does_not(made, nights, kinds):
+    for night, (release, tip) in enumerate(nights):
+        add_latest(made, night, "1" if release == P else "2", release, expected=release)
+        add_commit(made, str(night), night, tip, night=night, as_of=FIRST_NIGHT.date() + timedelta(night))
+    assert list(news(made)) == kinds
