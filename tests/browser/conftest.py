@@ -8,7 +8,7 @@ from tests.browser.chromium import open_browser, why_no_browser
 from tests.support.made_results import MadeResults, add_showcase
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def browser():
     if reason := why_no_browser():
         pytest.skip(reason)
@@ -16,9 +16,10 @@ def browser():
         yield browser
 
 
-@pytest.fixture
-def page(browser):
-    page, complaints = browser.new_page(viewport={"width": 1400, "height": 900}), []
+@pytest.fixture(scope="session")
+def tab(browser):
+    """One for all tests, with its list of complaints. Opening a tab takes longer than most tests do."""
+    page, complaints = browser.new_page(), []
     page.on(
         "console", lambda message: message.type in ("error", "warning") and complaints.append(message.text)
     )
@@ -26,8 +27,19 @@ def page(browser):
     page.on("requestfailed", lambda request: complaints.append(request.url))
     local = ("file:", "http://127.0.0.1:")
     page.on("request", lambda request: request.url.startswith(local) or complaints.append(request.url))
+    return page, complaints
+
+
+@pytest.fixture
+def page(tab):
+    page, complaints = tab
+    page.goto("about:blank")
+    page.set_viewport_size({"width": 1400, "height": 900})
+    page.emulate_media(color_scheme="light")
+    page.context.clear_permissions()
+    page.mouse.move(0, 0)
+    complaints.clear()
     yield page
-    page.close()
     assert complaints == []
 
 

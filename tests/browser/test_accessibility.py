@@ -8,7 +8,7 @@ from tests.support.made_results import TRACEBACK, add_showcase
 def site(build):
     def fill(made):
         add_showcase(made)
-        log = (TRACEBACK + "A line of the log, " * 20 + "\n").encode() * 500
+        log = (TRACEBACK + "A line of the log, " * 400 + "\n").encode() * 10  # Too long to show whole.
         responses = [Response(status=200, text="x" * 900)] * 3
         made.add(
             "vllm==0.4.0", ["reproduced", "passed"], night=9, expected="passed", log=log, responses=responses

@@ -16,7 +16,8 @@ KeyError: 'qweight'
 The above exception was the direct cause of the following exception:
 
 """
-LONG_LOG = "".join(f"\x1b[32mINFO\x1b[0m 第{number}行 of the log\n" for number in range(1, 5001))
+PADDING = " and so on" * 20
+LONG_LOG = "".join(f"\x1b[32mINFO\x1b[0m 第{number}行 of the log{PADDING}\n" for number in range(1, 501))
 STREAM = "".join(f'data: {{"token": "word{number}"}}\n\n' for number in range(2000))
 BODY = json.dumps({"prompt": "<b>请说出一种水果</b>"}, ensure_ascii=False)
 
@@ -89,11 +90,11 @@ def test_a_search_finds_any_word_of_a_failure_and_brings_its_cell_into_view(page
 def test_a_line_in_the_middle_of_a_long_log_has_a_link_that_lasts(page, site):
     open_cell(page, site, "107-big")
     page.locator("#logs summary").click()
-    page.get_by_label("Go to line").fill("2500")
+    page.get_by_label("Go to line").fill("250")
     follow(page, page.get_by_role("button", name="Go"))
-    page.wait_for_url("**/logs/*#log-server-L2500")
+    page.wait_for_url("**/logs/*#log-server-L250")
     page.reload()
-    assert page.locator(".chosen span").text_content() == "INFO 第2500行 of the log\n"
+    assert page.locator(".chosen span").text_content() == f"INFO 第250行 of the log{PADDING}\n"
     assert 0 < page.locator(".chosen").bounding_box()["y"] < 900
     follow(page, page.get_by_role("link", name="The whole file"))
     plain = LONG_LOG.replace("\x1b[32m", "").replace("\x1b[0m", "")

@@ -10,6 +10,7 @@ from harness.progress import Progress
 from harness.report.history import add_night
 from harness.report.site import write_site
 from tests.browser.chromium import follow, rows
+from tests.support.preloaded import Preloaded
 from tests.support.project import Project
 from tests.support.scenarios import script_scenario, table
 
@@ -33,7 +34,7 @@ class Nights:
 @pytest.fixture(scope="module")
 def nights(browser, tmp_path_factory):
     releases = {"1.0": dict.fromkeys(FIXED, "BUG"), "1.1": BROKEN, "1.2": {}}
-    with Project(tmp_path_factory.mktemp("nights")) as project:
+    with Preloaded() as preloaded, Project(tmp_path_factory.mktemp("nights"), preloaded) as project:
         sites = []
         for night, (version, faults) in enumerate(releases.items()):
             project.index.publish(f"dep=={night + 1}")

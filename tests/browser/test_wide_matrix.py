@@ -1,7 +1,8 @@
-"""Sixty releases across: in a small table, and in one of more than 2,500 cells."""
+"""Sixty releases across, and more rows than the window shows."""
 
 import pytest
 
+from harness.report import grids
 from tests.support.made_results import add_grid
 
 # What is drawn at the middle of the table, and in the headers above and beside it.
@@ -16,9 +17,15 @@ _AT_THE_MIDDLE = """(grid) => {
 }"""
 
 
-@pytest.fixture(scope="module", params=[14, 42])
-def wide(request, build):
-    return build(lambda made: add_grid(made, request.param, 60, log_lines=1))
+@pytest.fixture(scope="module")
+def wide(build):
+    def fill(made):
+        add_grid(made, 18, 60, log_lines=1)
+        made.add("vllm==0.3.0", scenario="999-sparse")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(grids, "_MOST_CELLS", 0)  # The last row's gaps are joined, as in a large table.
+        return build(fill)
 
 
 def middle(page):
