@@ -125,6 +125,8 @@ class BuildRule(tomlfile.Table):
     """False keeps setuptools from compiling, where the project has no switch for that. It needs `tools`."""
     wheels: str | None = None
     """An index, or the URL of one wheel, with {commit} in it."""
+    older_wheels: list[str] = Field(default_factory=list)
+    """More of the same, tried in order for a commit that `wheels` lacks."""
     copies_python: bool = False
     """Whether the build is known to copy every Python file of its packages, and to read only `reads`."""
     reads: list[str] = Field(default_factory=list)
