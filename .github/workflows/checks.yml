@@ -21,7 +21,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        session: [lint, tests, cluster, smoke]
+        session: [lint, tests, cluster, smoke, plans]
     env:
       REPRO_CACHE_GB: "10"
     steps:

@@ -108,7 +108,12 @@ def _has_error(response: Response) -> bool:
 
 
 def _shown(step: PlannedStep, record: StepRecord | None, total: float, files: Files) -> ShownStep:
-    kind = step.kind + ", helper" * step.helper + ", may fail" * step.may_fail
+    kind = (
+        step.kind
+        + f", on host {step.host}" * bool(step.host)
+        + ", helper" * step.helper
+        + ", may fail" * step.may_fail
+    )
     if record is None:
         return ShownStep(step.id, kind, _action(step), "never ran")
     ended = total if record.ended is None else record.ended
@@ -155,7 +160,8 @@ def _action(step: PlannedStep) -> str:
         repeats = f", {step.count} times, {step.concurrency} at once" if step.count else ""
         leaving = f", leaving after {step.leave_after:g} s" if step.leave_after else ""
         behind = ", in the background" * step.background
-        return f"{method} {step.path} on port {step.port}{repeats}{leaving}{behind}"
+        address = f" of {step.address}" if step.address else ""
+        return f"{method} {step.path} on port {step.port}{address}{repeats}{leaving}{behind}"
     if isinstance(step, PlannedMemory | PlannedStop):
         return f"{'stop' if isinstance(step, PlannedStop) else 'measure the memory of'} {step.server}"
     return f"wait {step.seconds:g} s"
