@@ -4,8 +4,10 @@ import re
 
 from harness.judge.logs import Logs, sight
 from harness.judge.verdicts import Sighting
+from harness.patience import find
 from harness.scenario.format import Symptom
 from harness.scenario.plan import Plan
+from harness.tracebacks.model import Raised
 
 _DRIVER = (
     "The runner's driver does not fit this release. Update the driver, and check it with `repro doctor`."
@@ -27,7 +29,7 @@ _ANYWHERE = {
     r"|CUDA driver version is insufficient for CUDA runtime version"
     r"|system has unsupported display driver / cuda driver combination"
     r"|forward compatibility was attempted on non supported HW",
-    _HEALTH: r"Error 802: system not yet initialized|uncorrectable ECC error encountered",
+    _HEALTH: r"(?:Error 802|CUDA error): system not yet initialized|uncorrectable ECC error encountered",
     _COMPILER: r"fatal error: Python\.h: No such file",
 }
 # An engine may try one of these and go on without it. They count only in a traceback that is no warning.
@@ -36,8 +38,10 @@ _RAISED = {
     r"|API call is not supported in the installed CUDA driver"
     r"|Driver/library version mismatch|Found no NVIDIA driver"
     r"|lib(?:cuda|nvidia-ml|ascend_hal)\.so[.\d]*: cannot open shared object file|libcuda\.so cannot found",
+    _HEALTH: r"GPU is lost",
     _CARD: r"no kernel image is available for execution on the device"
-    r"|only supported on GPUs with compute capability|Minimum capability: \d+\. Current capability"
+    r"|only supported on GPUs with compute capability"
+    r"|(?:not supported for the current GPU\. )?Minimum capability: \d+\. Current capability"
     r"|FlashInfer requires (?:GPUs with )?sm\d+"
     r"|does not match the installed version's device type",
     _COMPILER: r"Could not find (?:nvcc|CUDA installation)|CUDA_HOME environment variable is not set"
@@ -71,10 +75,18 @@ def find_runner_fault(logs: Logs, plan: Plan) -> tuple[str, Sighting] | None:
 
 
 def is_the_symptom(symptom: Symptom, sighting: Sighting) -> bool:
-    """Whether the scenario is about such a mismatch. A class of exception alone does not say so."""
-    patterns = (*_ANYWHERE.values(), *_RAISED.values())
-    is_specific = any((symptom.message, symptom.function, symptom.log))
-    return is_specific and any(_said(pattern, sighting.text) for pattern in patterns)
+    """Whether the scenario is about such a mismatch: with other words in its place, the symptom is gone.
+
+    A class, a function or a general message such as "CUDA error" does not say so.
+    """
+    otherwise = re.sub("|".join((*_ANYWHERE.values(), *_RAISED.values())), "something else", sighting.text)
+    return _words_found(symptom, sighting.text) > _words_found(symptom, otherwise)
+
+
+def _words_found(symptom: Symptom, text: str) -> int:
+    """How many of its `message` and `log` are in the text, in which a message does not start a line."""
+    has_message = symptom.message and Raised("", text).matches(None, symptom.message.removeprefix("^"))
+    return bool(has_message) + bool(symptom.log and find(symptom.log, text))
 
 
 def _said(pattern: str, text: str) -> str | None:

@@ -32,6 +32,8 @@ def judged(folder, log, /, *, real=True, **symptom):
             "CUDA error: the provided PTX was compiled with an unsupported toolchain.",
             "Update",
         ),
+        ("RuntimeError", "CUDA error: system not yet initialized", "not ready"),
+        ("pynvml.NVMLError_GpuIsLost", "GPU is lost", "not ready"),
         ("RuntimeError", NO_KERNEL, "another device"),
         (
             "AssertionError",
@@ -80,7 +82,12 @@ def test_what_an_engine_tried_and_went_on_without_does_not_excuse_it(tmp_path):
     [
         ({"message": "Engine core initialization failed"}, "error"),
         ({"exception": "RuntimeError"}, "error"),
+        ({"message": "CUDA error"}, "error"),
+        ({"log": "RuntimeError: CUDA.*"}, "error"),
         ({"message": "no kernel image"}, "reproduced"),
+        ({"message": "^CUDA error: no kernel"}, "reproduced"),
+        ({"message": "CUDA.* kernel image"}, "reproduced"),
+        ({"message": "CUDA error", "log": "kernel image"}, "reproduced"),
         ({"log": "no kernel image"}, "reproduced"),
     ],
 )
@@ -89,3 +96,13 @@ def test_a_mismatch_is_the_bug_only_if_the_symptom_says_so(tmp_path, symptom, ve
         judged(tmp_path, traceback_text("RuntimeError", NO_KERNEL) + FAILED_START, **symptom).verdict
         == verdict
     )
+
+
+@pytest.mark.parametrize("symptom", [{"function": "build"}, {"message": "Ninja build failed"}])
+def test_a_missing_compiler_does_not_reproduce_a_bug_in_what_it_would_compile(tmp_path, symptom):
+    log = (
+        'Traceback (most recent call last):\n  File "jit.py", line 1, in build\n'
+        "RuntimeError: Ninja build failed: /bin/sh: 1: nvcc: not found\n"
+    )
+    assert judged(tmp_path, log, **symptom).verdict == "error"
+    assert judged(tmp_path, log.replace("nvcc: not found", "bad type"), **symptom).verdict == "reproduced"
