@@ -76,11 +76,7 @@ def place(cell: Cell, services: Services) -> Placement:
 
 def find_route(cell: Cell, services: Services, difference: str | None = None) -> Route:
     """Nothing is pulled. `difference` says how the official image has turned out to differ from the cell."""
-    backend = choose_backend(cell, services)
-    if cell.confined and backend == "docker":
-        raise SetupError(
-            "A confined cell cannot run in Docker. Leave out --backend, --image and --base-image."
-        )
+    backend = _allowed_backend(cell, services)
     # An official image has neither a patch, nor what lets the debugger into its processes.
     needs_ours = cell.target.unreleased or cell.changes.patch or (cell.attendance and cell.attendance.debug)
     model = services.machine.device_model(cell.hardware)
@@ -88,10 +84,7 @@ def find_route(cell: Cell, services: Services, difference: str | None = None) ->
     if official is None:
         if cell.image == "official":
             _preflight(cell, services).check_devices(cell.target.versions, official=True)
-            raise SetupError(
-                f"No official image is known for {cell.target} on {model or cell.hardware}. "
-                "Leave out --image."
-            )
+            raise _no_official_image(cell, services)
         return _from_lock(cell, services, backend)
     name, rule = official
     # `latest` takes today's dependencies. Where there can be no lock, the image is as near as they come.
@@ -133,6 +126,28 @@ def find_route(cell: Cell, services: Services, difference: str | None = None) ->
         )
         route = _in_official_image(cell, services, name, rule)
         return replace(route, notes=(note, *route.notes))
+
+
+def route_of_commit(cell: Cell, services: Services) -> Route:
+    """As much as is known with no build."""
+    backend = _allowed_backend(cell, services)
+    if cell.image == "official":
+        raise _no_official_image(cell, services)
+    return Route(backend, notes=("The lock and the image of a commit are known only once it is built.",))
+
+
+def _allowed_backend(cell: Cell, services: Services) -> Literal["venv", "docker"]:
+    backend = choose_backend(cell, services)
+    if cell.confined and backend == "docker":
+        raise SetupError(
+            "A confined cell cannot run in Docker. Leave out --backend, --image and --base-image."
+        )
+    return backend
+
+
+def _no_official_image(cell: Cell, services: Services) -> SetupError:
+    device = services.machine.device_model(cell.hardware) or cell.hardware
+    return SetupError(f"No official image is known for {cell.target} on {device}. Leave out --image.")
 
 
 def _from_lock(cell: Cell, services: Services, backend: Literal["venv", "docker"]) -> Route:

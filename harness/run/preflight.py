@@ -77,14 +77,19 @@ class Preflight:
     def needs_toolchain(self, versions: Versions) -> bool:
         if not self.cell.hardware.needs_devices:
             return False
-        return bool(self.rules.cann_for(versions) or any(need.compilers for need in self._needs(versions)))
+        return bool(self.rules.cann_for(versions) or any(map(self._compilers, self._needs(versions))))
+
+    def needs_nvcc(self, versions: Versions) -> bool:
+        """Whether the cell is refused without it."""
+        needs = (need for need in self._needs(versions) if "nvcc" in self._compilers(need))
+        return self.cell.hardware.needs_devices and not all(map(self._may_do_without, needs))
 
     def check_toolchain(self, versions: Versions, found: Mapping[str, str], base: str | None) -> list[str]:
         """`found` is the toolchain of the image `base`, or else of this machine."""
         where, cuda = f"the base image {base}" if base else "this machine", cuda_of(versions)
         notes: dict[str, str] = {}
         for need in self._needs(versions):
-            for name in need.compilers:
+            for name in self._compilers(need):
                 wanted = f"the nvcc of CUDA {cuda.major}" if name == "nvcc" and cuda else _COMPILERS[name]
                 if name not in found:
                     present = "none"
@@ -94,7 +99,7 @@ class Preflight:
                     continue
                 how = "Install it" + " and set CUDA_HOME" * (name == "nvcc")
                 text = f"{need.why} That takes {wanted}, and {where} has {present}. {_remedy(how, base)}"
-                if not self._is_advice(need) and not self._mentions(*_OWN_TOOLCHAIN):
+                if not self._may_do_without(need):
                     raise SetupError(text)
                 notes.setdefault(name, text)
         return [*notes.values(), *self._check_cann(versions, _number(found.get("cann")), where, base)]
@@ -115,6 +120,13 @@ class Preflight:
 
     def _needs(self, versions: Versions) -> list[Need]:
         return self.rules.needs_of(with_cuda(versions))
+
+    def _compilers(self, need: Need) -> list[str]:
+        """An Ascend lock may have CUDA's packages too, and compiles nothing with them."""
+        return [] if "nvcc" in need.compilers and self.cell.hardware.kind != "cuda" else [*need.compilers]
+
+    def _may_do_without(self, need: Need) -> bool:
+        return self._is_advice(need) or self._mentions(*_OWN_TOOLCHAIN)
 
     def _is_advice(self, need: Need) -> bool:
         return need.advice or self._mentions(*need.unless_mentioned)

@@ -13,8 +13,8 @@ from harness.environment.runners import cuda_of
 from harness.errors import ReproError, SetupError, explain_os_error
 from harness.progress import Progress
 from harness.run.cell import Cell
-from harness.run.placement import Route, choose_backend, find_route
-from harness.run.preflight import UnsupportedDeviceError
+from harness.run.placement import Route, find_route, route_of_commit
+from harness.run.preflight import Preflight, UnsupportedDeviceError
 from harness.run.services import Services
 from harness.sandbox.assumed import assumed_machine
 from harness.scenario.expectation import applicability_needs_lock, why_not_applicable
@@ -99,11 +99,7 @@ class Previewer:
 
     def _placed(self, cell: Cell) -> Preview:
         services = self.services
-        if cell.target.unreleased:
-            note = "The lock and the image of a commit are known only once it is built."
-            route = Route(choose_backend(cell, services), notes=(note,))
-        else:
-            route = find_route(cell, services)
+        route = (route_of_commit if cell.target.unreleased else find_route)(cell, services)
         if route.lock and (outside := why_not_applicable(cell.scenario, route.lock.versions)):
             return Preview(cell, "not-applicable", outside)
         if services.machine.is_real and cell.confined and (refusal := services.why_not_confined()):
@@ -130,7 +126,11 @@ class Previewer:
             return (str(cann),) if cann else ()
         cuda = cuda_of(route.lock.versions) if route.lock else route.cuda
         least = rules.drivers.get(str(cuda.major)) if cuda and cell.device == "cuda" else None
-        return (f"driver {least} or newer",) if least else ()
+        needs = [f"driver {least} or newer"] * bool(least)
+        preflight = Preflight(cell, self.services.machine, rules)
+        if route.lock and not route.toolkit and preflight.needs_nvcc(route.lock.versions):
+            needs.append(f"nvcc {'in the base image' if route.image else 'on the host'}")
+        return tuple(needs)
 
     def _images(self, route: Route) -> Iterator[Download]:
         """An assumed runner is a new one, and has nothing yet."""

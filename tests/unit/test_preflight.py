@@ -151,6 +151,37 @@ def test_a_compiler_that_it_may_do_without_is_only_a_note(cell):
     assert plain.check_toolchain(SAMPLING, {**TOOLS, "nvcc": ""}, None) == []
 
 
+def test_an_ascend_cell_needs_no_nvcc_for_cudas_packages_in_its_lock(cell):
+    assert preflight(cell(plugin("0.21.0")), "910b").check_toolchain(SAMPLING, {"cc": ""}, None) == []
+
+
+@pytest.mark.parametrize(
+    ("command", "wishes", "needs"),
+    [
+        ("true", {}, ()),
+        ("true", {"backend": "venv"}, ("nvcc on the host",)),
+        ("true", {"base_image": "mine"}, ("nvcc in the base image",)),
+        ("VLLM_USE_FLASHINFER_SAMPLER=0 true", {"backend": "venv"}, ()),
+    ],
+)
+def test_a_plan_names_the_nvcc_that_the_runner_must_bring(cell, command, wishes, needs):
+    preview = Previewer(services_assuming("h100", Progress())).preview(
+        cell("vllm==0.21.0", command, **wishes)
+    )
+    assert preview.needs == ("driver 580 or newer", *needs)
+
+
+@pytest.mark.parametrize(
+    ("wishes", "words"),
+    [({"image": "official"}, "No official image"), ({"backend": "docker", "confine": True}, "in Docker")],
+)
+def test_a_plan_refuses_for_a_commit_what_a_run_would(cell, wishes, words):
+    services = services_assuming("h100", Progress())
+    services.pin_latest = lambda cell: cell  # It would fetch the commit.
+    preview = Previewer(services).preview(cell("vllm@" + "a" * 40, **wishes))
+    assert (preview.status, words in preview.reason) == ("error", True)
+
+
 @pytest.mark.parametrize(
     ("release", "cann", "fits"),
     [
