@@ -18,6 +18,7 @@ from harness.run.services import Services
 from harness.sandbox.job import Runtime
 from harness.sandbox.toolchain import find_toolchain
 from harness.sandbox.venv import host_variables
+from harness.scenario.versions import Target
 
 
 @dataclass(frozen=True)
@@ -134,6 +135,15 @@ def route_of_commit(cell: Cell, services: Services) -> Route:
     if cell.image == "official":
         raise _no_official_image(cell, services)
     return Route(backend, notes=("The lock and the image of a commit are known only once it is built.",))
+
+
+def baseline_of(cell: Cell, baseline: Target, backend: Literal["venv", "docker"], *, official: bool) -> Cell:
+    """A day that moves the target's dependencies leaves the baseline's alone."""
+    cell = replace(cell, target=baseline, as_of=None, backend=backend)
+    cell = replace(cell, changes=replace(cell.changes, patch=None))
+    if backend == "docker":  # An official image and one of ours may differ in speed.
+        cell = replace(cell, image="official" if official else "built")
+    return cell
 
 
 def _allowed_backend(cell: Cell, services: Services) -> Literal["venv", "docker"]:

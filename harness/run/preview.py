@@ -13,7 +13,7 @@ from harness.environment.runners import cuda_of
 from harness.errors import ReproError, SetupError, explain_os_error
 from harness.progress import Progress
 from harness.run.cell import Cell
-from harness.run.placement import Route, find_route, route_of_commit
+from harness.run.placement import Route, baseline_of, find_route, route_of_commit
 from harness.run.preflight import Preflight, UnsupportedDeviceError
 from harness.run.services import Services
 from harness.sandbox.assumed import assumed_machine
@@ -105,11 +105,23 @@ class Previewer:
         if services.machine.is_real and cell.confined and (refusal := services.why_not_confined()):
             raise SetupError(refusal)
         models = [*self._models(cell)]
-        downloads = (*self._images(route), *self._packages(route.lock), *(item for item, _ in models))
+        routes = [route, *self._baseline(cell, route)]
+        software = (item for one in routes for item in (*self._images(one), *self._packages(one.lock)))
+        downloads = (*dict.fromkeys(software), *(item for item, _ in models))
         notes = (*route.notes, *(note for _, note in models if note))
         return Preview(
             cell, "ready", "", route, self._devices(cell), self._needs(cell, route), downloads, notes
         )
+
+    def _baseline(self, cell: Cell, route: Route) -> Iterator[Route]:
+        if slowdown := cell.scenario.document.slowdown:
+            official = bool(route.image and not route.lock)
+            try:
+                yield find_route(
+                    baseline_of(cell, slowdown.baseline, route.backend, official=official), self.services
+                )
+            except ReproError as error:
+                raise SetupError(f"The baseline {slowdown.baseline} cannot be set up. {error}") from error
 
     def _devices(self, cell: Cell) -> str:
         machine, hardware = self.services.machine, cell.hardware

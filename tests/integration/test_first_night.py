@@ -7,7 +7,7 @@ import pytest
 
 from harness.sandbox.job import cann_setup
 from tests.support.devices import fake_npu_smi, fake_nvml, no_devices, no_docker
-from tests.support.scenarios import script_scenario, table
+from tests.support.scenarios import scenario_text, script_scenario, step, success, table
 
 GPU = table("variants.real", hardware={"kind": "cuda"})
 
@@ -38,6 +38,21 @@ def test_a_plan_needs_no_device_and_installs_and_stores_nothing(project):
     assert (unplaced.code, "1 ready, 1 cannot be placed" in unplaced.out) == (3, True)
     assert (project.environments, project.results.exists()) == ([], False)
     assert not [path for path in project.hub.requests if "/resolve/" in path]
+
+
+def test_a_plan_places_a_slowdowns_baseline_too(project):
+    no_devices(project)
+    project.index.publish("engine==1.0")
+    project.index.publish("engine==2.0")
+    for name, baseline in (("one", "engine==1.0"), ("two", "engine==0.5")):
+        checks = table("slowdown", measure="bench.json.cost", baseline=baseline), success("true")
+        bench = step(id="bench", run="true", result="out")
+        project.scenario(name, scenario_text(table("versions", reported="engine==2.0"), GPU, bench, *checks))
+
+    placed, unplaced = project.run("one", "two", "--plan", "--assume=h100", "--backend=venv").cells
+
+    assert [item["name"] for item in placed["downloads"]] == ["engine==2.0", "engine==1.0"]
+    assert (unplaced["status"], "The baseline engine==0.5" in unplaced["reason"]) == ("error", True)
 
 
 def test_a_night_is_planned_for_an_assumed_runner(project):
