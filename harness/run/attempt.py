@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from harness.errors import ReproError, SetupError
 from harness.judge.attempt import judge
@@ -15,7 +15,7 @@ from harness.run.cell import Cell
 from harness.run.follow import Recorder, follow
 from harness.run.hosts import open_hosts
 from harness.run.materials import Materials
-from harness.run.placement import Placement, place
+from harness.run.placement import Placement, baseline_of, place
 from harness.run.services import Services
 from harness.run.warm_start import WarmStart
 from harness.sandbox.job import Runtime
@@ -81,11 +81,7 @@ def _run_steps(
 def open_baseline(
     slowdown: Slowdown, target: ReadyCell, placed: Placement, services: Services, stack: ExitStack
 ) -> ReadyCell:
-    """A day that moves the target's dependencies leaves the baseline's alone."""
-    cell = replace(target.cell, target=slowdown.baseline, as_of=None, backend=placed.backend)
-    cell = replace(cell, changes=replace(cell.changes, patch=None))
-    if placed.backend == "docker":  # An official image and one of ours may differ in speed.
-        cell = replace(cell, image="official" if placed.official else "built")
+    cell = baseline_of(target.cell, slowdown.baseline, placed.backend, official=bool(placed.official))
     try:
         placement = place(cell, services)
         materials = Materials(
