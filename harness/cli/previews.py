@@ -43,7 +43,8 @@ def _lines(preview: Preview) -> Iterator[str]:
         )
     yield f"Image:     {image}"
     yield f"Devices:   {', with '.join([preview.devices, *preview.needs])}"
-    yield f"Downloads: {', '.join(_downloads(preview.downloads)) or 'nothing'}"
+    downloads = [*_downloads(preview.downloads), *_for_commits([preview])]
+    yield f"Downloads: {', '.join(downloads) or 'nothing'}"
     yield f"Disk:      {_amount(total_disk([preview]), [preview])}"
     yield from (f"Note:      {note}" for note in preview.notes)
 
@@ -63,7 +64,12 @@ def _amount(size: int, previews: Sequence[Preview]) -> str:
     unknown = Counter(item.kind for item in downloads if not item.bytes)
     others = " and ".join(f"{count} {kind}{'s' * (count > 1)}" for kind, count in sorted(unknown.items()))
     parts = [size and f"about {format_bytes(size)}", others and f"{others} of unknown size"]
-    return ", plus ".join(str(part) for part in parts if part) or "nothing"
+    return ", plus ".join(str(part) for part in (*parts, *_for_commits(previews)) if part) or "nothing"
+
+
+def _for_commits(previews: Sequence[Preview]) -> list[str]:
+    has_commit = any(preview.route and preview.cell.target.unreleased for preview in previews)
+    return ["what a commit's environment takes"] * has_commit
 
 
 def _sizes(previews: Sequence[Preview]) -> dict[str, int]:

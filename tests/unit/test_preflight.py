@@ -8,6 +8,7 @@ import pytest
 from packaging.version import Version
 
 from harness import locations
+from harness.cli.previews import present_plan
 from harness.environment.index.uv import UnresolvableError
 from harness.environment.lock import Lock, LockedPackage
 from harness.environment.resolver import today
@@ -180,6 +181,13 @@ def test_a_plan_refuses_for_a_commit_what_a_run_would(cell, wishes, words):
     services.pin_latest = lambda cell: cell  # It would fetch the commit.
     preview = Previewer(services).preview(cell("vllm@" + "a" * 40, **wishes))
     assert (preview.status, words in preview.reason) == ("error", True)
+
+
+def test_a_plan_does_not_say_that_a_commit_takes_nothing(cell, capsys):
+    services = services_assuming("h100", Progress())
+    services.pin_latest = lambda cell: cell
+    present_plan([Previewer(services).preview(cell("vllm@" + "a" * 40))], as_json=False)
+    assert capsys.readouterr().out.count("what a commit's environment takes") == 4
 
 
 @pytest.mark.parametrize(
