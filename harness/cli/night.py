@@ -97,13 +97,16 @@ def night(
     tonight = Night(api.load_scenarios(*selectors or (), progress=progress), wishes, services)
     if plan:
         record, faults = tonight.plan(), _unplaceable(tonight, services) if assume else []
-        _show(record.model_copy(update={"notes": [*record.notes, *faults]}), as_json=as_json)
-        raise typer.Exit(ExitCode.ERROR if faults else ExitCode.AS_EXPECTED)
+        code = ExitCode.ERROR if faults else ExitCode.AS_EXPECTED
+        record = record.model_copy(update={"notes": [*record.notes, *faults]})
+        _show(record, as_json=as_json, exit_code=code or record.exit_code)
+        raise typer.Exit(code)
     tonight.store.check()
     try:
         tonight.run()
     finally:
-        _show(record := tonight.record, as_json=as_json)
+        record = tonight.record
+        _show(record, as_json=as_json, exit_code=record.exit_code)
     show_matrix(make_console(stderr=True), tonight.store.root, progress)
     raise typer.Exit(record.exit_code)
 
@@ -117,13 +120,13 @@ def _unplaceable(tonight: "Night", services: "Services") -> list[str]:
     return [*map(services.redactor.text, faults)]
 
 
-def _show(record: "NightRecord", *, as_json: bool) -> None:
+def _show(record: "NightRecord", *, as_json: bool, exit_code: int) -> None:
     from harness.night.summary import as_markdown
     from harness.terminal import make_console, plain, print_json, say
 
     markdown = plain(as_markdown([record]))
     say(make_console(stderr=as_json), markdown)
     if as_json:
-        print_json(record.model_dump(mode="json"))
+        print_json({**record.model_dump(mode="json"), "exit_code": int(exit_code)})
     if record.status != "planned":
         nights.add_to_job_summary(markdown.plain)

@@ -63,7 +63,7 @@ def test_a_night_is_planned_for_an_assumed_runner(project):
     refused, planned = project.repro(*arguments), project.repro(*arguments, "--plan", "--json")
 
     assert (refused.code, "Add --plan" in refused.err) == (2, True)
-    assert (planned.code, planned.json["variants"]) == (3, {"one": "real"})
+    assert (planned.code, planned.json["exit_code"], planned.json["variants"]) == (3, 3, {"one": "real"})
     assert "engine==1.0 cannot be placed" in planned.json["notes"][-1]
 
 
