@@ -27,6 +27,7 @@ def lasting(mark: str, **hardware: object) -> str:
     return scenario_text(
         on_hosts(2, **hardware),
         step(id="b", host=1, serve=SHARE, ready=False),
+        step(wait=0),  # Or `a` would start before `b` listens.
         step(id="a", port=False, serve=f"while {peer}; do sleep 0.2; done; echo BUG; sleep 3600"),
         *(step(host=host, port=False, serve="exec sleep 3600", env={"MARK": mark}) for host in (0, 1)),
         step(wait=3600),
