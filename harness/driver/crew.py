@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
 _NEWS = "news"
 _A_STALL = 15  # Seconds. To the other hosts, a stalled one looks like an engine that hangs.
+_PATIENCE_AT_THE_END = 5  # The harness may have ended the cell for a symptom that the silent host caused.
+_LARGEST_BACKLOG = 8_000_000  # Bytes of log. Beyond it, a step that prints must wait for the first host.
 
 
 class Crew:
@@ -106,23 +108,39 @@ class _RemoteHost:
         self._sound = asked
 
     def _ask(self, name: str, *arguments: object) -> Any:
-        self._link.send([name, arguments])
         asked = time.monotonic()
-        self._processes.pause()
-        while not self._link.messages:
-            if self._link.is_broken or time.monotonic() > asked + PATIENCE:
-                how = "its link closed" if self._link.is_broken else f"it was silent for {PATIENCE} s"
-                raise HostLost(f"Host {self._number} was lost: {how}. Mend it, and run again.", self._sound)
-            self._processes.pause()
+        self._link.send([name, arguments])
+        self._await_answer(asked)
         if time.monotonic() > asked + _A_STALL:
-            message = f"Host {self._number} stood still for over {_A_STALL} s. Check it, and run again."
-            self._events.fault(message, self._sound, certain=False)
+            self._doubt(self._number)
+        elif self._processes.longest_absence > _A_STALL:
+            self._doubt(0)
+        self._processes.longest_absence = 0
         outcome, value = self._link.messages.popleft()
         if outcome == "refused":
             raise OSError(value)
         if outcome == "failed":
             raise HostLost(f"On host {self._number}: {value}", self._sound)
         return value
+
+    def _await_answer(self, asked: float) -> None:
+        """The word to stop does not cut this short. It is heard again at the next pause."""
+        while True:
+            patience = PATIENCE
+            try:
+                self._processes.pause()
+            except Stopped:
+                patience = _PATIENCE_AT_THE_END
+                time.sleep(0.005)
+            if self._link.messages:
+                return
+            if self._link.is_broken or time.monotonic() > asked + patience:
+                how = "its link closed" if self._link.is_broken else f"it was silent for {patience} s"
+                raise HostLost(f"Host {self._number} was lost: {how}. Mend it, and run again.", self._sound)
+
+    def _doubt(self, number: int) -> None:
+        message = f"Host {number} stood still for over {_A_STALL} s. Check it, and run again."
+        self._events.fault(message, self._sound, certain=False)
 
 
 def _answer(link: Link, host: Host, processes: Processes, journal: str) -> None:
@@ -143,10 +161,12 @@ def _answer(link: Link, host: Host, processes: Processes, journal: str) -> None:
                     entries.append(dict(json.loads(line)))
         return logs, processes.exit_codes, entries
 
-    deadline = math.inf
+    deadline, ended = math.inf, 0
     try:
         while not link.is_broken and time.monotonic() < deadline:
-            processes.pause()
+            processes.pause(drains=sum(len(data) for _, data in unsent) < _LARGEST_BACKLOG)
+            if ended != (ended := sum(code is not None for code in processes.exit_codes.values())):
+                link.ring()  # Or the step would seem to last until the first host's next tick.
             while link.messages:
                 name, arguments = link.messages.popleft()
                 try:

@@ -50,6 +50,10 @@ class Link:
     def send(self, message: object) -> None:
         self._send(False, json.dumps(message).encode())
 
+    def ring(self) -> None:
+        """Wake the other side, with no message."""
+        self._send(False, b"")
+
     def send_frame(self, frame: bytes) -> None:
         self._send(True, frame)
 
@@ -60,9 +64,10 @@ class Link:
                 is_frame, size = _HEADER.unpack(stream.read(_HEADER.size))
                 if is_frame:
                     on_frame(stream.read(size))
-                else:
+                    continue
+                if size:
                     self.messages.append(json.loads(stream.read(size)))
-                    wake()
+                wake()
         self.is_broken = True
         wake()
 

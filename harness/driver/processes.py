@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import resource
 import select
@@ -28,6 +29,9 @@ class Processes:
     def __init__(self, logs: Logs) -> None:
         self.logs = logs
         self.exit_codes: dict[int, int | None] = {}
+        self.longest_absence = 0.0
+        """The most seconds from the end of one pause to the end of the next."""
+        self._last_pause = math.inf
         self._users_file_limit: int | None = None
         self._alarm, self._bell = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(self._bell, warn_on_full_buffer=False)
@@ -80,16 +84,22 @@ class Processes:
         with suppress(BlockingIOError):
             os.write(self._bell, b"\0")
 
-    def pause(self, most: float = _TICK) -> None:
-        """Sleep until something may have changed. Raises Stopped at the host's word."""
+    def pause(self, most: float = _TICK, *, drains: bool = True) -> None:
+        """Sleep until something may have changed. Raises Stopped at the host's word.
+
+        Without `drains`, what the steps print stays in their pipes.
+        """
         watched = select.poll()
-        for descriptor in (_HOST, self._alarm, *self.logs.pipes):
+        for descriptor in (_HOST, self._alarm, *(self.logs.pipes if drains else ())):
             watched.register(descriptor, select.POLLIN)
         readable = dict(watched.poll(1000 * max(0, min(most, _TICK))))
+        before, self._last_pause = self._last_pause, time.monotonic()
+        self.longest_absence = max(self.longest_absence, self._last_pause - before)
         if self._alarm in readable:
             os.read(self._alarm, 4096)
         self.reap()
-        self.logs.drain()  # After reaping, so that the log of a process known to be dead is whole.
+        if drains:
+            self.logs.drain()  # After reaping, so that the log of a process known to be dead is whole.
         if _HOST in readable:
             raise Stopped
 

@@ -41,13 +41,15 @@ def run_steps(watch: Watch, steps: list[Step]) -> None:
     requests: list[Request] = []
     watch.chores.append(_Pulse(watch))
     try:
-        with suppress(StepsEnded):
-            _run_all(watch, steps, requests)
-        for request in requests:
-            request.abandon()
-        serving.look_at(watch, watch.servers)
-    except Stopped:
-        watch.note_deaths()
+        try:
+            with suppress(StepsEnded):
+                _run_all(watch, steps, requests)
+            for request in requests:
+                request.abandon()
+            serving.look_at(watch, watch.servers)
+        except Stopped:
+            watch.catch_up()  # Another host may know that the symptom is not the engine's.
+            watch.note_deaths()
     except LogsLost as loss:
         watch.events.fault(str(loss))
     except HostLost as loss:
