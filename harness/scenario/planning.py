@@ -167,15 +167,18 @@ class _Planner:
             withheld=[*self.facts.withheld],
             withheld_modules=[*self.facts.withheld_modules],
             withheld_files=[*self.facts.withheld_files],
-            doubts=[*self.doubts()],
+            doubts=[*self.doubts(planned)],
             gaps=self.scenario.variants[self.variant].gaps,
         )
 
-    def doubts(self) -> Iterator[str]:
+    def doubts(self, steps: Sequence[PlannedStep]) -> Iterator[str]:
         symptom = self.scenario.document.symptom
         yield from self.scenario.variants[self.variant].doubts
         if len({host.address for host in self.hosts}) < len(self.hosts):
             yield "Two of the hosts have one address, so the engine may take them for one host."
+        used = {0, *(step.host for step in steps if not isinstance(step, PlannedWait))}
+        if idle := [number for number in range(len(self.hosts)) if number not in used]:
+            yield f"No step runs on host {idle[0]}. Give a step `host = {idle[0]}`, or lower `hosts`."
         yield from doubts_about(symptom.message or "")
         if symptom.shows_in_logs or any(key == "log" for item in symptom.when for _, key in item.references):
             for text in dict.fromkeys([*self.unseen, *hiding_scripts(self.scenario.folder, self.scripts)]):

@@ -10,6 +10,17 @@ from harness.scenario.fields import Condition, Data, Identifier, Number, Port, R
 from harness.tomlfile import Table
 
 
+def _check_host(value: object) -> object:
+    if isinstance(value, list):
+        raise ValueError("must be one host's number. Write a step for each host")
+    if isinstance(value, str) and "{{" not in value:
+        raise ValueError(
+            f"must be the number of the host that runs the step, from 0 and with no quotes, not {value!r}. "
+            "An address belongs in the command"
+        )
+    return value
+
+
 class _Step(Table):
     kind: ClassVar[str]
     evidence: ClassVar[tuple[str, ...]]
@@ -19,7 +30,7 @@ class _Step(Table):
     condition: Condition | None = Field(None, alias="if")
     may_fail: bool = False
     timeout: Number = 1800
-    host: Number | None = None
+    host: Annotated[Number, BeforeValidator(_check_host)] | None = None
 
 
 class _ProcessStep(_Step):

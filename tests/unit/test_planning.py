@@ -6,6 +6,7 @@ import pytest
 
 from harness.errors import UsageError
 from tests.support.evidence import load_text, plan_of
+from tests.support.hosts import on_hosts
 from tests.support.scenarios import chat, scenario_text, serve, step, success, table
 
 
@@ -93,3 +94,26 @@ def test_steps_that_could_only_fail_are_refused(planned, steps, complaint):
 def test_after_a_stop_requests_go_to_the_server_before(planned):
     first, _, _, request = planned(serve(), serve(id="second"), step(stop="second"), chat()).steps
     assert request.port == first.port
+
+
+def test_a_host_that_runs_no_step_is_a_doubt(planned):
+    steps = step(run="true", host=1), step(run="true", host=2, if_="false"), step(wait=1, host=2)
+    assert planned(on_hosts(3), *steps).doubts == [
+        "No step runs on host 2. Give a step `host = 2`, or lower `hosts`."
+    ]
+    assert not planned(on_hosts(2), steps[0]).doubts
+
+
+@pytest.mark.parametrize(
+    ("host", "advice"),
+    [
+        ("0.0.0.0", "An address belongs in the command"),
+        ("1", "with no quotes"),
+        ([0, 1], "a step for each host"),
+        (-1, "a whole number from 0"),
+        (2, "`hosts = 3`"),
+    ],
+)
+def test_a_wrong_host_is_explained(planned, host, advice):
+    with pytest.raises(UsageError, match=rf"steps\[0\]\.host: .*{advice}"):
+        planned(on_hosts(2), step(run="true", host=host))
