@@ -132,8 +132,8 @@ Problem = tuple[str, str]
 
 def check_scenario(scenario: Scenario) -> None:
     """Raise UsageError for the first problem."""
-    checks = (_step_ids, _variants, _ranges, _template_names, _conditions, _bodies, _pasted_characters)
-    for check in (*checks, symptom_problems):
+    checks = (_step_ids, _variants, _ranges, _template_names, _conditions, _host_numbers, _bodies)
+    for check in (*checks, _pasted_characters, symptom_problems):
         for key, message in check(scenario):
             raise UsageError(f"{scenario.file}: {key}: {message}")
     for variant in scenario.variants:
@@ -241,6 +241,16 @@ def _conditions(scenario: Scenario) -> Iterator[Problem]:
             condition.check_keys(shapes)
         except ExpressionError as error:
             yield key, str(error)
+
+
+def _host_numbers(scenario: Scenario) -> Iterator[Problem]:
+    """A check that reads a missing host is unknown, and the engine would get the blame."""
+    most = max(variant.hardware.hosts for variant in scenario.variants.values())
+    for name in sorted(set(HOST_NAMES).difference(_all_vars(scenario), scenario.step_ids)):
+        for key, condition in scenario.document.expressions.items():
+            for number in re.findall(rf"(?<![\w.]){name}\[(\d+)\]", _QUOTED.sub("", condition.source)):
+                if int(number) >= most:
+                    yield key, f"there is no {name}[{number}]. The hosts are counted from 0 to {most - 1}."
 
 
 def _template_shapes(scenario: Scenario) -> dict[str, Shape]:

@@ -117,3 +117,10 @@ def test_a_host_that_runs_no_step_is_a_doubt(planned):
 def test_a_wrong_host_is_explained(planned, host, advice):
     with pytest.raises(UsageError, match=rf"steps\[0\]\.host: .*{advice}"):
         planned(on_hosts(2), step(run="true", host=host))
+
+
+def test_a_check_cannot_read_a_host_that_no_variant_has(tmp_path):
+    parts = on_hosts(2), step(id="script", run="true", host=1)
+    load_text(tmp_path, scenario_text(*parts, success("hosts[1] in script.log", "'hosts[2]' in script.log")))
+    with pytest.raises(UsageError, match=r"there is no hosts\[2\]"):
+        load_text(tmp_path, scenario_text(*parts, success("hosts[2] in script.log")))
