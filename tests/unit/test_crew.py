@@ -1,13 +1,15 @@
 """How the first host's driver takes another host's silence."""
 
 import collections
+import math
 from types import SimpleNamespace
-from unittest.mock import Mock
+from unittest.mock import Mock, call
 
 import pytest
 
 from harness.driver import crew
 from harness.driver.processes import Stopped
+from harness.driver.steps import run_steps
 from harness.driver.watch import HostLost
 
 
@@ -30,7 +32,7 @@ def host_that_answers_after(seconds, monkeypatch, *, is_stopped=False, absence=0
 def test_a_stall_casts_doubt_on_all_since_the_last_answer(monkeypatch, seconds, is_in_doubt):
     host, events = host_that_answers_after(seconds, monkeypatch)
     host.catch_up()
-    doubts = [(call.args[1]["time"], call.kwargs) for call in events.fault.mock_calls]
+    doubts = [(fault.args[1]["time"], fault.kwargs) for fault in events.fault.mock_calls]
     assert doubts == [(0, {"certain": False})] * is_in_doubt
 
 
@@ -45,9 +47,9 @@ def test_a_stall_of_the_first_host_casts_doubt_once(monkeypatch):
     host, events = host_that_answers_after(1, monkeypatch, absence=30)
     host.catch_up()
     host.catch_up()
-    (call,) = events.fault.mock_calls
-    assert call.args[0].startswith("Host 0 stood still")
-    assert (call.args[1]["time"], call.kwargs) == (0, {"certain": False})
+    (fault,) = events.fault.mock_calls
+    assert fault.args[0].startswith("Host 0 stood still")
+    assert (fault.args[1]["time"], fault.kwargs) == (0, {"certain": False})
 
 
 def test_a_cell_that_is_stopped_early_still_hears_from_its_hosts(monkeypatch):
@@ -58,3 +60,14 @@ def test_a_cell_that_is_stopped_early_still_hears_from_its_hosts(monkeypatch):
     host, _ = host_that_answers_after(1000, monkeypatch, is_stopped=True)
     with pytest.raises(HostLost, match="silent for 5 s"):
         host.catch_up()
+
+
+def test_a_host_that_is_silent_when_a_symptom_ends_the_cell_is_a_fault():
+    since = {"time": 0, "logs": {}}
+    watch = Mock(cutoff=math.inf, servers=[])
+    watch.wait_for.side_effect = Stopped
+    watch.catch_up.side_effect = HostLost("Host 1 was lost", since)
+
+    run_steps(watch, [{"id": "wait", "kind": "wait", "seconds": 60}])
+
+    assert watch.events.mock_calls[-2:] == [call.fault("Host 1 was lost", since=since), call.end()]
