@@ -21,11 +21,11 @@ def two_hosts(*parts: str) -> str:
     return scenario_text(on_hosts(2), *parts)
 
 
-def lasting(mark: str, **hardware: object) -> str:
+def lasting(mark: str, hosts: int = 2, **hardware: object) -> str:
     """It runs until it is ended. Host 0 prints the symptom once it no longer reaches host 1."""
     peer = "python -c \"import socket; socket.create_connection(('{{ hosts[1] }}', {{ ports.b }}), 20)\""
     return scenario_text(
-        on_hosts(2, **hardware),
+        on_hosts(hosts, **hardware),
         step(id="b", host=1, serve=SHARE, ready=False),
         step(wait=0),  # Or `a` would start before `b` listens.
         step(id="a", port=False, serve=f"while {peer}; do sleep 0.2; done; echo BUG; sleep 3600"),
