@@ -189,7 +189,7 @@ class Flash3(Flash2):
         self.assert_close(self.packed(causal=True, out=torch.zeros_like(expected).half(), **scales), expected)
 
 
-@unittest.skipUnless(getattr(FLASH_ATTENTION, "is_fa_version_supported", lambda _: False)(4), "it is newer")
+@unittest.skipUnless(getattr(FLASH_ATTENTION, "FA4_AVAILABLE", False), "this release has no FlashAttention 4")
 class Flash4(Flash3):
     version = 4
 
