@@ -193,6 +193,11 @@ class Flash3(Flash2):
 class Flash4(Flash3):
     version = 4
 
+    def test_fp8_is_descaled(self):
+        if "FP8 K/V only with" in inspect.getsource(self.library):
+            self.skipTest("this release itself refuses fp8 for small heads")
+        super().test_fp8_is_descaled()
+
 
 @unittest.skipUnless(HAS_XFORMERS, "recent releases of vLLM do without it")
 class XFormers(AttentionTest):
