@@ -53,7 +53,7 @@ def _judge_up_to(fault: Fault, scenario: Scenario, evidence: Evidence) -> Judgem
     examination = Examination(scenario, earlier)
     symptom = examination.symptom()
     if symptom.holds and not _rests_on_silence(scenario, earlier):
-        return _judge_symptom(scenario, examination, symptom)
+        return _judge_symptom(examination, symptom)
     mishap = first_mishap(evidence)
     return Judgement(
         verdict="error", reason=fault.message, sighting=Logs(evidence).tail(mishap[0]) if mishap else None
@@ -75,7 +75,7 @@ def _judge_sound_run(scenario: Scenario, evidence: Evidence) -> Judgement:
     examination = Examination(scenario, evidence)
     symptom = examination.symptom()
     if symptom.holds:
-        return _judge_symptom(scenario, examination, symptom)
+        return _judge_symptom(examination, symptom)
     if unstarted := find_unstarted(evidence):
         return Judgement(verdict="error", reason=unstarted[0], checks=symptom.checks, sighting=unstarted[1])
     if evidence.stopped_early:
@@ -112,7 +112,7 @@ def _judge_sound_run(scenario: Scenario, evidence: Evidence) -> Judgement:
     )
 
 
-def _judge_symptom(scenario: Scenario, examination: Examination, symptom: SymptomFinding) -> Judgement:
+def _judge_symptom(examination: Examination, symptom: SymptomFinding) -> Judgement:
     evidence, checks, reason = examination.evidence, symptom.checks, symptom.summary
     # A symptom of answers alone cannot tell our failure from the bug.
     if symptom.sighting is None and (
@@ -122,7 +122,7 @@ def _judge_symptom(scenario: Scenario, examination: Examination, symptom: Sympto
     # A runner that does not fit the release may cause any symptom, such as a failed start.
     if (
         symptom.sighting
-        and not is_the_symptom(scenario.document.symptom, symptom.sighting)
+        and not is_the_symptom(examination.document.symptom, symptom.sighting)
         and (ours := find_runner_fault(examination.logs, evidence.plan))
     ):
         return Judgement(verdict="error", reason=ours[0], checks=checks, sighting=ours[1])

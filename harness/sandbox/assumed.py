@@ -1,28 +1,23 @@
 """The runner that `--assume PROFILE:COUNT` describes. It can be planned for, and nothing can run on it."""
 
-import re
 from functools import partial
 
 from harness import emulator
 from harness.environment.runners import RunnerRules
 from harness.errors import UsageError, suggest
-from harness.sandbox.devices import VISIBILITY_VARIABLES, Device, Inventory, Machine
+from harness.sandbox.devices import VISIBILITY_VARIABLES, Device, Inventory, Machine, profile_and_count
 
 _MOST_DEVICES = 1024
 
 
 def assumed_machine(text: str, rules: RunnerRules) -> Machine:
     """Its driver is not known, so it is taken to fit."""
-    match = re.fullmatch(r"([^:]*)(?::([0-9]{1,9}))?", text.strip().lower())
-    if not match or not 1 <= int(match[2] or 1) <= _MOST_DEVICES:
-        raise UsageError(
-            f"--assume: {text!r} names no devices. "
-            f"Write PROFILE:COUNT, as in h100:8, with a count from 1 to {_MOST_DEVICES}."
-        )
-    devices = tuple(_device(match[1], number, rules) for number in range(int(match[2] or 1)))
+    text = text.strip().lower()
+    profile, count = profile_and_count("--assume", text, _MOST_DEVICES, "h100:8")
+    devices = tuple(_device(profile, number, rules) for number in range(count))
 
     def discover(kind: str) -> Inventory:
-        return Inventory(devices if kind == devices[0].kind else (), remark=f"as assumed by {match[0]}")
+        return Inventory(devices if kind == devices[0].kind else (), remark=f"as assumed by {text}")
 
     return Machine({kind: partial(discover, kind) for kind in VISIBILITY_VARIABLES}, is_real=False)
 

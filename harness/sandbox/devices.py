@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from harness import locations
+from harness.errors import UsageError
 from harness.locations import gigabytes_from
 from harness.progress import format_bytes
 from harness.scenario.format import Hardware
@@ -268,6 +269,17 @@ class Machine:
         is_torn = sum(map(len, self.units(inventory.devices))) < len(inventory.devices)
         cards = " These chips work only as whole cards." * is_torn
         return f"It needs {hardware}, and this machine has {describe(inventory)}{remark}.{cards}"
+
+
+def profile_and_count(flag: str, text: str, most: int, example: str) -> tuple[str, int]:
+    """Read a flag's PROFILE:COUNT."""
+    match = re.fullmatch(r"([^:]*)(?::([0-9]{1,9}))?", text)
+    if not match or not 1 <= int(match[2] or 1) <= most:
+        raise UsageError(
+            f"{flag}: {text!r} names no devices. "
+            f"Write PROFILE:COUNT, as in {example}, with a count from 1 to {most}."
+        )
+    return match[1], int(match[2] or 1)
 
 
 def is_large_enough(device: Device, hardware: Hardware) -> bool:

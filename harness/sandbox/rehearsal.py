@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import re
 import subprocess
 import sys
 import threading
@@ -18,7 +17,14 @@ from harness import emulator, locations
 from harness.emulator.runtime.repro_emulator.vendor import ledger
 from harness.errors import SetupError, UsageError, suggest
 from harness.host import ImageFacts
-from harness.sandbox.devices import VISIBILITY_VARIABLES, Device, Discover, Inventory, Machine
+from harness.sandbox.devices import (
+    VISIBILITY_VARIABLES,
+    Device,
+    Discover,
+    Inventory,
+    Machine,
+    profile_and_count,
+)
 from harness.sandbox.job import Driver, Job, Runtime
 from harness.sandbox.leases import Leases
 from harness.scenario.format import Hardware
@@ -48,19 +54,14 @@ class Rehearsal:
     @classmethod
     def parse(cls, text: str, hardware: str | None = None) -> Self:
         """`hardware` is that of `--hardware`, which must agree."""
-        match = re.fullmatch(r"([^:]*)(?::([0-9]{1,9}))?", text)
-        if not match or not 1 <= int(match[2] or 1) <= _MOST_DEVICES:
+        profile, count = profile_and_count("--rehearse", text, _MOST_DEVICES, "h100:2")
+        if profile not in emulator.PROFILES:
             raise UsageError(
-                f"--rehearse: {text!r} names no devices. "
-                f"Write PROFILE:COUNT, as in h100:2, with a count from 1 to {_MOST_DEVICES}."
+                f"--rehearse: there is no profile {profile!r}. {suggest(profile, emulator.PROFILES)}"
             )
-        if match[1] not in emulator.PROFILES:
-            raise UsageError(
-                f"--rehearse: there is no profile {match[1]!r}. {suggest(match[1], emulator.PROFILES)}"
-            )
-        if hardware not in (None, emulator.PROFILES[match[1]].kind):
-            raise UsageError(f"--rehearse: {match[1]} is no {hardware} device. Leave out --hardware.")
-        return cls(match[1], int(match[2] or 1))
+        if hardware not in (None, emulator.PROFILES[profile].kind):
+            raise UsageError(f"--rehearse: {profile} is no {hardware} device. Leave out --hardware.")
+        return cls(profile, count)
 
     def __str__(self) -> str:
         return f"{self.profile}:{self.count}"

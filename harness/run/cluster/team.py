@@ -57,16 +57,10 @@ def hold_team(team: Team, errand: Errand) -> Iterator[tuple[Errand, dict[str, ob
             for node in (node for node, _ in team if node.id not in alive):
                 node.is_lost = True
                 raise SetupError(f"{node.name} died before the cell began")
-        actors = [
-            ray.remote(_Member).options(**resources_of(demand), **in_bundle(number)).remote(errand)
-            for number, (_, demand) in enumerate(team)
-            if number
-        ]
-        members = [
-            _Proxy(number, node.name, node.address.address, actors[number - 1])
-            for number, (node, _) in enumerate(team)
-            if number
-        ]
+        members = []
+        for number, (node, demand) in enumerate(team[1:], 1):
+            actor = ray.remote(_Member).options(**resources_of(demand), **in_bundle(number)).remote(errand)
+            members.append(_Proxy(number, node.name, node.address.address, actor))
         nodes = _HeldNodes([node.address for node, _ in team], [node.machine for node, _ in team], members)
         try:
             yield replace(errand, nodes=nodes), {**in_bundle(0), "max_retries": 0}
