@@ -66,6 +66,7 @@ class _Host:
                     yield
             finally:
                 self._thread.is_busy = False
+                connection.close()  # First: the next caller has us stopped, and the harness waits for this.
                 mark.truncate(0)
                 fcntl.flock(mark, fcntl.LOCK_UN)  # A child that was forked meanwhile has the file too.
 
